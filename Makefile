@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+
+.PHONY: run test test-slow lint benchmark
+
+run: .venv/installed
+	$(BIN)/raysim run jobs/phones.toml
+
+test: .venv/installed-all
+	$(BIN)/pytest
+
+test-slow: .venv/installed-all
+	$(BIN)/pytest -m slow
+
+lint: .venv/installed-all
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict raysim
+	$(BIN)/lint-imports
+
+benchmark: .venv/installed
+	$(BIN)/python benchmarks/round_time.py
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("raysim needs Python 3.11 or newer: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing raysim into .venv; the first time takes a few minutes."
+	$(INSTALL) .
+	@touch $@
+
+.venv/installed-all: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing raysim and its extras into .venv; the first time takes a few minutes."
+	$(INSTALL) '.[all]'
+	@touch $@ .venv/installed

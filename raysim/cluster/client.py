@@ -1,0 +1,75 @@
+"""The client actor: one client, or many, with their shards and their delays.
+
+The engine is imported inside the actor, so that the caller never pays for importing torch.
+"""
+
+import asyncio
+import os
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import ray
+
+from raysim.arrays import Array, Ints
+from raysim.data.shards import Census, Shards
+from raysim.engine.messages import Reply, Scores, Work
+from raysim.job.schema import Job
+
+# On the wall clock, so that a client with much to compute does not hold up its neighbours.
+_TRAINING_THREADS = 4
+
+
+def whereabouts() -> dict[str, Any]:
+    """Where this actor runs, for run.json."""
+    context = ray.get_runtime_context()
+    return {
+        "node": context.get_node_id(),
+        "address": ray.util.get_node_ip_address(),
+        "pid": os.getpid(),
+    }
+
+
+class ClientActor:
+    def __init__(self, cpus: float, gpus: float) -> None:
+        import torch
+
+        torch.set_num_threads(max(1, int(cpus)))
+        self._resources = {"cpus": cpus, "gpus": gpus}
+        self._device = "cuda" if gpus and torch.cuda.is_available() else "cpu"
+        if self._device == "cuda":
+            torch.backends.cudnn.deterministic = True
+            torch.backends.cudnn.allow_tf32 = False
+        self._threads = ThreadPoolExecutor(_TRAINING_THREADS)
+
+    async def load(self, job: Job, census: Census, shards: Shards, clients: Ints) -> dict[str, Any]:
+        """Take on a job's clients, in place of any earlier ones."""
+        from raysim.engine.host import Host
+
+        self._host = Host(job, census, shards, clients, self._device)
+        if job.clock == "wall":
+            await asyncio.wrap_future(self._threads.submit(self._host.warm_up))
+        about = {"clients": len(clients), "device": self._device, **self._resources}
+        return {"role": "client", **whereabouts(), **about}
+
+    async def train(self, model: Array, work: Work, measure: bool) -> Reply:
+        return self._host.train(model, work, measure)
+
+    async def evaluate(self, model: Array) -> Scores:
+        return self._host.evaluate(model)
+
+    async def play(self, model: Array, work: Work, delay: float) -> tuple[Reply, float]:
+        """Train one client, and answer once `delay` real seconds have passed.
+
+        Also returns how long the training really took. Cancelling the call stops both.
+        """
+        began, stop = time.monotonic(), threading.Event()
+        try:
+            training = self._threads.submit(self._host.train, model, work, True, stop)
+            reply = await asyncio.wrap_future(training)
+        finally:
+            stop.set()
+        took = time.monotonic() - began
+        await asyncio.sleep(delay - took)
+        return reply, took

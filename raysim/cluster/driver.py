@@ -1,0 +1,44 @@
+"""The driver actor: it holds the model, runs the rounds and writes the tables.
+
+The engine is imported inside the actor, so that the caller never pays for importing torch.
+"""
+
+import threading
+from typing import Any
+
+from raysim.cluster.client import whereabouts
+from raysim.cluster.remote import Actor, RemoteClients
+from raysim.cluster.wall import WallClock
+from raysim.engine.clock import Clock, VirtualClock
+from raysim.engine.setup import Setup
+from raysim.results.progress import Ending, Progress
+
+
+class DriverActor:
+    """Threaded: `progress` and `stop` answer while `run` is at work."""
+
+    def __init__(self) -> None:
+        import torch
+
+        torch.set_num_threads(1)
+
+    def load(self, setup: Setup, actors: list[Actor]) -> dict[str, Any]:
+        from raysim.engine.simulation import Simulation
+
+        self._stop = threading.Event()
+        clients = RemoteClients(actors, self._stop)
+        is_wall = setup.job.clock == "wall"
+        clock: Clock = (
+            WallClock(clients, setup.job.time_scale) if is_wall else VirtualClock(clients)
+        )
+        self._simulation = Simulation(setup, clients, clock, self._stop)
+        return {"role": "driver", **whereabouts()}
+
+    def run(self) -> Ending:
+        return self._simulation.run()
+
+    def progress(self) -> Progress:
+        return self._simulation.progress
+
+    def stop(self) -> None:
+        self._stop.set()

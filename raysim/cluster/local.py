@@ -1,0 +1,153 @@
+"""A private Ray on this machine: on loopback, silent, and gone without trace afterwards.
+
+Ray has no public switch for two of its defaults, so two private names are patched while it starts.
+tests/cluster/test_isolation.py notices if a new Ray makes that ineffective.
+"""
+
+import contextlib
+import logging
+import os
+import secrets
+import shutil
+import signal
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from typing import Any
+from unittest import mock
+
+import psutil
+import ray
+from ray._private import node, ray_constants
+from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
+
+from raysim.errors import RunError
+
+_SOCKET_FOLDER_LIMIT = 20  # Ray's socket paths add 85 bytes to it, and may have 103 to 107.
+
+
+@contextlib.contextmanager
+def local_ray(cpus: int, gpus: int | None = None) -> Iterator[None]:
+    """Run a Ray with so many CPUs. `gpus=None` leaves Ray to find them."""
+    with contextlib.ExitStack() as stack:
+        with signals_deferred():
+            stack.enter_context(_environment())
+            stack.enter_context(_handlers_restored())
+            scratch = _scratch_folder()
+            stack.callback(shutil.rmtree, scratch, ignore_errors=True)
+            started: set[psutil.Process] = set()
+            stack.callback(_stop, started)
+            before = set(psutil.Process().children(recursive=True))
+            try:
+                _start(cpus, gpus, scratch)
+            finally:
+                started |= set(psutil.Process().children(recursive=True)) - before
+        yield
+
+
+def _start(cpus: int, gpus: int | None, scratch: str) -> None:
+    with (
+        # Otherwise Ray listens on the LAN address. It read the variable when it was imported.
+        mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
+        # Even with no dashboard, this server asks cloud metadata addresses where it is running.
+        mock.patch.object(node.Node, "start_api_server"),
+    ):
+        try:
+            ray.init(
+                address="local",
+                num_cpus=cpus,
+                num_gpus=gpus,
+                include_dashboard=False,
+                logging_level=logging.ERROR,
+                log_to_driver=False,
+                _temp_dir=scratch,
+            )
+        except Exception as error:
+            raise RunError(f"Ray did not start: {error}") from error
+
+
+def _stop(started: set[psutil.Process]) -> None:
+    """Shut Ray down, then end whatever it left: its agents can linger for a minute."""
+    with signals_deferred():
+        for process in list(started):
+            with contextlib.suppress(psutil.Error):
+                started.update(process.children(recursive=True))
+        try:
+            ray.shutdown()
+        finally:
+            for process in started:
+                with contextlib.suppress(psutil.Error):
+                    process.kill()
+            for _ in range(100):
+                if not any(map(_is_alive, started)):
+                    break
+                psutil.wait_procs(started, timeout=0.05)
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    with contextlib.suppress(psutil.Error):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def _scratch_folder() -> str:
+    """Ray's logs and sockets. A folder of our own also hides this Ray from other programs."""
+    usual = tempfile.gettempdir()
+    is_short = len(usual) + len("/rs12345678") <= _SOCKET_FOLDER_LIMIT or os.name == "nt"
+    return tempfile.mkdtemp(prefix="rs", dir=usual if is_short else "/tmp")
+
+
+@contextlib.contextmanager
+def _environment() -> Iterator[None]:
+    settings = {
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_USAGE_STATS_ENABLED": "0",
+        # Given no token, Ray would write one into the user's home.
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+    }
+    before = {name: os.environ.get(name) for name in settings}
+    os.environ.update(settings)
+    AuthenticationTokenLoader.instance().reset_cache()
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+        AuthenticationTokenLoader.instance().reset_cache()
+
+
+@contextlib.contextmanager
+def _handlers_restored() -> Iterator[None]:
+    """Ray replaces the program's exception hook, and does not put it back."""
+    hook = sys.excepthook
+    try:
+        yield
+    finally:
+        sys.excepthook = hook
+
+
+@contextlib.contextmanager
+def signals_deferred() -> Iterator[None]:
+    """Hold Ctrl-C and SIGTERM back until the block ends, and undo any handler set within it.
+
+    Interrupted halfway through starting or stopping, Ray leaves processes behind.
+    """
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    held: list[int] = []
+    handlers: dict[int, Any] = {
+        number: signal.signal(number, lambda received, _: held.append(received))
+        for number in (signal.SIGINT, signal.SIGTERM)
+    }
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler or signal.SIG_DFL)
+        if held:
+            signal.raise_signal(held[0])

@@ -1,0 +1,117 @@
+"""How many client actors there are, and what each is given. What cannot fit is refused here.
+
+Ray would leave such a request pending for ever.
+"""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+import joblib
+import psutil
+
+from raysim.errors import InputError
+from raysim.job.cluster import Resources
+from raysim.job.schema import Job
+
+GIB = 2**30
+ACTOR_BYTES = GIB // 4  # a Python process with Ray and torch loaded
+RESERVED_BYTES = GIB  # the driver actor and Ray's own processes
+SMALL_FLEET = 8
+# Small models gain little from more threads, and the rest of a big machine is left to others.
+MOST_CPUS_BY_DEFAULT = 4
+
+
+@dataclass(frozen=True)
+class Node:
+    cpus: float
+    gpus: float
+    memory: float
+
+
+@dataclass(frozen=True)
+class Placement:
+    actors: int
+    cpus: float  # for each
+    gpus: float  # for each
+
+
+def usable_cpus() -> int:
+    """This machine's CPUs, within the process's affinity and cgroup."""
+    return int(joblib.cpu_count())
+
+
+def free_memory() -> int:
+    """Bytes that this machine can spare, within the process's cgroup."""
+    free: int = psutil.virtual_memory().available
+    for limit in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
+        try:
+            free = min(free, int(Path(limit).read_text()) - psutil.Process().memory_info().rss)
+        except (OSError, ValueError):
+            continue
+    return free
+
+
+def place(job: Job, resources: Resources, nodes: list[Node], data_bytes: int) -> Placement:
+    cpus = min(sum(node.cpus for node in nodes), resources.cpus or math.inf)
+    if cpus < 0.001:
+        raise InputError("Ray has no free CPU for the client actors. Free some, or give it more.")
+    free = sum(node.memory for node in nodes)
+    fixed = RESERVED_BYTES + data_bytes
+    in_memory = max(1, int((free - fixed) // ACTOR_BYTES))
+    limits = [in_memory]
+    if resources.cpus_per_actor:
+        limits.append(_fitting(nodes, cpus, resources.cpus_per_actor))
+    if resources.gpus_per_actor:
+        limits.append(_on_gpus(nodes, resources.gpus_per_actor))
+
+    if resources.actors == "per-client":
+        actors = job.clients
+    elif resources.actors != "auto":
+        actors = min(resources.actors, job.clients)
+    elif job.clients <= min(SMALL_FLEET, *limits):
+        actors = job.clients
+    else:
+        workers = max(1, int(cpus / (resources.cpus_per_actor or 1)))
+        actors = max(1, min(workers, job.round.clients or job.clients, *limits))
+
+    if actors > in_memory:
+        raise InputError(
+            f"--actors {resources.actors}: {actors:,} actors need about "
+            f"{(fixed + actors * ACTOR_BYTES) / GIB:,.1f} GiB of memory ({ACTOR_BYTES / GIB:g} GiB "
+            f"each, and {fixed / GIB:.1f} GiB for Ray and the data), and {free / GIB:,.1f} GiB is "
+            f"free. At most {in_memory:,} fit; --actors auto packs many clients into each."
+        )
+    gpus = resources.gpus_per_actor
+    if gpus and actors > _on_gpus(nodes, gpus):
+        raise InputError(
+            f"gpus_per_actor: {actors:,} × {gpus:g} GPUs do not fit on the "
+            f"{sum(node.gpus for node in nodes):g} that are free. Use fewer actors or a smaller "
+            "share, or 0 to train on the CPU."
+        )
+    share = resources.cpus_per_actor or _default_share(nodes, cpus, actors)
+    if actors > _fitting(nodes, cpus, share):
+        raise InputError(
+            f"cpus_per_actor: {actors:,} × {share:g} CPUs do not fit on the {cpus:g} that are "
+            "free. Use fewer actors or a smaller share."
+        )
+    return Placement(actors, share, gpus)
+
+
+def _fitting(nodes: list[Node], cpus: float, share: float) -> int:
+    on_nodes = sum(int(node.cpus / share + 1e-9) for node in nodes)
+    return min(on_nodes, int(cpus / share + 1e-9))
+
+
+def _on_gpus(nodes: list[Node], share: float) -> int:
+    """No actor straddles two GPUs."""
+    return sum(
+        int(node.gpus) * int(1 / share + 1e-9) + int(node.gpus % 1 / share + 1e-9) for node in nodes
+    )
+
+
+def _default_share(nodes: list[Node], cpus: float, actors: int) -> float:
+    """The largest equal share that fits: whole CPUs, or thousandths of one."""
+    whole = range(MOST_CPUS_BY_DEFAULT, 0, -1)
+    shares = [*map(float, whole), *(thousandths / 1000 for thousandths in range(999, 0, -1))]
+    return next((share for share in shares if _fitting(nodes, cpus, share) >= actors), 0.001)

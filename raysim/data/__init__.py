@@ -1,0 +1,1 @@
+"""Sources and partitions: files in, shards out."""

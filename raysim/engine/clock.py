@@ -1,0 +1,43 @@
+"""What differs between the clocks: whether time is really spent, and when clients train."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from raysim.arrays import Array
+from raysim.engine.messages import Clients, Reply, Work
+from raysim.schedule.closing import Closing, Invitation, close
+
+
+class Clock(Protocol):
+    def idle(self, ticks: int) -> None:
+        """Let time pass between rounds."""
+
+    def play(self, invitation: Invitation, model: Array, work: Work) -> Closing:
+        """Run the round until it closes."""
+
+    def collect(self, closing: Closing, model: Array, work: Work, measure: bool) -> list[Reply]:
+        """The accepted clients' updates, with their norms if `measure`."""
+
+    def notes(self) -> list[str]:
+        """What the user should know about how time was kept."""
+
+
+@dataclass(frozen=True)
+class VirtualClock:
+    """Works out how a round ends first, and then trains only the clients that count."""
+
+    clients: Clients
+
+    def idle(self, ticks: int) -> None:
+        return
+
+    def play(self, invitation: Invitation, model: Array, work: Work) -> Closing:
+        return close(invitation, invitation.arrival)
+
+    def collect(self, closing: Closing, model: Array, work: Work, measure: bool) -> list[Reply]:
+        if not closing.accepted.any():
+            return []
+        return self.clients.train(model, work.of(closing.accepted), measure)
+
+    def notes(self) -> list[str]:
+        return []

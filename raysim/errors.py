@@ -1,0 +1,23 @@
+"""The two ways in which raysim says no."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """A job, flag or file is wrong. The message names the place and the fix."""
+
+
+class RunError(RuntimeError):
+    """A run failed after it had started. What it wrote so far can be read."""
+
+
+def suggest(word: str, choices: Iterable[str], prefix: str = "") -> str:
+    """Name the choice nearest to a wrong word, or list them all when none is near."""
+    by_lowercase = {choice.lower(): choice for choice in choices}
+    typed = word.strip().lower()
+    near = difflib.get_close_matches(typed, by_lowercase, n=1, cutoff=0.6)
+    near = near or [choice for choice in by_lowercase if len(typed) > 2 and typed in choice]
+    if near:
+        return f"Did you mean {prefix}{by_lowercase[near[0]]}?"
+    return f"Choose from: {', '.join(by_lowercase.values()) or 'nothing'}."

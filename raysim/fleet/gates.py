@@ -1,0 +1,99 @@
+"""All the required gates of a fleet, read together."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from raysim.arrays import Bools, Ints
+from raysim.fleet.ticks import NEVER
+
+
+class Process(Protocol):
+    """One gate of one segment. `time` is in ticks: one for all members, or one for each."""
+
+    def is_open(self, members: Ints, time: int | Ints) -> Bools: ...
+
+    def next_change(self, members: Ints, time: int | Ints) -> Ints:
+        """A later time before which the gate stays as it is; `NEVER` if it does for good."""
+
+
+@dataclass(frozen=True)
+class SegmentGates:
+    segment: str
+    first: int  # the number of its first client
+    size: int
+    required: dict[str, Process]
+
+
+class Gates:
+    def __init__(self, segments: list[SegmentGates]) -> None:
+        self._size = sum(segment.size for segment in segments)
+        self._gated = [segment for segment in segments if segment.required]
+
+    def open_at(self, time: int) -> Bools:
+        """[clients] Whether all of a client's required gates are open."""
+        is_open = np.ones(self._size, bool)
+        for segment in self._gated:
+            members = np.arange(segment.size)
+            for gate in segment.required.values():
+                members = members[gate.is_open(members, time)]
+            is_open[segment.first : segment.first + segment.size] = False
+            is_open[segment.first + members] = True
+        return is_open
+
+    def next_change(self, time: int) -> Ints:
+        """[clients] A later time before which `open_at` stays as it is."""
+        closes, opens = np.full(self._size, NEVER), np.zeros(self._size, np.int64)
+        for segment, _, is_open, change in self._read_all(time):
+            span = slice(segment.first, segment.first + segment.size)
+            closes[span] = np.minimum(closes[span], change)
+            opens[span] = np.maximum(opens[span], np.where(is_open, 0, change))
+        return np.where(opens > 0, opens, closes)
+
+    def first_closing(self, clients: Ints, start: int, horizon: Ints) -> Ints:
+        """When a gate first closes on each client, or `NEVER` if none does before its horizon.
+
+        `clients` rise, and all their gates are open at `start`.
+        """
+        closing = horizon.copy()
+        for segment in self._gated:
+            span = np.searchsorted(clients, [segment.first, segment.first + segment.size])
+            for gate in segment.required.values():
+                places = np.arange(*span)
+                time = np.full(len(places), start)
+                while len(places):
+                    members = clients[places] - segment.first
+                    time = gate.next_change(members, time)
+                    ahead = time < closing[places]
+                    places, members, time = places[ahead], members[ahead], time[ahead]
+                    if len(places):
+                        is_open = gate.is_open(members, time)
+                        closing[places[~is_open]] = time[~is_open]
+                        places, time = places[is_open], time[is_open]
+        return np.where(closing < horizon, closing, NEVER)
+
+    def blame(self, time: int, for_good: bool) -> str | None:
+        """A clause naming the gate that shuts the most clients out, now or for good."""
+        shut: Counter[str] = Counter()
+        segments: dict[str, list[str]] = {}
+        for segment, name, is_open, change in self._read_all(time):
+            closed = ~is_open & (change == NEVER) if for_good else ~is_open
+            if closed.any():
+                shut[name] += int(closed.sum())
+                segments.setdefault(name, []).append(segment.segment)
+        if not shut:
+            return None
+        name, count = shut.most_common(1)[0]
+        return (
+            f"the gate {name} is closed{' for good' if for_good else ''} on {count:,} of "
+            f"{self._size:,} clients (in {', '.join(segments[name][:5])})"
+        )
+
+    def _read_all(self, time: int) -> Iterator[tuple[SegmentGates, str, Bools, Ints]]:
+        for segment in self._gated:
+            members = np.arange(segment.size)
+            for name, gate in segment.required.items():
+                yield segment, name, gate.is_open(members, time), gate.next_change(members, time)

@@ -1,0 +1,1 @@
+"""The job file and the cluster file: read, overridden and checked once, into typed values."""

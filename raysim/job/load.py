@@ -1,0 +1,96 @@
+"""From a file, a bundled name or a dictionary to a checked job."""
+
+import os
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+from raysim.errors import InputError, suggest
+from raysim.job.explain import explain
+from raysim.job.overrides import apply, split_key
+from raysim.job.resolve import resolve
+from raysim.job.schema import Job
+from raysim.job.text import read_text
+from raysim.job.values import KeyProblem, Table
+
+JobLike = str | os.PathLike[str] | Mapping[str, Any]
+MAX_FILE_BYTES = 64 * 2**20
+
+T = TypeVar("T", bound=Table)
+
+
+def bundled_jobs() -> dict[str, Path]:
+    """The bundled jobs by name. A wheel has them inside the package, a checkout beside it."""
+    package = Path(__file__).resolve().parents[1]
+    folder = package / "jobs" if (package / "jobs").is_dir() else package.parent / "jobs"
+    return {path.stem: path for path in sorted(folder.glob("*.toml"))}
+
+
+def job_name(job: JobLike) -> str:
+    return "job" if isinstance(job, Mapping) else Path(job).stem
+
+
+def load_job(job: JobLike, overrides: Mapping[str, Any] | None = None) -> Job:
+    """The job, with `overrides` applied and every default filled in."""
+    if isinstance(job, Mapping):
+        tables, origin, folder = dict(job), "job", Path.cwd()
+    else:
+        path = _find(job)
+        tables, origin, folder = read_toml(path), os.fspath(job), path.parent
+    changed = [".".join(split_key(key)) for key in overrides or {}]
+    try:
+        return resolve(validate(Job, apply(tables, overrides or {}), folder))
+    except KeyProblem as problem:
+        nested = (f"{problem.key}.".startswith(f"{key}.") for key in changed)
+        where = f"{origin}, as overridden" if any(nested) else origin
+        raise InputError(f"{where}: {problem.key}: {problem}") from None
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    text = read_text(path, MAX_FILE_BYTES)
+    try:
+        return tomllib.loads(text)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        hint = " Text needs straight quotes, and numbers a decimal point."
+        about_a_value = str(error).startswith(("Invalid value", "Expected newline"))
+        raise InputError(
+            f"{path}: is not valid TOML: {error}.{hint if about_a_value else ''}"
+        ) from None
+
+
+def validate(schema: type[T], tables: dict[str, Any], folder: Path) -> T:
+    while True:
+        try:
+            return schema.model_validate(tables, context={"folder": folder})
+        except ValidationError as error:
+            if not _drop_cleared(error, tables):
+                raise KeyProblem(*explain(error, schema)) from None
+
+
+def _drop_cleared(error: ValidationError, tables: dict[str, Any]) -> bool:
+    """Remove a known key that an override cleared, so that its default applies."""
+    for details in error.errors():
+        if details["input"] is None and details["type"] != "extra_forbidden":
+            table = tables
+            for part in map(str, details["loc"]):
+                if part in table and table[part] is None:
+                    del table[part]
+                    return True
+                table = table[part] if isinstance(table.get(part), dict) else table
+    return False
+
+
+def _find(job: str | os.PathLike[str]) -> Path:
+    path, bundled = Path(job), bundled_jobs()
+    if os.path.exists(path) and not path.is_dir():  # noqa: PTH110 (no error for a long name)
+        return path
+    if os.fspath(job) in bundled:
+        return bundled[os.fspath(job)]
+    if os.path.isdir(path):  # noqa: PTH112
+        raise InputError(f"{path}: is a folder. Name a job file, such as {path / 'job.toml'}.")
+    beside = [str(other) for other in path.parent.glob("*.toml")]
+    hint = suggest(os.fspath(job), [*bundled, *beside])
+    raise InputError(f"{os.fspath(job)}: no such job file or bundled job. {hint}")

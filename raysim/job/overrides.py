@@ -1,0 +1,100 @@
+"""Changes to a job from outside its file: `--set KEY=VALUE` and `overrides={...}`."""
+
+import re
+import tomllib
+from collections.abc import Iterable, Mapping
+from pathlib import Path, PurePath
+from typing import Any
+
+import numpy as np
+
+from raysim.errors import InputError, suggest
+
+_KEY_PART = re.compile(r'"([^"]*)"|\'([^\']*)\'|([^."\']+)')
+_PATH_KEYS = ("path", "weights")
+
+
+def parse_value(text: str) -> Any:
+    """A TOML value, or else the text itself as a bare word."""
+    try:
+        parsed = tomllib.loads(f"value = {text}")
+    except tomllib.TOMLDecodeError:
+        words = text.strip()
+        if re.fullmatch(r"\[[\w\s,.-]*\]", words):
+            return [parse_value(word) for word in words[1:-1].split(",") if word.strip()]
+        return float(words) if re.fullmatch(r"-?(\.\d+|\d+\.)", words) else words
+    return parsed["value"] if len(parsed) == 1 else text
+
+
+def split_setting(setting: str, flag: str) -> tuple[str, str]:
+    key, equals, value = setting.partition("=")
+    if not (equals and key.strip() and value.strip()):
+        raise InputError(f"{flag} {setting}: write KEY=VALUE, as in {flag} round.deadline=30.")
+    return key.strip(), value
+
+
+def parse_settings(settings: Iterable[str]) -> dict[str, Any]:
+    pairs = (split_setting(setting, "--set") for setting in settings)
+    return {key: parse_value(value) for key, value in pairs}
+
+
+def split_key(key: str) -> list[str]:
+    """The parts of a dotted key. Quotes keep a dot inside a name."""
+    matches = list(_KEY_PART.finditer(str(key)))
+    if not matches or ".".join(match[0] for match in matches) != key:
+        raise InputError(f"{key!r} is not a dotted key, such as round.deadline.")
+    return [match[match.lastindex or 0] for match in matches]
+
+
+def plain(value: Any) -> Any:
+    """A copy made of the types that TOML gives, whatever Python types the caller used."""
+    if isinstance(value, Mapping):
+        return {key: plain(inner) for key, inner in value.items() if inner is not None}
+    if isinstance(value, list | tuple | range):
+        return [plain(inner) for inner in value]
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    return str(value) if isinstance(value, PurePath) else value
+
+
+def apply(tables: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy of `tables` with each dotted key set. `None` or "none" removes a key."""
+    changed: dict[str, Any] = plain(tables)
+    for key, given in overrides.items():
+        *parents, last = split_key(key)
+        table = changed
+        for depth, part in enumerate(parents):
+            table = table.setdefault(part, {})
+            if not isinstance(table, dict):
+                parent = ".".join(parents[: depth + 1])
+                raise InputError(f"{key}: {parent} is a value, not a table. Set it whole.")
+        value = _from_here(last, plain(given))
+        if value not in (None, "none"):
+            table[last] = value
+        elif last in table:
+            del table[last]
+        else:
+            table[last] = None  # The schema still has to know the key: it may be misspelt.
+    _check_new_segments(tables, changed)
+    return changed
+
+
+def _from_here(key: str, value: Any) -> Any:
+    """A path typed at a prompt is relative to where the user stands, if it exists there."""
+    if isinstance(value, dict):
+        return {inner: _from_here(inner, each) for inner, each in value.items()}
+    try:
+        is_here = key in _PATH_KEYS and isinstance(value, str) and Path(value).exists()
+    except OSError:
+        return value
+    return str(Path(value).resolve()) if is_here else value
+
+
+def _check_new_segments(before: Mapping[str, Any], after: dict[str, Any]) -> None:
+    known, now = before.get("segments"), after.get("segments")
+    if not (known and isinstance(known, Mapping) and isinstance(now, dict)):
+        return
+    for name, segment in now.items():
+        if name not in known and not (isinstance(segment, dict) and "clients" in segment):
+            hint = suggest(name, known, prefix="segments.")
+            raise InputError(f"segments.{name}: the job has no such segment. {hint}")

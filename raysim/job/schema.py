@@ -1,0 +1,125 @@
+"""The keys of a job, their types and their defaults. docs/jobs.md says what each means."""
+
+from typing import Annotated, Any, Literal
+
+import tomli_w
+from pydantic import BeforeValidator, Discriminator, Field, Tag
+
+from raysim.job.segment import GateNames, Segment
+from raysim.job.values import (
+    Count,
+    Duration,
+    ExistingPath,
+    Limit,
+    NonNegative,
+    Positive,
+    Share,
+    Table,
+    listed,
+)
+
+Width = Annotated[int, Field(ge=1, le=100_000)]
+BatchSize = Annotated[
+    Annotated[Count, Tag("<one>")] | Annotated[Literal["all"], Tag("<word>")],
+    Discriminator(lambda value: "<word>" if isinstance(value, str) else "<one>"),
+]
+
+
+class Data(Table):
+    source: Literal["digits", "fashion-mnist", "mnist", "npz", "synthetic", "quadratic"]
+    path: ExistingPath | None = None
+    partition: Literal["iid", "dirichlet", "labels"] | None = None
+    alpha: NonNegative | None = None
+    beta: NonNegative | None = None
+    labels_per_client: Count | None = None
+    label_skew: Share | None = None
+    test_fraction: Annotated[float, Field(ge=0, lt=1)] | None = None
+    features: Width | None = None
+    classes: Annotated[int, Field(ge=2, le=10_000)] | None = None
+
+    @property
+    def generated(self) -> bool:
+        """Whether each client's rows are made up, rather than dealt from one data set."""
+        return self.source in ("synthetic", "quadratic")
+
+
+class Model(Table):
+    kind: Literal["linear", "mlp", "lenet"] | None = None
+    hidden: Annotated[list[Width], Field(min_length=1), BeforeValidator(listed)] | None = None
+    weights: ExistingPath | None = None
+
+
+class Local(Table):
+    lr: Positive = 0.05
+    steps: Count | None = None
+    epochs: Count | None = None
+    batch_size: BatchSize = 32
+    trainer: Literal["stacked", "loop"] = "stacked"
+
+
+class Algorithm(Table):
+    name: Annotated[list[Literal["fedavg"]], Field(min_length=1), BeforeValidator(listed)] = Field(
+        default=["fedavg"]
+    )
+    weighting: Literal["samples", "equal", "population"] = "samples"
+
+
+class Server(Table):
+    optimizer: Literal["sgd"] = "sgd"
+    lr: Positive = 1.0
+
+
+class Round(Table):
+    clients: Count | None = None
+    over_select: Annotated[float, Field(ge=1, le=1000)] = 1.0
+    min_clients: Count = 1
+    deadline: Limit = None
+    stragglers: Literal["drop", "partial"] = "drop"
+    interval: Duration = 0.0
+    require: GateNames | None = None
+    selection: Literal["uniform"] = "uniform"
+
+
+class Evaluate(Table):
+    every: Annotated[int, Field(ge=0)] = 10
+
+
+class Audit(Table):
+    curvature: Positive | None = None
+
+
+class Job(Table):
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    rounds: Count | None = None
+    duration: Limit = None
+    clock: Literal["virtual", "wall"] = "virtual"
+    time_scale: Positive = 1.0
+    data: Data
+    model: Model = Model()
+    local: Local = Local()
+    algorithm: Algorithm = Algorithm()
+    server: Server = Server()
+    round: Round = Round()
+    evaluate: Evaluate = Evaluate()
+    audit: Audit = Audit()
+    segments: dict[str, Segment] = Field(default_factory=dict)
+
+    @property
+    def clients(self) -> int:
+        return sum(segment.clients for segment in self.segments.values())
+
+    def as_dict(self) -> dict[str, Any]:
+        """The keys that have a value, as a job file would give them."""
+        tables: dict[str, Any] = _without_empty(self.model_dump(exclude_none=True))
+        if len(self.algorithm.name) == 1:
+            tables["algorithm"]["name"] = self.algorithm.name[0]
+        return tables
+
+    def as_toml(self) -> str:
+        return tomli_w.dumps(self.as_dict())
+
+
+def _without_empty(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    return {key: _without_empty(inner) for key, inner in value.items() if inner != {}}

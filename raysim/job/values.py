@@ -1,0 +1,172 @@
+"""The kinds of value that keys take: durations, paths, and numbers that differ by client."""
+
+import math
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Discriminator,
+    Field,
+    Tag,
+    ValidationInfo,
+    model_validator,
+)
+
+from raysim.arrays import Floats
+from raysim.draws import Draws
+from raysim.errors import suggest
+
+_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_DURATION = re.compile(r"\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*(ms|s|m|h|d)\s*")
+MAX_SECONDS = 3650 * 86400
+
+
+class Table(BaseModel):
+    """A TOML table: no unknown keys, and no guessing at types."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
+
+
+class KeyProblem(ValueError):
+    """What is wrong with a key, named relative to the table that is being checked."""
+
+    def __init__(self, key: str, problem: str) -> None:
+        super().__init__(problem)
+        self.key = key
+
+
+def _seconds(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    if match := _DURATION.fullmatch(value):
+        return float(match[1]) * _UNITS[match[2]]
+    raise ValueError(
+        f'{value!r} is not a duration. Give seconds as a number, or "90s", "2m", "1h" or "7d".'
+    )
+
+
+def _none(value: Any) -> Any:
+    return None if value == "none" else value
+
+
+def listed(value: Any) -> Any:
+    """Let a lone value stand for a list of one."""
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _existing(value: str, info: ValidationInfo) -> str:
+    folder: Path = (info.context or {}).get("folder", Path.cwd())
+    try:
+        path = (folder / Path(value).expanduser()).resolve()
+        if path.exists():
+            return str(path)
+        beside = [other.name for other in path.parent.iterdir()] if path.parent.is_dir() else []
+    except (OSError, RuntimeError) as error:
+        raise ValueError(f"cannot open {value!r}: {error}.") from None
+    hint = suggest(path.name, beside)
+    if not hint.startswith("Did"):
+        hint = "Paths are relative to the job's file."
+    raise ValueError(f"{path} does not exist. {hint}")
+
+
+Count = Annotated[int, Field(ge=1, le=10**9)]
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Duration = Annotated[float, Field(ge=0, le=MAX_SECONDS), BeforeValidator(_seconds)]
+PositiveDuration = Annotated[float, Field(gt=0, le=MAX_SECONDS), BeforeValidator(_seconds)]
+Limit = Annotated[PositiveDuration | None, BeforeValidator(_none)]
+ExistingPath = Annotated[str, AfterValidator(_existing)]
+
+_PARAMETERS = {
+    "uniform": ("low", "high"),
+    "lognormal": ("median", "sigma"),
+    "normal": ("mean", "deviation"),
+}
+
+
+class Distribution(Table):
+    """A number drawn once per client."""
+
+    distribution: Literal["uniform", "lognormal", "normal"]
+    low: float | None = None
+    high: float | None = None
+    median: Positive | None = None
+    sigma: Annotated[float, Field(ge=0, le=10)] | None = None
+    mean: float | None = None
+    deviation: NonNegative | None = None
+
+    @model_validator(mode="after")
+    def _has_its_parameters(self) -> Self:
+        wanted = _PARAMETERS[self.distribution]
+        takes = f"A {self.distribution} distribution takes {' and '.join(wanted)}."
+        for key in self.model_dump(exclude_none=True, exclude={"distribution", *wanted}):
+            raise KeyProblem(key, f"does not apply. {takes}")
+        for key in wanted:
+            if getattr(self, key) is None:
+                raise KeyProblem(key, f"is missing. {takes}")
+        if self.low is not None and self.high is not None and self.low > self.high:
+            raise KeyProblem("low", f"must be at most high, {self.high:g}.")
+        return self
+
+    def draw(self, count: int, draws: Draws) -> Floats:
+        first, second = (float(getattr(self, key)) for key in _PARAMETERS[self.distribution])
+        members = np.arange(count)
+        if self.distribution == "uniform":
+            return first + (second - first) * draws.uniform(members)
+        if self.distribution == "lognormal":
+            return first * np.exp(second * draws.normal(members))
+        return first + second * draws.normal(members)
+
+
+def _at_least(least: float) -> AfterValidator:
+    def check(value: Distribution) -> Distribution:
+        if value.distribution == "normal":
+            raise KeyProblem("distribution", "normal can be negative. Use lognormal or uniform.")
+        if (math.inf if value.low is None else value.low) < least:
+            raise KeyProblem("low", f"must be at least {least:g}, not {value.low:g}.")
+        return value
+
+    return AfterValidator(check)
+
+
+def form_of(value: Any) -> str:
+    """Which branch of a key's type a value is meant for, so that one error is reported."""
+    if isinstance(value, list):
+        return "<list>"
+    return "<table>" if isinstance(value, dict | BaseModel) else "<one>"
+
+
+NumberEach = Annotated[
+    Annotated[float, Tag("<one>")]
+    | Annotated[list[float], Tag("<list>")]
+    | Annotated[Distribution, Tag("<table>")],
+    Discriminator(form_of),
+]
+DurationEach = Annotated[
+    Annotated[Duration, Tag("<one>")]
+    | Annotated[list[Duration], Tag("<list>")]
+    | Annotated[Distribution, _at_least(0), Tag("<table>")],
+    Discriminator(form_of),
+]
+CountEach = Annotated[
+    Annotated[Count, Tag("<one>")]
+    | Annotated[list[Count], Tag("<list>")]
+    | Annotated[Distribution, _at_least(1), Tag("<table>")],
+    Discriminator(form_of),
+]
+
+
+def per_client(
+    value: float | list[float] | list[int] | Distribution, count: int, draws: Draws
+) -> Floats:
+    """One number for each of a segment's clients, from any of the three forms."""
+    if isinstance(value, Distribution):
+        return value.draw(count, draws)
+    return np.broadcast_to(np.asarray(value, np.float64), count).copy()

@@ -1,0 +1,27 @@
+"""What the driver tells the caller, while a run goes on and when it ends."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Progress:
+    rounds: int = 0
+    seconds: float = 0.0  # simulated
+    test_loss: float = math.nan
+    test_accuracy: float = math.nan
+
+    def after(self, row: Mapping[str, float]) -> "Progress":
+        """Moved on by a row of the rounds table. Scores stay until there are new ones."""
+        if math.isnan(row["test_loss"]):
+            return Progress(int(row["round"]), row["end"], self.test_loss, self.test_accuracy)
+        return Progress(int(row["round"]), row["end"], row["test_loss"], row["test_accuracy"])
+
+
+@dataclass(frozen=True)
+class Ending:
+    status: Literal["finished", "interrupted"]
+    ended_early: str | None  # why no further round could start
+    notes: list[str]

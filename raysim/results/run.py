@@ -1,0 +1,100 @@
+"""A run's folder, read back."""
+
+import json
+import os
+import tomllib
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+
+from raysim.errors import InputError
+from raysim.results import folder
+from raysim.results.live import SCHEMAS
+from raysim.results.tables import CLIENTS
+
+
+class Run:
+    """The results of one run. Each table is a DataFrame, read when it is first used.
+
+    While the run goes on, every use reads the table afresh.
+    """
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).resolve()
+        self._tables: dict[str, pd.DataFrame] = {}
+        version = self.info["format_version"]
+        if version > folder.FORMAT_VERSION:
+            raise InputError(
+                f"{path}: has format version {version}, and this raysim reads up to "
+                f"{folder.FORMAT_VERSION}. Upgrade raysim."
+            )
+
+    def __repr__(self) -> str:
+        return f"<Run {self.path}: {self.status}, {len(self.rounds)} rounds>"
+
+    @property
+    def info(self) -> dict[str, Any]:
+        """The contents of run.json."""
+        file = self.path / folder.INFO
+        try:
+            info = json.loads(file.read_bytes())
+        except (FileNotFoundError, NotADirectoryError):
+            raise InputError(f"{self.path}: is not a run's folder: no {folder.INFO}.") from None
+        except (OSError, ValueError) as error:
+            raise InputError(f"{file}: cannot be read: {error}.") from None
+        if not (isinstance(info, dict) and isinstance(info.get("format_version"), int)):
+            raise InputError(f"{file}: was not written by raysim.")
+        return info
+
+    @property
+    def status(self) -> str:
+        return str(self.info["status"])
+
+    @property
+    def job(self) -> dict[str, Any]:
+        """The resolved job. `raysim.run` accepts it."""
+        return tomllib.loads((self.path / folder.JOB).read_text(encoding="utf-8"))
+
+    @property
+    def rounds(self) -> pd.DataFrame:
+        """One row per round."""
+        return self._table("rounds")
+
+    @property
+    def updates(self) -> pd.DataFrame:
+        """One row per selected client and round."""
+        return self._table("updates")
+
+    @property
+    def segments(self) -> pd.DataFrame:
+        """One row per segment and round."""
+        return self._table("segments")
+
+    @property
+    def clients(self) -> pd.DataFrame:
+        """One row per client. Empty until the run has ended."""
+        return self._table("clients")
+
+    def _table(self, name: str) -> pd.DataFrame:
+        if name in self._tables:
+            return self._tables[name]
+        status = self.status
+        file = self.path / f"{name}.parquet"
+        # A writer that is running, or was killed, may be a round ahead in the larger tables.
+        ahead = status != "finished" and name in ("updates", "segments")
+        whole_rounds = len(self.rounds) if ahead else None
+        table: pd.DataFrame
+        if file.exists() or status == "finished":
+            try:
+                table = pd.read_parquet(file)
+            except (OSError, pa.ArrowException) as error:
+                raise InputError(f"{file}: is missing or damaged: {error}") from None
+        else:
+            table = (SCHEMAS | {"clients": CLIENTS})[name].empty_table().to_pandas()
+        if whole_rounds is not None:
+            table = table[table["round"] <= whole_rounds]
+        if status not in ("starting", "running"):
+            self._tables[name] = table
+        return table

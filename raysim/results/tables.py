@@ -1,0 +1,74 @@
+"""The columns of each table. docs/results.md says what they mean."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from raysim.results.folder import write_atomically
+from raysim.schedule.closing import Outcome
+
+OUTCOMES = [outcome.name.lower() for outcome in Outcome]
+
+
+def _schema(*runs: tuple[pa.DataType, str]) -> pa.Schema:
+    return pa.schema([(name, kind) for kind, names in runs for name in names.split()])
+
+
+_INT, _FLOAT, _TEXT = pa.int64(), pa.float64(), pa.string()
+
+ROUNDS = _schema(
+    (_INT, "round"),
+    (_FLOAT, "start end wall_seconds"),
+    (_INT, "eligible selected accepted " + " ".join(OUTCOMES)),
+    (_FLOAT, "weight_sum train_loss test_loss test_accuracy update_norm"),
+    (_INT, "bytes_down bytes_up"),
+)
+UPDATES = _schema(
+    (_INT, "round client"),
+    (_TEXT, "segment outcome"),
+    (_INT, "steps_assigned steps_done"),
+    (_FLOAT, "seconds seconds_needed weight progress effective_weight train_loss update_norm"),
+    (_TEXT, "error"),
+)
+SEGMENTS = _schema(
+    (_INT, "round"),
+    (_TEXT, "segment"),
+    (_INT, "eligible selected accepted"),
+    (_FLOAT, "effective_weight test_loss test_accuracy"),
+)
+CLIENTS = _schema(
+    (_INT, "client"),
+    (_TEXT, "name segment"),
+    (_INT, "rows test_rows"),
+    (_FLOAT, "seconds_per_step"),
+    (_INT, "eligible selected accepted"),
+    (_FLOAT, "effective_weight fair_share test_loss test_accuracy"),
+)
+
+
+def to_arrow(schema: pa.Schema, columns: Mapping[str, Any], segment_names: list[str]) -> pa.Table:
+    """NaN becomes null, and the numbers of segments and outcomes become their names."""
+    assert set(columns) == set(schema.names), set(columns) ^ set(schema.names)
+    names = {"segment": segment_names, "outcome": OUTCOMES}
+    arrays = [
+        pa.array(names[field.name], field.type).take(pa.array(columns[field.name]))
+        if field.name in names
+        else pa.array(columns[field.name], field.type, from_pandas=True)
+        for field in schema
+    ]
+    return pa.Table.from_arrays(arrays, schema=schema)
+
+
+def write_parquet(path: Path, table: pa.Table) -> None:
+    buffer = pa.BufferOutputStream()
+    pq.write_table(table, buffer)
+    write_atomically(path, buffer.getvalue())
+
+
+def write_table(
+    path: Path, schema: pa.Schema, columns: Mapping[str, Any], segment_names: list[str]
+) -> None:
+    write_parquet(path, to_arrow(schema, columns, segment_names))

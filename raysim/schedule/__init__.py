@@ -1,0 +1,1 @@
+"""Who is picked and who makes it: the rules of a round, for both clocks."""

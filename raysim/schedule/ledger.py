@@ -1,0 +1,57 @@
+"""What each round gave each client, and the running totals."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from raysim.arrays import Floats, Ints
+from raysim.fleet.fleet import Fleet
+from raysim.job.schema import Job
+from raysim.schedule.closing import Closing
+
+
+@dataclass(frozen=True)
+class Weighed:
+    """A closed round with the server's weights. Arrays are [cohort]."""
+
+    closing: Closing
+    weight: Floats
+    progress: Floats
+
+    @property
+    def effective_weight(self) -> Floats:
+        return self.weight * self.progress
+
+
+class Ledger:
+    """Totals over the rounds so far. Arrays are [clients]."""
+
+    def __init__(self, size: int) -> None:
+        self.eligible = np.zeros(size, np.int64)
+        self.selected = np.zeros(size, np.int64)
+        self.accepted = np.zeros(size, np.int64)
+        self.effective_weight = np.zeros(size)
+
+    def add(self, weighed: Weighed) -> None:
+        invitation = weighed.closing.invitation
+        self.eligible[invitation.eligible] += 1
+        self.selected[invitation.clients] += 1
+        self.accepted[invitation.clients] += weighed.closing.accepted
+        self.effective_weight[invitation.clients] += weighed.effective_weight
+
+
+def curvature(job: Job, fleet: Fleet) -> float:
+    """λ of the bowl on which progress is measured, with lr × λ capped at 1."""
+    if job.audit.curvature:
+        chosen = job.audit.curvature
+    elif job.data.source == "quadratic":
+        chosen = 1.0
+    else:
+        chosen = 0.1 / (job.local.lr * int(fleet.steps.max()))
+    return min(chosen, 1 / job.local.lr)
+
+
+def progress(steps: Ints, lr: float, curvature: float) -> Floats:
+    """How much of the way to its own optimum so many SGD steps carry a client."""
+    covered: Floats = 1 - max(0.0, 1 - lr * curvature) ** steps.astype(np.float64)
+    return covered

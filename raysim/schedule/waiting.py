@@ -1,0 +1,90 @@
+"""Let time pass until enough clients are eligible for a round."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from raysim.arrays import Ints
+from raysim.fleet.fleet import Fleet
+from raysim.fleet.ticks import DAY, END_OF_TIME, NEVER, SECOND, describe
+
+# The search goes from one change of a gate to the next. So that a hopeless wait ends, it then
+# takes strides of at least 1% of the time waited, and gives up after ten years.
+EXACT_LOOKS = 2000
+PATIENCE = 3650 * DAY
+_COINS_PER_LOOK = 2**16
+
+
+@dataclass(frozen=True)
+class Opening:
+    """A moment at which a round can start."""
+
+    number: int
+    start: int  # ticks
+    eligible: Ints  # rising
+
+
+@dataclass(frozen=True)
+class End:
+    """No round follows. `reason` is set when that is sooner than the job asked."""
+
+    reason: str | None = None
+
+
+@dataclass(frozen=True)
+class Wait:
+    fleet: Fleet
+    need: int
+    redraw: int  # ticks between draws of `availability`
+    limit: int  # no round starts at this time or later
+
+    def for_enough(self, number: int, earliest: int) -> Opening | End:
+        now, looks = earliest, 0
+        while now < min(self.limit, END_OF_TIME):
+            present = np.flatnonzero(self.fleet.gates.open_at(now) & (self.fleet.availability > 0))
+            attempt = (now - earliest) // self.redraw
+            eligible = present[self.fleet.available(present, number, attempt)]
+            if len(eligible) >= self.need:
+                return Opening(number, now, eligible)
+            if len(present) < self.need:
+                later = self._when_gates_allow(now, present)
+            else:
+                lucky = self._next_lucky_attempt(number, attempt, present)
+                change = int(self.fleet.gates.next_change(now).min())
+                later = min(earliest + lucky * self.redraw, change, NEVER - 1)
+            looks += 1
+            if later == NEVER or (looks > EXACT_LOOKS and now - earliest > PATIENCE):
+                return End(self._blame(earliest, now, present, for_good=later == NEVER))
+            now = later if looks < EXACT_LOOKS else max(later, now + (now - earliest) // 100)
+        return End(None if now >= self.limit else "The simulated clock stops at 73 years.")
+
+    def _when_gates_allow(self, now: int, present: Ints) -> int:
+        """The earliest time by which enough of the absent clients could have come."""
+        absent = self.fleet.availability > 0
+        absent[present] = False
+        openings = self.fleet.gates.next_change(now)[absent]
+        last = self.need - len(present) - 1
+        return int(np.partition(openings, last)[last]) if last < len(openings) else NEVER
+
+    def _next_lucky_attempt(self, number: int, attempt: int, present: Ints) -> int:
+        """The next draw that finds enough of `present`, or else the first one not looked at."""
+        attempts = attempt + 1 + np.arange(max(1, _COINS_PER_LOOK // len(present)))
+        for some in np.split(attempts, [16]):
+            counts = self.fleet.available(present, number, some[:, None]).sum(axis=1)
+            if (counts >= self.need).any():
+                return int(some[np.argmax(counts >= self.need)])
+        return int(attempts[-1]) + 1
+
+    def _blame(self, earliest: int, now: int, present: Ints, for_good: bool) -> str:
+        fleet = self.fleet
+        cause = None
+        if len(present) < self.need <= (fleet.availability > 0).sum():
+            cause = fleet.gates.blame(now, for_good)
+        if cause is None:
+            rarest = int(np.argmin(fleet.availability))
+            name = fleet.segment_names[fleet.segment[rarest]]
+            cause = f"segments.{name}.availability is {fleet.availability[rarest]:g}"
+        return (
+            f"After {describe(earliest / SECOND)}, round.min_clients = {self.need} "
+            f"{'can never be met' if for_good else 'was not met in ten years of waiting'}: {cause}."
+        )

@@ -1,0 +1,1 @@
+"""Local steps, for one client at a time or for a stack of them."""

@@ -1,0 +1,106 @@
+"""Which rows each client trains on at each step.
+
+Every epoch is a fresh shuffle of the shard, keyed by the round, the client and the epoch, and ends
+with a short batch if the rows do not divide evenly. So a client sees the same batches alone, in any
+stack and on any actor.
+"""
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from raysim.arrays import Array, Bools, Ints, offsets, ranges
+from raysim.draws import Draws, extend
+
+_ROWS_PLANNED_AT_ONCE = 2**20
+
+
+@dataclass(frozen=True)
+class Batch:
+    """One step of the clients that are still at work, who come first in their group."""
+
+    x: Tensor  # [clients, rows, *shape]
+    y: Tensor  # [clients, rows] or [clients, rows, outputs]
+    real: Tensor  # [clients, rows]: 0 where a short batch is padded with the client's own rows
+    share: Tensor  # [clients, rows]: each row's part in its client's mean
+
+
+@dataclass(frozen=True)
+class Group:
+    """Clients that train together, with the most steps first. Arrays are [clients]."""
+
+    number: int  # of the round
+    clients: Ints
+    steps: Ints
+    starts: Ints  # into x and y
+    counts: Ints
+    x: Tensor
+    y: Tensor
+    batch_size: int
+    shuffle: Draws
+
+    def __getitem__(self, some: slice) -> "Group":
+        return replace(
+            self,
+            clients=self.clients[some],
+            steps=self.steps[some],
+            starts=self.starts[some],
+            counts=self.counts[some],
+        )
+
+    @property
+    def width(self) -> int:
+        """Rows in the widest batch."""
+        return min(self.batch_size, int(self.counts.max()))
+
+    def batches(self) -> Iterator[Batch]:
+        window = max(1, _ROWS_PLANNED_AT_ONCE // (len(self.clients) * self.width))
+        for first in range(0, int(self.steps[0]), window):
+            steps = np.arange(first, min(first + window, self.steps[0]))
+            planned, is_real = self._plan(steps)
+            index = torch.from_numpy(planned).to(self.x.device)
+            real = torch.from_numpy(is_real).to(self.x.device)
+            real = real.to(torch.promote_types(self.x.dtype, torch.float32))
+            share = real / real.sum(-1, keepdim=True)
+            for step, at_work in enumerate((self.steps > steps[:, None]).sum(axis=1).tolist()):
+                rows = index[step, :at_work]
+                x, y = take(self.x, rows), take(self.y, rows)
+                yield Batch(x, y, real[step, :at_work], share[step, :at_work])
+
+    def _plan(self, steps: Ints) -> tuple[Ints, Bools]:
+        """[steps, clients, width] Row numbers for a run of steps, and which are not padding."""
+        per_epoch = -(-self.counts // self.width)
+        epoch, batch = np.divmod(np.minimum(steps[:, None], self.steps - 1), per_epoch)
+        place = (batch * self.width)[..., None] + np.arange(self.width)
+        is_real = place < self.counts[:, None]
+        if (per_epoch == 1).all():
+            return self.starts[:, None] + place * is_real, is_real
+
+        # Shuffle every (client, epoch) in one sort: its number goes above the random bits.
+        epochs = epoch[-1] - epoch[0] + 1
+        owner = np.repeat(np.arange(len(epochs)), epochs)
+        sizes = self.counts[owner]
+        seeds = self.shuffle.bits(self.number, self.clients[owner], ranges(epoch[0], epochs))
+        rows = ranges(np.zeros_like(sizes), sizes)
+        keys = extend(np.repeat(seeds, sizes), rows) >> np.uint64(22)
+        keys |= np.repeat(np.arange(len(sizes), dtype=np.uint64) << np.uint64(42), sizes)
+        shuffled = rows[np.argsort(keys)]
+        begins = offsets(sizes)[offsets(epochs) + epoch - epoch[0]]
+        return self.starts[:, None] + shuffled[begins[..., None] + place * is_real], is_real
+
+
+def take(values: Tensor, rows: Tensor) -> Tensor:
+    """[*rows.shape, ...] Pixels are stored as bytes, and become floats in [0, 1] only here."""
+    taken = values.index_select(0, rows.reshape(-1)).view(*rows.shape, *values.shape[1:])
+    return taken.float().div_(255) if taken.dtype == torch.uint8 else taken
+
+
+def read_only(array: Array, device: torch.device) -> Tensor:
+    """A tensor that may share memory with Ray's object store, so it must never be written."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+        return torch.from_numpy(array).to(device)

@@ -1,0 +1,127 @@
+"""Stacked layers over rows. Activations are [clients, rows, features]."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from raysim.arrays import Ints
+from raysim.training.layer import Layer, Named, add_up
+
+
+def values_held(module: nn.Linear, rows: int | Ints) -> Ints:
+    """What a client holds for this layer, in the smaller of the two forms."""
+    inputs, outputs = module.in_features, module.out_features
+    held: Ints = np.minimum(inputs * outputs, rows * (inputs + outputs))
+    return held
+
+
+def linear(module: nn.Linear, start: Named, size: int, most_rows: int) -> Layer:
+    if values_held(module, most_rows) < module.weight.numel():
+        return LowRankLinear(start, size, most_rows)
+    return Linear(start, size)
+
+
+class Linear(Layer):
+    """Each client has its own weights, which a step changes in place: no gradient is stored."""
+
+    def __init__(self, start: Named, size: int) -> None:
+        self._start = start
+        self._start_weight = start["weight"].t().contiguous()
+        self._weight = self._start_weight.repeat(size, 1, 1)  # [clients, inputs, outputs]
+        self._bias = start["bias"].repeat(size, 1, 1)  # [clients, 1, outputs]
+
+    def forward(self, x: Tensor) -> Tensor:
+        self._x = x
+        return torch.baddbmm(self._bias[: len(x)], x, self._weight[: len(x)])
+
+    def backward(self, descent: Tensor) -> Tensor:
+        return torch.bmm(descent, self._weight[: len(descent)].mT)
+
+    def step(self, descent: Tensor) -> None:
+        self._weight[: len(descent)].baddbmm_(self._x.mT, descent)
+        self._bias[: len(descent)] += descent.sum(1, keepdim=True)
+
+    def finish(self, weights: Tensor, totals: Named, squares: Tensor | None) -> None:
+        add_up(self._weight.sub_(self._start_weight), weights, totals["weight"].t(), squares)
+        add_up(self._bias - self._start["bias"], weights, totals["bias"], squares)
+
+
+class LowRankLinear(Layer):
+    """For clients that see few rows. A client's weights are the global ones plus Dᵀ X.
+
+    X holds the inputs that it has seen and D their descents. Its weights are never formed, so the
+    global ones are multiplied once for the whole stack, and so is the sum of the updates.
+    """
+
+    def __init__(self, start: Named, size: int, most_rows: int) -> None:
+        self._start = start
+        outputs, inputs = start["weight"].shape
+        self._inputs = start["weight"].new_empty(size, most_rows, inputs)
+        self._descents = start["weight"].new_empty(size, most_rows, outputs)
+        self._bias = start["bias"].repeat(size, 1, 1)
+        self._seen = 0
+
+    def forward(self, x: Tensor) -> Tensor:
+        self._x = x
+        output = (x @ self._start["weight"].t()).add_(self._bias[: len(x)])
+        if self._seen:
+            inputs, descents = self._history(len(x))
+            output.baddbmm_(torch.bmm(x, inputs.mT), descents)
+        return output
+
+    def backward(self, descent: Tensor) -> Tensor:
+        earlier = descent @ self._start["weight"]
+        if self._seen:
+            inputs, descents = self._history(len(descent))
+            earlier.baddbmm_(torch.bmm(descent, descents.mT), inputs)
+        return earlier
+
+    def step(self, descent: Tensor) -> None:
+        at_work, rows, _ = descent.shape
+        new = slice(self._seen, self._seen + rows)
+        for history, values in ((self._inputs, self._x), (self._descents, descent)):
+            history[:at_work, new] = values
+            history[at_work:, new] = 0
+        self._bias[:at_work] += descent.sum(1, keepdim=True)
+        self._seen += rows
+
+    def finish(self, weights: Tensor, totals: Named, squares: Tensor | None) -> None:
+        inputs, descents = self._history(len(weights))
+        if squares is not None:
+            products = torch.bmm(inputs, inputs.mT) * torch.bmm(descents, descents.mT)
+            squares += products.sum((1, 2)).clamp_(min=0)
+        weighted = descents.mul_(weights[:, None, None]).flatten(0, 1)
+        torch.mm(weighted.t(), inputs.flatten(0, 1), out=totals["weight"])
+        add_up(self._bias - self._start["bias"], weights, totals["bias"], squares)
+
+    def _history(self, clients: int) -> tuple[Tensor, Tensor]:
+        return self._inputs[:clients, : self._seen], self._descents[:clients, : self._seen]
+
+
+class ReLU(Layer):
+    """Works in any layout."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        self._output = x.relu()
+        return self._output
+
+    def backward(self, descent: Tensor) -> Tensor:
+        earlier: Tensor = torch.ops.aten.threshold_backward(descent, self._output, 0)
+        return earlier
+
+
+class Constant(Layer):
+    """The stacked form of `Point`."""
+
+    def __init__(self, start: Named, size: int) -> None:
+        self._start = start["w"]
+        self._w = self._start.repeat(size, 1, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self._w[: len(x)].expand(-1, x.shape[1], -1)
+
+    def step(self, descent: Tensor) -> None:
+        self._w[: len(descent)] += descent.sum(1, keepdim=True)
+
+    def finish(self, weights: Tensor, totals: Named, squares: Tensor | None) -> None:
+        add_up(self._w - self._start, weights, totals["w"], squares)

@@ -1,0 +1,120 @@
+"""The fast way to train: many clients in each tensor operation, with no autograd.
+
+A module is turned into a list of stacked layers. Each layer holds every client's copy of its
+parameters, and takes its SGD step as the gradient passes back through it.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from raysim.arrays import Ints
+from raysim.models.builtin import Point
+from raysim.models.flat import views
+from raysim.models.losses import Loss
+from raysim.training import dense, images
+from raysim.training.batches import Batch, Group
+from raysim.training.layer import Layer, Named
+from raysim.training.trainer import Trained
+
+# A stack is as wide as keeps the bytes that one step touches within these.
+STACK_BYTES = {"cpu": 8 * 2**20, "cuda": 512 * 2**20}
+
+
+@dataclass(frozen=True)
+class _Part:
+    prefix: str  # of its parameters' names
+    module: nn.Module
+    channels: int | None  # of its input, once a convolution has laid the clients side by side
+
+    def own(self, named: Named) -> Named:
+        return {name: named[self.prefix + name] for name, _ in self.module.named_parameters()}
+
+
+class StackedTrainer:
+    def __init__(self, module: nn.Module, loss: Loss, lr: float, shape: tuple[int, ...]) -> None:
+        self._module, self._loss, self._lr = module, loss, lr
+        self._parts = _parts(module)
+        example = next(module.parameters())
+        self._budget = STACK_BYTES[example.device.type] // example.element_size()
+        x = example.new_zeros(1, *shape)
+        self._values_per_row = x.numel()
+        with torch.no_grad():
+            for part in self._parts:
+                x = part.module(x)
+                self._values_per_row += x.numel() * any(True for _ in part.module.parameters())
+
+    def group_size(self, steps: Ints, widths: Ints) -> int:
+        width = np.maximum.accumulate(widths)
+        values = width * self._values_per_row
+        for part in self._parts:
+            if isinstance(part.module, nn.Linear):
+                values = values + dense.values_held(part.module, steps[0] * width)
+            else:
+                values = values + sum(each.numel() for each in part.module.parameters())
+        return max(1, int((values * np.arange(1, len(width) + 1) <= self._budget).sum()))
+
+    @torch.inference_mode()
+    def train(
+        self, model: Tensor, group: Group, batches: Iterable[Batch], weights: Tensor, measure: bool
+    ) -> Trained:
+        size, named = len(group.clients), views(model, self._module)
+        most_rows = int(group.steps[0]) * group.width
+        layers = [_stack(part, part.own(named), size, most_rows) for part in self._parts]
+        learning = next(index for index, part in enumerate(self._parts) if part.own(named))
+        loss_sum, rows = model.new_zeros(size), model.new_zeros(size)
+        for batch in batches:
+            x = images.side_by_side(batch.x) if isinstance(layers[0], images.Conv) else batch.x
+            for layer in layers:
+                x = layer.forward(x)
+            losses, gradient = self._loss.with_gradient(x, batch.y)
+            loss_sum[: len(x)] += (losses * batch.real).sum(1)
+            rows[: len(x)] += batch.real.sum(1)
+            descent = gradient.mul_(batch.share[..., None] * -self._lr)
+            for layer in layers[:learning:-1]:
+                earlier = layer.backward(descent)
+                layer.step(descent)
+                descent = earlier
+            layers[learning].step(descent)
+
+        total = torch.empty_like(model)
+        totals = views(total, self._module)
+        squares = model.new_zeros(size) if measure else None
+        for part, layer in zip(self._parts, layers, strict=True):
+            layer.finish(weights, part.own(totals), squares)
+        return Trained(total, loss_sum / rows, None if squares is None else squares.sqrt())
+
+
+def _parts(module: nn.Module) -> list[_Part]:
+    if not isinstance(module, nn.Sequential):
+        return [_Part("", module, None)]
+    parts, channels = [], None
+    for name, child in module.named_children():
+        parts.append(_Part(f"{name}.", child, channels))
+        channels = child.out_channels if isinstance(child, nn.Conv2d) else channels
+    for index in range(len(parts) - 1):
+        # The two commute, and after pooling there are fewer values to rectify.
+        first, second = parts[index : index + 2]
+        if isinstance(first.module, nn.ReLU) and isinstance(second.module, nn.MaxPool2d):
+            parts[index : index + 2] = second, first
+    return parts
+
+
+def _stack(part: _Part, start: Named, size: int, most_rows: int) -> Layer:
+    match module := part.module:
+        case nn.Linear():
+            return dense.linear(module, start, size, most_rows)
+        case nn.ReLU():
+            return dense.ReLU()
+        case Point():
+            return dense.Constant(start, size)
+        case nn.Conv2d():
+            return images.Conv(module, start, size)
+        case nn.MaxPool2d():
+            return images.MaxPool(module)
+        case nn.Flatten():
+            return images.Flatten(part.channels)
+    raise TypeError(f"{type(module).__name__} cannot be stacked")
