@@ -4,15 +4,13 @@ The engine is imported inside the actor, so that the caller never pays for impor
 """
 
 import asyncio
-import os
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-import ray
-
 from raysim.arrays import Array, Ints
+from raysim.cluster.process import settle, whereabouts
 from raysim.data.shards import Census, Shards
 from raysim.engine.messages import Reply, Scores, Work
 from raysim.job.schema import Job
@@ -21,21 +19,11 @@ from raysim.job.schema import Job
 _TRAINING_THREADS = 4
 
 
-def whereabouts() -> dict[str, Any]:
-    """Where this actor runs, for run.json."""
-    context = ray.get_runtime_context()
-    return {
-        "node": context.get_node_id(),
-        "address": ray.util.get_node_ip_address(),
-        "pid": os.getpid(),
-    }
-
-
 class ClientActor:
     def __init__(self, cpus: float, gpus: float) -> None:
         import torch
 
-        torch.set_num_threads(max(1, int(cpus)))
+        settle(threads=max(1, int(cpus)))
         self._resources = {"cpus": cpus, "gpus": gpus}
         self._device = "cuda" if gpus and torch.cuda.is_available() else "cpu"
         if self._device == "cuda":

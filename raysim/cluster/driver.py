@@ -6,7 +6,7 @@ The engine is imported inside the actor, so that the caller never pays for impor
 import threading
 from typing import Any
 
-from raysim.cluster.client import whereabouts
+from raysim.cluster.process import settle, whereabouts
 from raysim.cluster.remote import Actor, RemoteClients
 from raysim.cluster.wall import WallClock
 from raysim.engine.clock import Clock, VirtualClock
@@ -18,9 +18,7 @@ class DriverActor:
     """Threaded: `progress` and `stop` answer while `run` is at work."""
 
     def __init__(self) -> None:
-        import torch
-
-        torch.set_num_threads(1)
+        settle(threads=1)
 
     def load(self, setup: Setup, actors: list[Actor]) -> dict[str, Any]:
         from raysim.engine.simulation import Simulation

@@ -26,23 +26,22 @@ class Linear(Layer):
 
     def __init__(self, start: Named, size: int) -> None:
         self._start = start
-        self._start_weight = start["weight"].t().contiguous()
-        self._weight = self._start_weight.repeat(size, 1, 1)  # [clients, inputs, outputs]
+        self._weight = start["weight"].repeat(size, 1, 1)  # [clients, outputs, inputs]
         self._bias = start["bias"].repeat(size, 1, 1)  # [clients, 1, outputs]
 
     def forward(self, x: Tensor) -> Tensor:
         self._x = x
-        return torch.baddbmm(self._bias[: len(x)], x, self._weight[: len(x)])
+        return torch.baddbmm(self._bias[: len(x)], x, self._weight[: len(x)].mT)
 
     def backward(self, descent: Tensor) -> Tensor:
-        return torch.bmm(descent, self._weight[: len(descent)].mT)
+        return torch.bmm(descent, self._weight[: len(descent)])
 
     def step(self, descent: Tensor) -> None:
-        self._weight[: len(descent)].baddbmm_(self._x.mT, descent)
+        self._weight[: len(descent)].baddbmm_(descent.mT, self._x)
         self._bias[: len(descent)] += descent.sum(1, keepdim=True)
 
     def finish(self, weights: Tensor, totals: Named, squares: Tensor | None) -> None:
-        add_up(self._weight.sub_(self._start_weight), weights, totals["weight"].t(), squares)
+        add_up(self._weight.sub_(self._start["weight"]), weights, totals["weight"], squares)
         add_up(self._bias - self._start["bias"], weights, totals["bias"], squares)
 
 

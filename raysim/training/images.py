@@ -60,8 +60,8 @@ class MaxPool(Layer):
 
     def forward(self, x: Tensor) -> Tensor:
         self._x: Tensor = x
-        output: Tensor
-        output, self._chosen = torch.ops.aten.max_pool2d_with_indices(x, *self._window)
+        pooled: tuple[Tensor, Tensor] = torch.ops.aten.max_pool2d_with_indices(x, *self._window)
+        output, self._chosen = pooled
         return output
 
     def backward(self, descent: Tensor) -> Tensor:

@@ -4,6 +4,7 @@ A module is turned into a list of stacked layers. Each layer holds every client'
 parameters, and takes its SGD step as the gradient passes back through it.
 """
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -21,7 +22,7 @@ from raysim.training.layer import Layer, Named
 from raysim.training.trainer import Trained
 
 # A stack is as wide as keeps the bytes that one step touches within these.
-STACK_BYTES = {"cpu": 8 * 2**20, "cuda": 512 * 2**20}
+STACK_BYTES = {"cpu": 12 * 2**20, "cuda": 512 * 2**20}
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,9 @@ class StackedTrainer:
                 values = values + dense.values_held(part.module, steps[0] * width)
             else:
                 values = values + sum(each.numel() for each in part.module.parameters())
-        return max(1, int((values * np.arange(1, len(width) + 1) <= self._budget).sum()))
+        most = max(1, int((values * np.arange(1, len(width) + 1) <= self._budget).sum()))
+        # Stacks of even width: a narrow one left over would cost nearly as much as a full one.
+        return math.ceil(len(width) / math.ceil(len(width) / most))
 
     @torch.inference_mode()
     def train(

@@ -1,0 +1,82 @@
+import os
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import psutil
+import pytest
+import ray
+
+import raysim
+from raysim import api
+from raysim.cluster.crew import Crew
+from raysim.engine.setup import Setup
+from raysim.job.cluster import Resources
+from raysim.job.load import load_job
+from tests.support import VIRTUAL, w, weights
+
+SHORT = {"rounds": 20, "round.stragglers": "partial", "data.partition": "dirichlet"}
+TIMELINE = ["round", "client", "outcome", "steps_done", "seconds", "weight", "effective_weight"]
+
+
+def test_a_job_run_twice_gives_identical_tables_and_weights(on_ray):
+    first, second = on_ray("phones", SHORT), on_ray("phones", SHORT)
+    for table in ("rounds", "updates", "segments", "clients"):
+        one, other = (
+            getattr(run, table).drop(columns="wall_seconds", errors="ignore")
+            for run in (first, second)
+        )
+        pd.testing.assert_frame_equal(one, other, check_exact=True)
+    saved = [(run.path / "model.safetensors").read_bytes() for run in (first, second)]
+    assert saved[0] == saved[1]
+
+
+@pytest.mark.parametrize("actors", [1, 4])
+def test_the_number_of_actors_changes_only_rounding(on_ray, actors):
+    on_two = on_ray("phones", SHORT)
+    run = raysim.run("phones", overrides=SHORT, actors=actors, progress=False)
+    assert len({actor["pid"] for actor in run.info["actors"]}) == actors + 1
+    assert run.updates[TIMELINE].equals(on_two.updates[TIMELINE])
+    assert run.rounds[["start", "end"]].equals(on_two.rounds[["start", "end"]])
+    for name, values in weights(run).items():
+        np.testing.assert_allclose(values, weights(on_two)[name], atol=1e-5)
+
+
+def test_the_driver_is_sent_no_rows():
+    prepared = api.prepare(load_job("phones"))
+    setup = Setup(prepared.job, prepared.census, Path(), prepared.weights)
+    assert len(pickle.dumps(setup)) < prepared.shards.nbytes / 50
+
+
+@pytest.mark.usefixtures("shared_ray")
+def test_a_users_ray_lends_cpu_and_gpu_fractions_and_gets_them_back():
+    Path("gpu.toml").write_text("cpus_per_actor = 0.5\ngpus_per_actor = 0.25")
+    before = ray.available_resources()
+    run = raysim.run("hospitals", "out", VIRTUAL, cluster="gpu.toml", progress=False)
+    driver, *clients = run.info["actors"]
+    assert w(run) == pytest.approx(0.6046875)
+    assert [(each["clients"], each["cpus"], each["gpus"]) for each in clients] == [
+        (1, 0.5, 0.25)
+    ] * 4
+    assert driver["pid"] != os.getpid()
+    assert ray.is_initialized()
+    assert [ray.available_resources()[key] for key in ("CPU", "GPU")] == [before["CPU"], 1]
+    with pytest.raises(raysim.InputError, match=r"5 × 0.25 GPUs do not fit"):
+        raysim.run("phones", "other", cluster="gpu.toml", actors=5)
+    assert not Path("other").exists()
+
+
+@pytest.mark.usefixtures("shared_ray")
+def test_an_actor_holds_its_share_while_it_lives_and_its_loss_fails_the_run():
+    prepared = api.prepare(load_job("phones", {"rounds": 10**6}))
+    free = ray.available_resources()["CPU"]
+    with Crew(Resources(actors=1, cpus_per_actor=0.5, gpus_per_actor=0.25)) as crew:
+        _, client = crew.load(
+            Setup(prepared.job, prepared.census, Path.cwd(), None), prepared.shards
+        )
+        assert [ray.available_resources()[key] for key in ("CPU", "GPU")] == [free - 0.5, 0.75]
+        process = psutil.Process(client["pid"])
+        with pytest.raises(raysim.RunError, match="An actor was lost"):
+            crew.run(lambda progress: progress.rounds and process.is_running() and process.kill())
+    assert len(pd.read_parquet("rounds.parquet")) > 0

@@ -1,0 +1,74 @@
+"""The wall clock. Upper bounds on time are far from both right and wrong, so load cannot decide."""
+
+import numpy as np
+import pytest
+
+from tests.support import quadratic, w, weights
+
+WALL = {"clock": "wall", "time_scale": 0.05}
+TIMELINE = ["round", "client", "outcome", "steps_done", "seconds", "weight"]
+
+
+def test_a_client_that_needs_an_hour_costs_each_round_only_its_deadline(on_ray):
+    # Clients 0 and 2 share an actor.
+    fleet = {"all": {"clients": 3, "seconds_per_step": [3600, 0.3, 0.3], "target": [100, 1, 3]}}
+    run = on_ray(quadratic(fleet, rounds=2, clock="wall", round={"deadline": 0.6}))
+    assert run.updates["outcome"].tolist() == ["late", "complete", "complete"] * 2
+    assert run.rounds["wall_seconds"].between(0.6, 30).all()
+    assert w(run) == pytest.approx(2)
+
+
+def test_an_update_that_lands_during_a_later_round_never_enters_it(on_ray):
+    fleet = {"all": {"clients": 2, "seconds_per_step": [8, 12], "target": [1, 1000]}}
+    run = on_ray(quadratic(fleet, rounds=4, round={"deadline": 10}), WALL)
+    assert run.updates["outcome"].tolist() == ["complete", "late"] * 4
+    assert w(run) == pytest.approx(1)
+
+
+def test_arriving_exactly_at_the_deadline_counts(on_ray):
+    fleet = {"all": {"clients": 2, "seconds_per_step": [10, 10.01]}}
+    run = on_ray(quadratic(fleet, round={"deadline": 10}), WALL)
+    assert run.updates["outcome"].tolist() == ["complete", "late"]
+
+
+def test_real_work_that_outlasts_the_deadline_is_late_and_is_stopped(on_ray):
+    fleet = {"all": {"clients": 4, "rows": [10**9, 1, 1, 1], "seconds_per_step": [1e-9, 6, 6, 6]}}
+    local = {"lr": 1, "epochs": 1, "batch_size": 1}
+    # More rounds than an actor has threads: work that went on would starve client 2.
+    run = on_ray(quadratic(fleet, rounds=6, local=local, round={"deadline": 10}), WALL)
+    assert run.updates["outcome"].tolist() == ["late", "complete", "complete", "complete"] * 6
+    assert "Raise time_scale" in run.info["notes"][0]
+
+
+def test_lost_clients_and_intervals_are_really_waited_for(on_ray):
+    fleet = {"a": {"clients": 1, "seconds_per_step": 4}, "b": {"clients": 1, "dropout": 1}}
+    run = on_ray(quadratic(fleet, rounds=2, round={"deadline": 10, "interval": 16}), WALL)
+    assert run.rounds[["start", "end"]].to_numpy().tolist() == [[0, 10], [16, 26]]
+    assert (run.rounds["wall_seconds"] >= [0.5, 0.8]).all()
+
+
+def test_a_failed_client_is_left_out(on_ray):
+    fleet = {"all": {"clients": 3, "target": [2, 1e300, 4], "seconds_per_step": 5}}
+    run = on_ray(quadratic(fleet), WALL)
+    assert run.updates["outcome"].tolist() == ["complete", "failed", "complete"]
+    assert w(run) == pytest.approx(3)
+
+
+def test_both_clocks_give_the_same_rounds_on_real_data(on_ray):
+    gate = {"share": 0.8, "spell": 40}
+    job = {
+        "rounds": 5,
+        "data": {"source": "digits"},
+        "local": {"steps": 2},
+        "round": {"clients": 5, "over_select": 2, "deadline": 17, "stragglers": "partial"},
+        "segments": {
+            "fast": {"clients": 8, "seconds_per_step": 5, "dropout": 0.2},
+            "slow": {"clients": 8, "seconds_per_step": 9, "gates": {"idle": gate}},
+        },
+    }
+    virtual, wall = on_ray(job), on_ray(job, WALL)
+    assert {"complete", "partial", "surplus", "dropped"} <= set(wall.updates["outcome"])
+    assert wall.updates[TIMELINE].equals(virtual.updates[TIMELINE])
+    assert wall.updates["update_norm"].isna().equals(virtual.updates["update_norm"].isna())
+    for name, values in weights(wall).items():
+        np.testing.assert_allclose(values, weights(virtual)[name], atol=1e-6)

@@ -1,0 +1,60 @@
+import itertools
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+from tests import support
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=40,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+torch.set_num_threads(1)
+
+
+@pytest.fixture(autouse=True)
+def _work_in_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def folders(tmp_path):
+    return (tmp_path / f"run-{number}" for number in itertools.count())
+
+
+@pytest.fixture
+def simulate(folders):
+    """Run a job on the virtual clock in this process, with no Ray."""
+    return lambda job, overrides=None, hosts=1: support.simulate(
+        job, overrides, next(folders), hosts
+    )
+
+
+@pytest.fixture(scope="session")
+def shared_ray():
+    """One Ray for all the tests, as a user's program would have started it. Its GPU is logical."""
+    from raysim.cluster.local import local_ray
+
+    with local_ray(cpus=8, gpus=1):
+        yield
+
+
+@pytest.fixture(scope="session")
+def _crew(shared_ray):
+    from raysim.cluster.crew import Crew
+    from raysim.job.cluster import Resources
+
+    with Crew(Resources(actors=2, cpus_per_actor=1)) as crew:
+        yield crew
+
+
+@pytest.fixture
+def on_ray(_crew, folders):
+    """Run a job on two client actors that stay up between tests."""
+    return lambda job, overrides=None: support.run_on(_crew, job, overrides, next(folders))

@@ -1,0 +1,88 @@
+"""Ways to run a job and read its results, shared by the tests."""
+
+import os
+import sys
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+from typer.testing import CliRunner
+
+import raysim
+from raysim import api, cli
+from raysim.engine.clock import VirtualClock
+from raysim.engine.host import Host
+from raysim.engine.simulation import Simulation
+from raysim.job.load import load_job
+
+ROOT = Path(__file__).resolve().parents[1]
+RAYSIM = [sys.executable, "-m", "raysim"]
+VIRTUAL = {"clock": "virtual"}
+
+needs_fashion = pytest.mark.skipif(
+    not Path("/usr/share/datasets/fashion-mnist").is_dir(),
+    reason="needs Debian's dataset-fashion-mnist",
+)
+
+
+def shared_file(name):
+    if "RAYSIM_TEST_DATA" not in os.environ:
+        pytest.skip("set RAYSIM_TEST_DATA to the folder of public test data")
+    return Path(os.environ["RAYSIM_TEST_DATA"]) / name
+
+
+def quadratic(segments, **keys):
+    """A job of one round in which each client takes one step all the way to its target."""
+    job = {"rounds": 1, "data": {"source": "quadratic"}, "local": {"lr": 1.0, "steps": 1}}
+    return job | {"segments": segments} | keys
+
+
+def weights(run):
+    return load_file(run.path / "model.safetensors")
+
+
+def w(run):
+    return weights(run)["w"].item()
+
+
+def command(*arguments):
+    """The real command line, in this process."""
+    return CliRunner().invoke(cli.app, [str(each) for each in arguments], catch_exceptions=False)
+
+
+def settings(overrides):
+    return [part for key, value in overrides.items() for part in ("--set", f"{key}={value}")]
+
+
+def run_on(crew, job, overrides, folder):
+    api.execute(crew, api.prepare(load_job(job, overrides)), folder, "test", progress=False)
+    return raysim.load(folder)
+
+
+def simulate(job, overrides, folder, hosts):
+    return run_on(CrewWithoutRay(hosts), job, overrides, folder)
+
+
+class CrewWithoutRay:
+    """The engine's objects called directly, where the actors would call them."""
+
+    def __init__(self, hosts):
+        self.count = hosts
+
+    def load(self, setup, shards):
+        owned = np.array_split(np.arange(setup.job.clients), self.count)
+        self.hosts = [Host(setup.job, setup.census, shards.only(own), own) for own in owned]
+        self.simulation = Simulation(setup, self, VirtualClock(self), threading.Event())
+        return []
+
+    def run(self, watch):
+        return self.simulation.run()
+
+    def train(self, model, work, measure):
+        parts = [(host, work.of(np.isin(work.clients, host.clients))) for host in self.hosts]
+        return [host.train(model, part, measure) for host, part in parts if len(part.clients)]
+
+    def evaluate(self, model):
+        return [host.evaluate(model) for host in self.hosts]
