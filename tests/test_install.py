@@ -1,4 +1,4 @@
-"""raysim as a user installs it, outside the checkout. Dependencies are borrowed from this Python."""
+"""raysim as a user installs it, outside the checkout. It borrows this Python's dependencies."""
 
 import subprocess
 import sys

@@ -1,0 +1,61 @@
+"""The docs keep up with the code."""
+
+import re
+import shlex
+import tomllib
+from typing import get_args
+
+import pytest
+from pydantic import BaseModel
+
+from raysim.job.cluster import Resources
+from raysim.job.load import load_job
+from raysim.job.schema import Job
+from raysim.results import tables
+from tests.support import ROOT, command
+
+PAGES = {path.name: path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", PAGES[page], re.DOTALL)
+
+
+def keys_of(annotation):
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        for key, field in annotation.model_fields.items():
+            yield from list(keys_of(field.annotation)) or [key]
+    for argument in get_args(annotation):
+        yield from keys_of(argument)
+
+
+def test_every_key_is_documented():
+    text = "".join(PAGES.values())
+    keys = {*keys_of(Job), *keys_of(Resources)}
+    assert len(keys) > 40
+    assert [key for key in keys if not re.search(rf"[`.]{key}[`.]|\b{key} = ", text)] == []
+
+
+@pytest.mark.parametrize("table", ["ROUNDS", "UPDATES", "SEGMENTS", "CLIENTS"])
+def test_every_column_is_documented(table):
+    section = PAGES["results.md"].split(f"## `{table.lower()}`")[1].split("\n## ")[0]
+    assert [name for name in getattr(tables, table).names if f"`{name}`" not in section] == []
+
+
+def test_links_lead_somewhere():
+    for name, text in PAGES.items():
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+            file = (ROOT if name == "README.md" else ROOT / "docs") / (path or name)
+            assert file.exists(), f"{name} links to {path}"
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", file.read_text(), re.MULTILINE)
+                slugs = [
+                    re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings
+                ]
+                assert anchor in slugs, f"{name} links to {path}#{anchor}"
+
+
+def test_the_examples_are_valid():
+    assert load_job(tomllib.loads(blocks("jobs.md", "toml")[0])).clients == 20
+    for line in blocks("commands.md", "sh")[0].splitlines():
+        assert command(*shlex.split(line)[1:]).exit_code == 0, line
