@@ -6,18 +6,25 @@ from typing import TYPE_CHECKING, Any
 from raysim.errors import InputError, RunError
 
 if TYPE_CHECKING:
-    from raysim.api import load, run
-    from raysim.results.run import Run
+    from raysim import plots
+    from raysim.api import load, plan, run, sweep
+    from raysim.audit.run import Run
+    from raysim.audit.sweep import Sweep
 
-__all__ = ["InputError", "Run", "RunError", "load", "run"]
+__all__ = ["InputError", "Run", "RunError", "Sweep", "load", "plan", "plots", "run", "sweep"]
 
 # Every actor imports this package, and most need neither pandas nor the rest of the API.
-_HOMES = {"load": "raysim.api", "run": "raysim.api", "Run": "raysim.results.run"}
+_HOMES = dict.fromkeys(("load", "plan", "run", "sweep"), "raysim.api") | {
+    "Run": "raysim.audit.run",
+    "Sweep": "raysim.audit.sweep",
+}
 
 
 def __getattr__(name: str) -> Any:
     if name == "__version__":
         return importlib.import_module("importlib.metadata").version("raysim-fl")
+    if name == "plots":
+        return importlib.import_module("raysim.plots")
     if name not in _HOMES:
         raise AttributeError(f"module 'raysim' has no attribute {name!r}")
     return getattr(importlib.import_module(_HOMES[name]), name)

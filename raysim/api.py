@@ -3,26 +3,22 @@
 Heavy packages are imported where they are first needed, so a bad job is refused at once.
 """
 
+import contextlib
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from raysim.arrays import Array
-from raysim.data.load import load_data
-from raysim.data.shards import Census, Shards
-from raysim.engine.setup import Setup
-from raysim.errors import InputError, RunError
-from raysim.job.cluster import load_resources
-from raysim.job.load import JobLike, job_name, load_job
-from raysim.job.schema import Job
-from raysim.report.bar import progress_bar
-from raysim.results.folder import RunFolder, check_free, fresh_folder
+from raysim.job.cluster import Resources, load_resources
+from raysim.job.load import JobLike, JobSource, job_name, load_job
+from raysim.results.folder import check_free, fresh_folder
+from raysim.results.sweep import MANIFEST
+from raysim.runner import Crew, execute, prepare
+from raysim.sweeper import identity_of, points_of, run_sweep
 
 if TYPE_CHECKING:
-    from raysim.cluster.crew import Crew
-    from raysim.results.run import Run
+    from raysim.audit.run import Run
+    from raysim.audit.sweep import Sweep
 
 PathLike = str | os.PathLike[str]
 
@@ -50,71 +46,91 @@ def run(
         InputError: The job or an argument is wrong. Nothing was started or written.
         RunError: The run failed. The rounds that it finished are in `out`.
     """
-    checked = load_job(job, overrides)
+    return _one(job, out, overrides, load_resources(cluster, actors), progress)
+
+
+def plan(
+    job: JobLike,
+    out: PathLike | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    progress: bool = True,
+) -> "Run":
+    """A job's timeline and audit, with no training and no Ray. The arguments are those of `run`."""
+    return _one(job, out, overrides, None, progress)
+
+
+def sweep(
+    job: JobLike,
+    out: PathLike | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    vary: Mapping[str, Iterable[Any]] | None = None,
+    seeds: int = 1,
+    plan: bool = False,
+    cluster: PathLike | None = None,
+    actors: int | str | None = None,
+    progress: bool = True,
+) -> "Sweep":
+    """Run a job for each of its variants, each combination of `vary` and each seed.
+
+    Runs that `out` already holds finished are skipped. The other arguments are those of `run`.
+
+    Args:
+        vary: Values by dotted key, such as `{"round.deadline": [30, 60, "none"]}`.
+        seeds: How many seeds, counting up from the job's.
+        plan: Plan each run instead of training it.
+    """
+    source = JobSource.read(job).changed(overrides or {})
+    points = points_of(source, vary or {}, seeds)
     resources = load_resources(cluster, actors)
+    identity = identity_of(source, points, trains=not plan)
+    folder = Path(f"runs/{job_name(job)}-sweep-{identity}" if out is None else out)
+    with _crew(None if plan else resources) as crew:
+        run_sweep(crew, points, folder, identity, progress)
+
+    from raysim.audit.sweep import Sweep
+
+    return Sweep(folder)
+
+
+def load(path: PathLike) -> "Run | Sweep":
+    """Open the folder of a run or of a sweep, finished or not."""
+    from raysim.audit.run import Run
+    from raysim.audit.sweep import Sweep
+
+    return Sweep(path) if Path(path, MANIFEST).exists() else Run(path)
+
+
+def _one(
+    job: JobLike,
+    out: PathLike | None,
+    overrides: Mapping[str, Any] | None,
+    resources: Resources | None,
+    progress: bool,
+) -> "Run":
+    checked = load_job(job, overrides)
     if out is not None:
         check_free(Path(out))
     prepared = prepare(checked)
+    name = job_name(job) if resources else f"{job_name(job)}-plan"
+    with _crew(resources) as crew:
+        crew.check(prepared.job, prepared.census, prepared.shards)
+        folder = fresh_folder(name) if out is None else Path(out)
+        execute(crew, prepared, folder, name, progress)
+
+    from raysim.audit.run import Run
+
+    return Run(folder)
+
+
+def _crew(resources: Resources | None) -> contextlib.AbstractContextManager[Crew]:
+    """Actors on these resources; or, with none, the planner."""
+    if resources is None:
+        from raysim.engine.plan import Planner
+
+        return contextlib.nullcontext(Planner())
 
     from raysim.cluster.crew import Crew
 
-    with Crew(resources) as crew:
-        crew.place(checked, prepared.shards)
-        folder = fresh_folder(job_name(job)) if out is None else Path(out)
-        execute(crew, prepared, folder, job_name(job), progress)
-    return load(folder)
-
-
-def load(path: PathLike) -> "Run":
-    """Open a run's folder, finished or not."""
-    from raysim.results.run import Run
-
-    return Run(path)
-
-
-@dataclass(frozen=True)
-class Prepared:
-    """A job with its files read and checked."""
-
-    job: Job
-    census: Census
-    shards: Shards
-    weights: Array | None
-
-
-def prepare(job: Job) -> Prepared:
-    census, shards = load_data(job)
-    weights = None
-    if job.model.weights:
-        from raysim.models.builtin import build
-        from raysim.models.flat import read_weights
-
-        weights = read_weights(Path(job.model.weights), build(job, census))
-    return Prepared(job, census, shards, weights)
-
-
-def execute(crew: "Crew", prepared: Prepared, path: Path, label: str, progress: bool) -> None:
-    """Run one job on a crew, and leave run.json saying how it ended."""
-    job, census = prepared.job, prepared.census
-    folder = RunFolder(path, job)
-    try:
-        folder.add_notes(list(census.notes))
-        with progress_bar(job, label, progress) as watch:
-            actors = crew.load(
-                Setup(job, census, path.resolve(), prepared.weights), prepared.shards
-            )
-            folder.update(status="running", actors=actors, trainer=job.local.trainer)
-            if any(actor.get("gpus") and actor["device"] == "cpu" for actor in actors):
-                folder.add_notes(["torch found no CUDA device, so training ran on the CPU."])
-            ending = crew.run(watch)
-    except (KeyboardInterrupt, SystemExit) as stop:
-        folder.update(status="interrupted")
-        stop.add_note(f"The rounds that were finished are in {path}")
-        raise
-    except Exception as error:
-        folder.update(status="failed", error=str(error))
-        if isinstance(error, InputError | RunError):
-            error.add_note(f"The rounds that were finished are in {path}")
-        raise
-    folder.add_notes(ending.notes)
-    folder.update(status=ending.status, ended_early=ending.ended_early)
+    return Crew(resources)

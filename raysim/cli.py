@@ -1,6 +1,8 @@
 """The `raysim` command."""
 
+import atexit
 import contextlib
+import gc
 import signal
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,10 +13,14 @@ import typer
 import raysim
 from raysim import api
 from raysim.errors import InputError, RunError, suggest
+from raysim.fleet.devices import needs_model_cost
+from raysim.fleet.fleet import Fleet
 from raysim.job.load import bundled_jobs, load_job
-from raysim.job.overrides import parse_settings
-from raysim.report.fleet import print_check
+from raysim.job.overrides import parse_settings, parse_varied
+from raysim.report.fleet import print_fleet
+from raysim.report.home import load_matplotlib
 from raysim.report.terminal import console, printable
+from raysim.runner import prepare
 
 app = typer.Typer(
     help="Simulate federated learning on Ray, and see who was left out.",
@@ -76,11 +82,76 @@ def run(
 
 
 @app.command()
+def plan(job: JobArgument, out: Out = None, settings: Settings = None) -> None:
+    """Work out a job's timeline and audit, with no training and no Ray."""
+    with _exit_status():
+        planned = api.plan(job, out, parse_settings(settings or []))
+
+        from raysim.report.summary import print_summary
+
+        print_summary(planned)
+
+
+@app.command()
+def sweep(
+    job: JobArgument,
+    vary: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY=V1,V2", help="Run with each of these values. May be repeated."),
+    ] = None,
+    seeds: Annotated[int, typer.Option(metavar="N", help="How many seeds, from the job's.")] = 1,
+    plan: Annotated[bool, typer.Option("--plan", help="Plan the runs; train nothing.")] = False,
+    out: Out = None,
+    settings: Settings = None,
+    cluster: ClusterFile = None,
+    actors: Actors = None,
+) -> None:
+    """Run a job over its variants, varied keys and seeds. Finished runs are skipped."""
+    with _exit_status():
+        swept = api.sweep(
+            job,
+            out,
+            parse_settings(settings or []),
+            vary=parse_varied(vary or []),
+            seeds=seeds,
+            plan=plan,
+            cluster=cluster,
+            actors=actors,
+        )
+
+        from raysim.report.summary import print_sweep
+
+        print_sweep(swept)
+
+
+@app.command()
+def report(
+    folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Runs or sweeps.")],
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="The page to write.")] = None,
+) -> None:
+    """Write one HTML page for a run, or one that compares several."""
+    with _exit_status():
+        load_matplotlib()
+        from raysim.report.page import report_on
+
+        page = report_on([api.load(folder) for folder in folders], out)
+        console().print(f"The report is {printable(str(page))}")
+
+
+@app.command()
 def check(job: JobArgument, settings: Settings = None) -> None:
     """Validate a job, and print its fleet and its resolved keys."""
     with _exit_status():
-        prepared = api.prepare(load_job(job, parse_settings(settings or [])))
-        print_check(prepared.job, prepared.census)
+        checked = load_job(job, parse_settings(settings or []))
+        prepared = prepare(checked)
+        if needs_model_cost(prepared.job):
+            from raysim.engine.plan import fleet_for
+
+            fleet = fleet_for(prepared.setup(Path()))
+        else:
+            fleet = Fleet(prepared.job, prepared.census.train_rows, recorded=prepared.recorded)
+        print_fleet(prepared.job, fleet, prepared.census.notes)
+        print(f"# The resolved job\n{checked.as_toml()}", end="")
 
 
 @app.command()
@@ -111,6 +182,12 @@ def _exit_status() -> Iterator[None]:
 
 
 def main() -> None:
-    # Being told to terminate is as orderly as Ctrl-C.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # Being told to terminate, or losing the terminal, is as orderly as Ctrl-C. `nohup` still works.
+    for name in ("SIGTERM", "SIGHUP"):
+        number = getattr(signal, name, None)
+        if number and signal.getsignal(number) is signal.SIG_DFL:
+            signal.signal(number, signal.default_int_handler)
+    # Searching the millions of objects that imports make, and again at exit, takes over a second.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     app(prog_name="raysim")

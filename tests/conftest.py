@@ -4,6 +4,7 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
+from raysim.engine.plan import Planner
 from tests import support
 
 settings.register_profile(
@@ -34,6 +35,12 @@ def simulate(folders):
     return lambda job, overrides=None, hosts=1: support.simulate(
         job, overrides, next(folders), hosts
     )
+
+
+@pytest.fixture
+def plan(folders):
+    """The timeline and the audit alone."""
+    return lambda job, overrides=None: support.run_on(Planner(), job, overrides, next(folders))
 
 
 @pytest.fixture(scope="session")

@@ -1,7 +1,6 @@
 """Ways to run a job and read its results, shared by the tests."""
 
 import os
-import sys
 import threading
 from pathlib import Path
 
@@ -11,14 +10,13 @@ from safetensors.numpy import load_file
 from typer.testing import CliRunner
 
 import raysim
-from raysim import api, cli
+from raysim import cli, runner
 from raysim.engine.clock import VirtualClock
 from raysim.engine.host import Host
 from raysim.engine.simulation import Simulation
 from raysim.job.load import load_job
 
 ROOT = Path(__file__).resolve().parents[1]
-RAYSIM = [sys.executable, "-m", "raysim"]
 VIRTUAL = {"clock": "virtual"}
 
 needs_fashion = pytest.mark.skipif(
@@ -57,7 +55,9 @@ def settings(overrides):
 
 
 def run_on(crew, job, overrides, folder):
-    api.execute(crew, api.prepare(load_job(job, overrides)), folder, "test", progress=False)
+    """With no report, which takes a second, and with twins only if the test asks for them."""
+    prepared = runner.prepare(load_job(job, {"audit.twins": []} | (overrides or {})))
+    runner.execute(crew, prepared, folder, "test", progress=False, report=False)
     return raysim.load(folder)
 
 
@@ -68,8 +68,13 @@ def simulate(job, overrides, folder, hosts):
 class CrewWithoutRay:
     """The engine's objects called directly, where the actors would call them."""
 
+    trains = True
+
     def __init__(self, hosts):
         self.count = hosts
+
+    def check(self, job, census, shards):
+        pass
 
     def load(self, setup, shards):
         owned = np.array_split(np.arange(setup.job.clients), self.count)

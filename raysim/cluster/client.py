@@ -3,20 +3,15 @@
 The engine is imported inside the actor, so that the caller never pays for importing torch.
 """
 
-import asyncio
-import threading
-import time
-from concurrent.futures import ThreadPoolExecutor
+import functools
 from typing import Any
 
 from raysim.arrays import Array, Ints
+from raysim.cluster.delays import Delays
 from raysim.cluster.process import settle, whereabouts
 from raysim.data.shards import Census, Shards
 from raysim.engine.messages import Reply, Scores, Work
 from raysim.job.schema import Job
-
-# On the wall clock, so that a client with much to compute does not hold up its neighbours.
-_TRAINING_THREADS = 4
 
 
 class ClientActor:
@@ -29,7 +24,6 @@ class ClientActor:
         if self._device == "cuda":
             torch.backends.cudnn.deterministic = True
             torch.backends.cudnn.allow_tf32 = False
-        self._threads = ThreadPoolExecutor(_TRAINING_THREADS)
 
     async def load(self, job: Job, census: Census, shards: Shards, clients: Ints) -> dict[str, Any]:
         """Take on a job's clients, in place of any earlier ones."""
@@ -37,7 +31,8 @@ class ClientActor:
 
         self._host = Host(job, census, shards, clients, self._device)
         if job.clock == "wall":
-            await asyncio.wrap_future(self._threads.submit(self._host.warm_up))
+            self._delays = Delays()
+            await self._delays.play(0, lambda _: self._host.warm_up(), 0)
         about = {"clients": len(clients), "device": self._device, **self._resources}
         return {"role": "client", **whereabouts(), **about}
 
@@ -47,17 +42,10 @@ class ClientActor:
     async def evaluate(self, model: Array) -> Scores:
         return self._host.evaluate(model)
 
-    async def play(self, model: Array, work: Work, delay: float) -> tuple[Reply, float]:
-        """Train one client, and answer once `delay` real seconds have passed.
+    async def play(self, model: Array, work: Work, delay: float) -> tuple[Reply, float] | None:
+        """One client's round on the wall clock."""
+        train = functools.partial(self._host.train, model, work, True)
+        return await self._delays.play(work.number, train, delay)
 
-        Also returns how long the training really took. Cancelling the call stops both.
-        """
-        began, stop = time.monotonic(), threading.Event()
-        try:
-            training = self._threads.submit(self._host.train, model, work, True, stop)
-            reply = await asyncio.wrap_future(training)
-        finally:
-            stop.set()
-        took = time.monotonic() - began
-        await asyncio.sleep(delay - took)
-        return reply, took
+    async def call_off(self, number: int) -> None:
+        self._delays.call_off(number)

@@ -1,6 +1,8 @@
 """The caller's side: it owns Ray and the actors, and watches over a run."""
 
 import contextlib
+import re
+import threading
 import time
 from collections.abc import Callable, Iterator
 from typing import Any, Self
@@ -14,18 +16,21 @@ from raysim.cluster.driver import DriverActor
 from raysim.cluster.local import local_ray, signals_deferred
 from raysim.cluster.placement import Node, Placement, free_memory, place, usable_cpus
 from raysim.cluster.remote import Actor, Ref, hosted_by
-from raysim.data.shards import Shards
+from raysim.data.shards import Census, Shards
 from raysim.engine.setup import Setup
 from raysim.errors import RunError
 from raysim.job.cluster import Resources
 from raysim.job.resolve import MAX_WALL_COHORT
 from raysim.job.schema import Job
+from raysim.models.size import rough_bytes
 from raysim.results.progress import Ending, Progress
 
 START_SECONDS = 120  # for the next actor to come up
 STOP_SECONDS = 10  # for the driver to save what it has
 _RELEASE_SECONDS = 5
 _GLANCE_SECONDS = 0.25
+# A process has one Ray, so threads that each need a private one take turns.
+_PRIVATE_RAY = threading.RLock()
 
 
 class Crew:
@@ -34,6 +39,8 @@ class Crew:
     A Ray that is already initialised is used and left running. Otherwise one starts with the first
     job and stops when the crew is closed.
     """
+
+    trains = True
 
     def __init__(self, resources: Resources) -> None:
         self._resources = resources
@@ -44,20 +51,27 @@ class Crew:
         self._clients: list[Actor] = []
 
     def __enter__(self) -> Self:
+        self._cleanup.enter_context(_PRIVATE_RAY)
+        self._is_users_ray = ray.is_initialized()
+        if self._is_users_ray:
+            self._cleanup.close()
         return self
 
     def __exit__(self, *_: object) -> None:
         with self._cleanup:
-            self._dismiss()
+            if self._is_users_ray:
+                self._dismiss()  # A private Ray takes its actors with it.
 
-    def place(self, job: Job, shards: Shards) -> Placement:
-        """Decide the actors, or refuse. Starts nothing."""
+    def check(self, job: Job, census: Census, shards: Shards) -> None:
+        self._place(job, census, shards)
+
+    def _place(self, job: Job, census: Census, shards: Shards) -> Placement:
         self._nodes = self._nodes or (_free_nodes() if ray.is_initialized() else [self._machine()])
-        return place(job, self._resources, self._nodes, shards.nbytes)
+        return place(job, self._resources, self._nodes, shards.nbytes, rough_bytes(job, census))
 
     def load(self, setup: Setup, shards: Shards) -> list[dict[str, Any]]:
         """Hand a job to the actors, starting them if need be. Returns where each runs."""
-        job, placement = setup.job, self.place(setup.job, shards)
+        job, placement = setup.job, self._place(setup.job, setup.census, shards)
         if not ray.is_initialized():
             machine = self._nodes[0]
             self._cleanup.enter_context(local_ray(int(machine.cpus), int(machine.gpus)))
@@ -135,6 +149,7 @@ class Crew:
         try:
             yield
         except RayError as error:
+            self._dismiss()  # The next job gets new actors.
             raise RunError(_describe(error)) from error
 
 
@@ -171,7 +186,19 @@ def _describe(error: BaseException) -> str:
     if isinstance(cause, RunError):
         return str(cause)
     if isinstance(cause, RayActorError):
-        return f"An actor was lost: it was killed, or ran out of memory. Ray says: {cause}"
+        return _lost(cause)
     if isinstance(cause, OSError):
         return f"The results could not be written: {cause}"
-    return str(error)
+    return _plain(error)
+
+
+def _lost(error: RayActorError) -> str:
+    if error.actor_init_failed:
+        return f"An actor could not start. {_plain(error)}"
+    pid = re.search(r"pid: (\d+)", str(error))
+    which = f" (process {pid[1]})" if pid else ""
+    return f"An actor was lost{which}: it was killed, or its machine ran out of memory."
+
+
+def _plain(error: BaseException) -> str:
+    return re.sub(r"\x1b\[[0-9;]*m", "", str(error)).expandtabs(4)

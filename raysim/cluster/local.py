@@ -1,26 +1,30 @@
 """A private Ray on this machine: on loopback, silent, and gone without trace afterwards.
 
-Ray has no public switch for two of its defaults, so two private names are patched while it starts.
+Ray has no public switch for some of its defaults, so private names are patched while it starts.
 tests/cluster/test_isolation.py notices if a new Ray makes that ineffective.
 """
 
 import contextlib
+import functools
 import logging
 import os
 import secrets
 import shutil
 import signal
+import subprocess
 import sys
 import tempfile
 import threading
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import psutil
 import ray
-from ray._private import node, ray_constants
+from ray._private import node, ray_constants, services
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
+from ray.job_config import JobConfig
 
 from raysim.errors import RunError
 
@@ -46,12 +50,28 @@ def local_ray(cpus: int, gpus: int | None = None) -> Iterator[None]:
         yield
 
 
+class _CallersImports(JobConfig):
+    """Ray lets actors import from the current folder, where a user's statistics.py breaks them."""
+
+    def _serialize(self) -> Any:
+        importable = {Path(folder).resolve() for folder in sys.path}
+        paths: list[str] = self._py_driver_sys_path
+        paths[:] = [path for path in paths if Path(path).resolve() in importable]
+        return super()._serialize()
+
+
 def _start(cpus: int, gpus: int | None, scratch: str) -> None:
+    # Apart, Ray outlives a signal to our process group, so the run can still be saved. Linux ends
+    # it if we are killed; elsewhere Ray relies on the group for that.
+    apart = functools.partial(subprocess.Popen, start_new_session=True)
     with (
         # Otherwise Ray listens on the LAN address. It read the variable when it was imported.
         mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
         # Even with no dashboard, this server asks cloud metadata addresses where it is running.
         mock.patch.object(node.Node, "start_api_server"),
+        mock.patch.object(services, "ConsolePopen", apart)
+        if sys.platform == "linux"
+        else contextlib.nullcontext(),
     ):
         try:
             ray.init(
@@ -61,6 +81,7 @@ def _start(cpus: int, gpus: int | None, scratch: str) -> None:
                 include_dashboard=False,
                 logging_level=logging.ERROR,
                 log_to_driver=False,
+                job_config=_CallersImports(),
                 _temp_dir=scratch,
             )
         except Exception as error:

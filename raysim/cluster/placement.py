@@ -17,6 +17,7 @@ from raysim.job.schema import Job
 GIB = 2**30
 ACTOR_BYTES = GIB // 4  # a Python process with Ray and torch loaded
 RESERVED_BYTES = GIB  # the driver actor and Ray's own processes
+MODEL_COPIES = 6  # that an actor may hold at once
 SMALL_FLEET = 8
 # Small models gain little from more threads, and the rest of a big machine is left to others.
 MOST_CPUS_BY_DEFAULT = 4
@@ -52,13 +53,21 @@ def free_memory() -> int:
     return free
 
 
-def place(job: Job, resources: Resources, nodes: list[Node], data_bytes: int) -> Placement:
+def place(
+    job: Job, resources: Resources, nodes: list[Node], data_bytes: int, model_bytes: int = 0
+) -> Placement:
     cpus = min(sum(node.cpus for node in nodes), resources.cpus or math.inf)
     if cpus < 0.001:
         raise InputError("Ray has no free CPU for the client actors. Free some, or give it more.")
     free = sum(node.memory for node in nodes)
-    fixed = RESERVED_BYTES + data_bytes
-    in_memory = max(1, int((free - fixed) // ACTOR_BYTES))
+    copies = MODEL_COPIES * model_bytes
+    fixed, each = RESERVED_BYTES + data_bytes + copies, ACTOR_BYTES + copies
+    if 2 * copies > free:
+        raise InputError(
+            f"model: at {model_bytes / GIB:,.1f} GiB it needs about {2 * copies / GIB:,.1f} GiB to "
+            f"train, and {free / GIB:,.1f} GiB is free. Make it smaller."
+        )
+    in_memory = max(1, int((free - fixed) // each))
     limits = [in_memory]
     if resources.cpus_per_actor:
         limits.append(_fitting(nodes, cpus, resources.cpus_per_actor))
@@ -78,7 +87,7 @@ def place(job: Job, resources: Resources, nodes: list[Node], data_bytes: int) ->
     if actors > in_memory:
         raise InputError(
             f"--actors {resources.actors}: {actors:,} actors need about "
-            f"{(fixed + actors * ACTOR_BYTES) / GIB:,.1f} GiB of memory ({ACTOR_BYTES / GIB:g} GiB "
+            f"{(fixed + actors * each) / GIB:,.1f} GiB of memory ({each / GIB:.2f} GiB "
             f"each, and {fixed / GIB:.1f} GiB for Ray and the data), and {free / GIB:,.1f} GiB is "
             f"free. At most {in_memory:,} fit; --actors auto packs many clients into each."
         )

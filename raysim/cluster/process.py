@@ -1,6 +1,7 @@
 """What every actor does about its own process."""
 
 import ctypes
+import gc
 import os
 import platform
 from typing import Any
@@ -16,8 +17,11 @@ def settle(threads: int) -> None:
     By default glibc hands large blocks back to the system, and the page faults of getting them
     again take a third of a small model's round.
     """
+    gc.disable()  # It would search the objects that torch makes over and over, and find nothing.
     import torch
 
+    gc.freeze()
+    gc.enable()
     torch.set_num_threads(threads)
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)

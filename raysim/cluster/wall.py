@@ -1,8 +1,9 @@
 """The wall clock: clients really take their time, and `ray.wait` holds them to the deadline.
 
 An update counts as arriving when its client has both trained and waited out its delay. The time
-that Ray then takes to deliver it is not the client's, so the driver allows a short grace for
-updates that are due. Otherwise arriving exactly at the deadline could never count.
+that Ray then takes to deliver it is not the client's, so the driver goes on taking updates that
+were due for as long as they keep landing. Otherwise arriving exactly at the deadline could never
+count.
 """
 
 import time
@@ -10,19 +11,19 @@ import time
 import numpy as np
 import ray
 
-from raysim.arrays import Array, Ints
+from raysim.arrays import Array
 from raysim.cluster.remote import Ref, RemoteClients, share
 from raysim.engine.messages import Reply, Stopped, Work
 from raysim.fleet.ticks import NEVER, SECOND, ticks
 from raysim.schedule.closing import Closing, Invitation, close
 
 GRACE_SECONDS = 0.5
+_CLEARING_SECONDS = 10
 
 
 class WallClock:
     def __init__(self, clients: RemoteClients, time_scale: float) -> None:
         self._clients, self._time_scale = clients, time_scale
-        self._replies: dict[int, Reply] = {}  # of this round alone, by place in the cohort
         self._overruns = 0
 
     def idle(self, ticks: int) -> None:
@@ -30,26 +31,20 @@ class WallClock:
             raise Stopped
 
     def play(self, invitation: Invitation, model: Array, work: Work) -> Closing:
-        self._replies = {}
-        arrival = np.full(len(work.clients), NEVER)
+        # All three hold this round alone, by place in the cohort: nothing reaches a later one.
+        self._pending: dict[Ref, int] = {}
+        self._replies: dict[int, Reply] = {}
+        self._arrival = np.full(len(work.clients), NEVER)
         began = time.monotonic()
-        calls = self._invite(invitation, model, work)
         try:
-            enough = min(invitation.wanted, len(calls))
+            self._invite(invitation, share(model), work, began)
+            enough = min(invitation.wanted, len(self._pending))
             deadline = began + self._real(invitation.deadline)
-            self._receive(
-                self._clients.wait(list(calls), enough, deadline), calls, invitation, arrival
-            )
-
-            length = close(invitation, arrival).length
-            due = [call for call, place in calls.items() if invitation.due[place] <= length]
-            until = max(began + self._real(length), time.monotonic()) + GRACE_SECONDS
-            self._receive(self._clients.wait(due, len(due), until), calls, invitation, arrival)
-            self._overruns += sum(call in calls for call in due)
+            self._receive(invitation, self._clients.wait([*self._pending], enough, deadline))
+            self._await_those_due(invitation, began)
         finally:
-            for call in calls:
-                ray.cancel(call)
-        closing = close(invitation, arrival)
+            self._call_off(work)
+        closing = close(invitation, self._arrival)
         # With lost clients among the invited, the round is still open after the last reply.
         self.idle(max(0, closing.length - ticks((time.monotonic() - began) / self._time_scale)))
         return closing
@@ -62,28 +57,45 @@ class WallClock:
         if not self._overruns:
             return []
         return [
-            f"In {self._overruns:,} cases real training took longer than the client's simulated "
+            f"In {self._overruns:,} cases the real machine took longer than the client's simulated "
             "time, which made it slower than the job says. Raise time_scale to avoid that."
         ]
 
-    def _invite(self, invitation: Invitation, model: Array, work: Work) -> dict[Ref, int]:
+    def _invite(self, invitation: Invitation, model: Ref, work: Work, began: float) -> None:
         """One call for each client that will report, the soonest due first."""
-        shared, arrival = share(model), invitation.arrival
-        calls = {}
+        arrival = invitation.arrival
         for place in np.lexsort((invitation.luck, arrival))[: (arrival < NEVER).sum()].tolist():
-            actor = self._clients.actor_of(work.clients[place])
-            delay = self._real(arrival[place])
-            calls[actor.play.remote(shared, work.of(np.array([place])), delay)] = place
-        return calls
+            spent = time.monotonic() - began
+            if arrival[place] > invitation.deadline and spent > self._real(invitation.deadline):
+                break
+            actor, own = self._clients.actor_of(work.clients[place]), work.of(np.array([place]))
+            self._pending[actor.play.remote(model, own, self._real(arrival[place]) - spent)] = place
 
-    def _receive(
-        self, ready: list[Ref], calls: dict[Ref, int], invitation: Invitation, arrival: Ints
-    ) -> None:
-        for call, (reply, took) in zip(ready, ray.get(ready), strict=True):
-            place = calls.pop(call)
+    def _await_those_due(self, invitation: Invitation, began: float) -> None:
+        while True:
+            length = close(invitation, self._arrival).length
+            due = [call for call, place in self._pending.items() if invitation.due[place] <= length]
+            until = max(began + self._real(length), time.monotonic()) + GRACE_SECONDS
+            if not (landed := self._clients.wait(due, len(due), until)):
+                self._overruns += len(due)
+                return
+            self._receive(invitation, landed)
+
+    def _receive(self, invitation: Invitation, calls: list[Ref]) -> None:
+        for call, (reply, took) in zip(calls, ray.get(calls), strict=True):
+            place = self._pending.pop(call)
             self._replies[place] = reply
-            arrival[place] = max(invitation.due[place], ticks(took / self._time_scale))
-            self._overruns += int(arrival[place] > invitation.due[place])
+            self._arrival[place] = max(invitation.due[place], ticks(took / self._time_scale))
+            self._overruns += int(self._arrival[place] > invitation.due[place])
+
+    def _call_off(self, work: Work) -> None:
+        """End the work that is still going on, and see it gone before the next round is timed."""
+        if calls := [*self._pending]:
+            for actor in {
+                self._clients.actor_of(work.clients[at]) for at in self._pending.values()
+            }:
+                actor.call_off.remote(work.number)
+            ray.wait(calls, num_returns=len(calls), timeout=_CLEARING_SECONDS)
 
     def _real(self, ticks: int) -> float:
         return float(ticks / SECOND * self._time_scale)

@@ -5,10 +5,12 @@ from numpy.random import Generator
 
 from raysim.arrays import Array, Floats, Ints, offsets
 from raysim.data import partition
+from raysim.data.distortion import Distortion
 from raysim.data.shards import Census, Dataset, Rows, StoredShards, Task
 from raysim.draws import Draws
 from raysim.errors import InputError
 from raysim.job.schema import Data, Job
+from raysim.job.values import per_client
 
 DEFAULT_TEST_FRACTION = 0.2
 
@@ -31,6 +33,9 @@ def deal(job: Job, dataset: Dataset) -> tuple[Census, StoredShards]:
         test_owners = partition.like_training(test_labels, labels, owners, job.clients, rng)
         train, test = rows, _shuffled_shards(x, y, test_owners, job.clients, rng)
         notes += unused_fraction(job.data, "the data has its own test set")
+    if distortion := Distortion.of(job):
+        everyone = np.arange(job.clients)
+        train, test = distortion.apply(train, everyone), distortion.apply(test, everyone)
     if repaired:
         notes += (
             f"The partition left {repaired:,} of {job.clients:,} clients empty; "
@@ -79,7 +84,12 @@ def _owners(job: Job, labels: Ints, rng: Generator) -> tuple[Ints, int]:
     """Every row's client, and how many clients had to be given a row."""
     segments = list(job.segments.values())
     counts = np.array([segment.clients for segment in segments])
-    amounts = np.ones(job.clients)
+    amounts = np.concatenate(
+        [
+            per_client(each.amount or 1.0, each.clients, Draws(job.seed, "amount", name))
+            for name, each in job.segments.items()
+        ]
+    )
     if not any(segment.labels for segment in segments):
         return _split(job.data, labels, amounts, rng)
     favoured = [segment.labels or [] for segment in segments]

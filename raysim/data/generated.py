@@ -7,6 +7,7 @@ import numpy as np
 
 from raysim.arrays import Array, Floats, Ints
 from raysim.data.deal import held_out, unused_fraction
+from raysim.data.distortion import Distortion
 from raysim.data.shards import Census, Part, Rows
 from raysim.draws import Draws
 from raysim.errors import InputError
@@ -43,6 +44,7 @@ class Synthetic:
     seed: int
     train_rows: Ints
     test_rows: Ints
+    distortion: Distortion | None
 
     @property
     def nbytes(self) -> int:
@@ -56,7 +58,8 @@ class Synthetic:
             for client, count in zip(clients, counts, strict=True)
         ]
         x, y = (np.concatenate(arrays) for arrays in zip(*made, strict=True))
-        return Rows.packed(x, y, counts)
+        rows = Rows.packed(x, y, counts)
+        return self.distortion.apply(rows, clients) if self.distortion else rows
 
     def only(self, clients: Ints) -> Self:
         return self
@@ -115,7 +118,7 @@ def synthetic(job: Job) -> tuple[Census, Synthetic]:
             )
     train_rows, test_rows = np.concatenate(train), np.concatenate(test)
     census = Census(train_rows, test_rows, (data.features,), data.classes, "classification")
-    return census, Synthetic(data, job.seed, train_rows, test_rows)
+    return census, Synthetic(data, job.seed, train_rows, test_rows, Distortion.of(job))
 
 
 def _rows(job: Job, name: str) -> Ints:

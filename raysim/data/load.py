@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from raysim.data import generated, idx, npz
+from raysim.data import digits, generated, idx, npz
 from raysim.data.deal import deal
 from raysim.data.shards import Census, Dataset, Shards
 from raysim.job.schema import Data, Job
@@ -18,10 +18,7 @@ def load_data(job: Job) -> tuple[Census, Shards]:
 
 def _dataset(data: Data) -> Dataset:
     if data.source == "digits":
-        from sklearn.datasets import load_digits  # A second to import, so only when needed.
-
-        pixels, labels = load_digits(return_X_y=True)
-        return Dataset((pixels / 16).astype("float32"), labels.astype("int64"))
+        return digits.read()
     if data.source == "npz":
         assert data.path
         return npz.read(Path(data.path))

@@ -46,10 +46,10 @@ class Host:
             parts: tuple[Part, ...] = ("train", "test")
             self._resident = {part: self._fetch(part, clients[:1])[1:] for part in parts}
 
-    def warm_up(self) -> None:
+    def warm_up(self) -> Reply:
         """Take two steps and forget them, so that no round pays for torch's first call."""
         work = Work(0, self.clients[:1], np.array([2]), np.ones(1))
-        self.train(flatten(self._scorer).cpu().numpy(), work, measure=True)
+        return self.train(flatten(self._scorer).cpu().numpy(), work, measure=True)
 
     def train(
         self, model: Array, work: Work, measure: bool, stop: threading.Event | None = None

@@ -1,78 +1,91 @@
 """From what happened in each round to the rows of the tables."""
 
+import threading
 import time
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from raysim.arrays import Array, Floats, Ints
-from raysim.data.shards import Census
+from raysim.arrays import Floats, Ints
+from raysim.engine.auditor import Auditor
 from raysim.engine.messages import Reply, Scores
+from raysim.engine.scores import by_group, joined
+from raysim.engine.server import Stepped
+from raysim.engine.setup import Setup
+from raysim.engine.totals import write_totals
 from raysim.fleet.fleet import Fleet
-from raysim.fleet.ticks import SECOND
+from raysim.fleet.ticks import NEVER, SECOND
 from raysim.results.live import LiveTables
 from raysim.results.progress import Progress
-from raysim.results.tables import CLIENTS, OUTCOMES, write_table
+from raysim.results.tables import OUTCOMES
 from raysim.schedule.closing import Outcome
-from raysim.schedule.ledger import Ledger, Weighed
+from raysim.schedule.ledger import Weighed
 
 Columns = dict[str, Any]
+_LEARNING = (
+    "train_loss",
+    "test_loss",
+    "test_accuracy",
+    "eligible_accuracy",
+    "update_norm",
+    "drift",
+)
+
+
+@dataclass(frozen=True)
+class Learned:
+    """What training gave in a round."""
+
+    stepped: Stepped
+    replies: list[Reply]
+    scores: list[Scores] | None
 
 
 class Recorder:
-    def __init__(self, folder: Path, fleet: Fleet, census: Census, model_bytes: int) -> None:
+    def __init__(self, setup: Setup, fleet: Fleet) -> None:
         self.progress = Progress()
-        self._folder, self._fleet, self._census = folder, fleet, census
-        self._model_bytes = model_bytes
-        self._ledger = Ledger(fleet.size)
+        self._setup, self._fleet = setup, fleet
+        self._auditor = Auditor(setup.job, fleet)
         self._scores: Scores | None = None
         self._failures = 0
         self._first_error = ""
 
     def start(self) -> None:
-        self._tables = LiveTables(self._folder, self._fleet.segment_names)
+        self._tables = LiveTables(self._setup.folder, self._fleet.segment_names)
         self._last_end = time.perf_counter()
 
-    def add(
-        self, weighed: Weighed, moved: float, replies: list[Reply], scores: list[Scores] | None
-    ) -> None:
-        self._ledger.add(weighed)
-        self._scores = None if scores is None else _joined(scores)
-        updates = self._updates(weighed, replies)
+    def add(self, weighed: Weighed, learned: Learned | None) -> None:
+        """One round. A plan learns nothing, and those columns stay null."""
+        self._auditor.add(weighed)
+        self._scores = joined(learned.scores) if learned and learned.scores else None
+        updates = self._updates(weighed, learned.replies if learned else [])
         segments = self._segments(weighed)
-        row = self._round(weighed, moved, updates["train_loss"])
+        row = self._round(weighed) | self._learning(weighed, learned, updates)
         now = time.perf_counter()
         row["wall_seconds"], self._last_end = now - self._last_end, now
         self._tables.append(updates=updates, segments=segments, rounds=row)
         self.progress = self.progress.after(row)
 
-    def finish(self) -> None:
+    def abandon(self) -> None:
+        """Write the last rounds, and no totals."""
         self._tables.close()
-        fleet, ledger = self._fleet, self._ledger
-        columns = {
-            "client": np.arange(fleet.size),
-            "name": fleet.names(),
-            "segment": fleet.segment,
-            "rows": fleet.rows,
-            "test_rows": self._census.test_rows,
-            "seconds_per_step": fleet.seconds_per_step,
-            "eligible": ledger.eligible,
-            "selected": ledger.selected,
-            "accepted": ledger.accepted,
-            "effective_weight": ledger.effective_weight,
-            "fair_share": fleet.fair_share,
-            **self._scores_by(np.arange(fleet.size), fleet.size),
-        }
-        write_table(self._folder / "clients.parquet", CLIENTS, columns, fleet.segment_names)
+
+    def finish(self, stop: threading.Event) -> None:
+        self._tables.close()
+        seconds = self.progress.seconds
+        write_totals(self._setup, self._fleet, self._auditor, self._scores, seconds, stop)
 
     def notes(self) -> list[str]:
-        if not self._failures:
-            return []
-        return [
-            f"{self._failures:,} updates failed and were left out; see the error column of "
-            f"updates.parquet. The first: {self._first_error}"
-        ]
+        notes = []
+        if left_out := self._auditor.tracer.left_out:
+            notes.append(f"The tracer leaves out what is not linear: {', '.join(left_out)}.")
+        if self._failures:
+            notes.append(
+                f"{self._failures:,} updates failed and were left out; see the error column of "
+                f"updates.parquet. The first: {self._first_error}"
+            )
+        return notes
 
     def _updates(self, weighed: Weighed, replies: list[Reply]) -> Columns:
         closing = weighed.closing
@@ -115,49 +128,56 @@ class Recorder:
             "selected": fleet.by_segment(invitation.clients),
             "accepted": fleet.by_segment(invitation.clients[weighed.closing.accepted]),
             "effective_weight": fleet.by_segment(invitation.clients, weighed.effective_weight),
+            "traced": self._auditor.tracer.traced,
             **self._scores_by(fleet.segment, count),
         }
 
-    def _round(self, weighed: Weighed, moved: float, losses: Floats) -> Columns:
-        closing = weighed.closing
+    def _round(self, weighed: Weighed) -> Columns:
+        closing, size = weighed.closing, self._fleet.cost.size
         invitation, accepted = closing.invitation, closing.accepted
-        rows = self._fleet.rows[invitation.clients[accepted]]
         counts = np.bincount(closing.outcome, minlength=len(Outcome))
-        overall = self._scores_by(np.broadcast_to(0, self._fleet.size), 1)
         return {
             "round": invitation.number,
             "start": invitation.start / SECOND,
             "end": closing.end / SECOND,
+            "deadline": np.nan if invitation.deadline == NEVER else invitation.deadline / SECOND,
             "eligible": len(invitation.eligible),
             "selected": len(invitation.clients),
-            "accepted": len(rows),
+            "accepted": accepted.sum(),
             **dict(zip(OUTCOMES, counts, strict=True)),
             "weight_sum": weighed.weight.sum(),
-            "train_loss": losses[accepted] @ rows / rows.sum() if len(rows) else np.nan,
-            **{name: values[0] for name, values in overall.items()},
-            "update_norm": moved,
-            "bytes_down": len(invitation.clients) * self._model_bytes,
-            "bytes_up": closing.uploaded.sum() * self._model_bytes,
+            "effective_weight": weighed.effective_weight.sum(),
+            "steps_done": closing.steps_done.sum(),
+            "steps_wasted": closing.steps_done[~accepted].sum(),
+            "bytes_down": len(invitation.clients) * size,
+            "bytes_up": closing.uploaded.sum() * size,
+            "bytes_wasted": ((~accepted).sum() + (closing.uploaded & ~accepted).sum()) * size,
         }
+
+    def _learning(self, weighed: Weighed, learned: Learned | None, updates: Columns) -> Columns:
+        row = dict.fromkeys(_LEARNING, np.nan)
+        if learned is None:
+            return row
+        fleet, invitation, accepted = (
+            self._fleet,
+            weighed.closing.invitation,
+            weighed.closing.accepted,
+        )
+        row["update_norm"] = learned.stepped.moved
+        if accepted.any():
+            rows, weight = fleet.rows[invitation.clients[accepted]], weighed.weight[accepted]
+            row["train_loss"] = updates["train_loss"][accepted] @ rows / rows.sum()
+            # The updates' spread about their mean: the mean square less the square of the mean.
+            mean_square = updates["update_norm"][accepted] ** 2 @ weight / weight.sum()
+            variance = mean_square - (learned.stepped.combined / weight.sum()) ** 2
+            row["drift"] = np.sqrt(np.maximum(variance, 0) * (len(rows) > 1))
+        if self._scores:
+            is_eligible = np.zeros(fleet.size, np.int64)
+            is_eligible[invitation.eligible] = 1
+            everyone = self._scores_by(np.zeros_like(is_eligible), 1)
+            row |= {name: values[0] for name, values in everyone.items()}
+            row["eligible_accuracy"] = self._scores_by(is_eligible, 2)["test_accuracy"][1]
+        return row
 
     def _scores_by(self, group: Ints, groups: int) -> dict[str, Floats]:
-        """The latest round's scores for each group of clients, combined by test rows."""
-        scores = self._scores
-        if scores is None:
-            return dict.fromkeys(("test_loss", "test_accuracy"), np.full(groups, np.nan))
-        owner, rows = group[scores.clients], self._census.test_rows[scores.clients]
-        totals: Array = np.bincount(owner, rows, groups)
-        totals = np.where(totals > 0, totals, np.nan)
-        return {
-            "test_loss": np.bincount(owner, rows * scores.loss, groups) / totals,
-            "test_accuracy": np.bincount(owner, rows * scores.accuracy, groups) / totals,
-        }
-
-
-def _joined(parts: list[Scores]) -> Scores:
-    """In the order of the clients, so that sums do not depend on how they were hosted."""
-    clients = np.concatenate([part.clients for part in parts])
-    order = np.argsort(clients)
-    loss = np.concatenate([part.loss for part in parts])
-    accuracy = np.concatenate([part.accuracy for part in parts])
-    return Scores(clients[order], loss[order], accuracy[order])
+        return by_group(self._scores, self._setup.census.test_rows, group, groups)

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from raysim.arrays import Array, Bools, Floats
-from raysim.engine.messages import Reply, Work
+from raysim.engine.messages import Work
 from raysim.fleet.fleet import Fleet
 from raysim.rules.rule import Cohort, Rule
 from raysim.schedule.closing import Invitation
@@ -15,7 +15,7 @@ from raysim.schedule.closing import Invitation
 @dataclass(frozen=True)
 class Stepped:
     model: Array  # [parameters]
-    weight: Floats  # [cohort]: the factor on each update; 0 unless it was accepted
+    combined: float  # the norm of Σ weight × update
     moved: float  # the norm of the model's change
 
 
@@ -31,17 +31,26 @@ class Server:
             weights = rule.weigh(weights, cohort)
         return Work(invitation.number, invitation.clients, invitation.steps, weights)
 
-    def step(self, model: Array, work: Work, accepted: Bools, replies: list[Reply]) -> Stepped:
+    def weights(self, work: Work, accepted: Bools) -> Floats:
+        """[cohort] The factor on each update in the sum; 0 unless it was accepted."""
+        return accepted * work.weights / self._divisor(work, accepted)
+
+    def step(self, model: Array, work: Work, accepted: Bools, totals: list[Array]) -> Stepped:
+        """`totals` are sums of weight × update, which together cover the accepted clients."""
         if not accepted.any():
-            return Stepped(model, np.zeros(len(accepted)), 0.0)
-        divisor = 1.0
-        for rule in self.rules:
-            divisor = rule.divisor(divisor, work.weights[accepted])
+            return Stepped(model, 0.0, 0.0)
         total = np.zeros_like(model)
-        for reply in replies:
-            total += reply.total
-        update = torch.from_numpy(total).div_(divisor)
+        for part in totals:
+            total += part
+        update = torch.from_numpy(total).div_(self._divisor(work, accepted))
+        combined = float(update.norm())
         for rule in self.rules:
             update = rule.step(update)
-        weight = accepted * work.weights / divisor
-        return Stepped(model + update.numpy(), weight, float(update.norm()))
+        return Stepped(model + update.numpy(), combined, float(update.norm()))
+
+    def _divisor(self, work: Work, accepted: Bools) -> float:
+        divisor = 1.0
+        if accepted.any():
+            for rule in self.rules:
+                divisor = rule.divisor(divisor, work.weights[accepted])
+        return divisor

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from raysim.arrays import Array
 from raysim.data.shards import Census
+from raysim.fleet.recorded.assign import Recorded
 from raysim.job.schema import Job
 
 
@@ -12,5 +13,6 @@ from raysim.job.schema import Job
 class Setup:
     job: Job
     census: Census
+    recorded: Recorded
     folder: Path
     weights: Array | None  # [parameters] to start from, in place of the seeded ones

@@ -4,17 +4,22 @@ import numpy as np
 
 from raysim.arrays import Array, Bools, Floats, Ints, offsets
 from raysim.draws import Draws, Key
+from raysim.fleet.devices import ModelCost, devices_of
 from raysim.fleet.gates import Gates, Process, SegmentGates
 from raysim.fleet.habit import Habit
 from raysim.fleet.pace import Pace
+from raysim.fleet.recorded.assign import Recorded
 from raysim.job.schema import Job, Local
-from raysim.job.values import per_client
+from raysim.job.segment import client_names
 
 
 class Fleet:
     """Clients are numbered from 0, segment by segment, in the job's order."""
 
-    def __init__(self, job: Job, rows: Ints) -> None:
+    def __init__(
+        self, job: Job, rows: Ints, cost: ModelCost | None = None, recorded: Recorded | None = None
+    ) -> None:
+        recorded = self._recorded = recorded or Recorded()
         segments = job.segments.values()
         self.segment_names = list(job.segments)
         self.segment_sizes = np.array([segment.clients for segment in segments])
@@ -22,14 +27,10 @@ class Fleet:
         self.rows = rows
         self.fair_share: Floats = rows / rows.sum()
         self.steps = _assigned_steps(job.local, rows)
-        self.seconds_per_step = np.concatenate(
-            [
-                per_client(
-                    segment.seconds_per_step, segment.clients, Draws(job.seed, "speed", name)
-                )
-                for name, segment in job.segments.items()
-            ]
-        )
+        self.cost = cost or ModelCost()
+        self.devices = devices_of(job, rows, self.cost, recorded.capacities)
+        self._noise = np.array([segment.noise for segment in segments])
+        self._jitter = Draws(job.seed, "noise")
         self.availability = np.array([segment.availability for segment in segments])[self.segment]
         self._dropout = np.array([segment.dropout for segment in segments])
         self._always_available = bool((self.availability == 1).all())
@@ -38,7 +39,7 @@ class Fleet:
         firsts = offsets(self.segment_sizes).tolist()
         self.gates = Gates(
             [
-                SegmentGates(name, first, segment.clients, _required_gates(job, name))
+                SegmentGates(name, first, segment.clients, _required_gates(job, name, recorded))
                 for (name, segment), first in zip(job.segments.items(), firsts, strict=True)
             ]
         )
@@ -47,13 +48,13 @@ class Fleet:
     def size(self) -> int:
         return len(self.rows)
 
+    def under(self, job: Job) -> "Fleet":
+        """The same clients and devices, with another job's habits."""
+        return Fleet(job, self.rows, self.cost, self._recorded)
+
     def names(self) -> list[str]:
-        """A lone client is named after its segment; others get a number within it."""
-        return [
-            name if size == 1 else f"{name}-{member}"
-            for name, size in zip(self.segment_names, self.segment_sizes, strict=True)
-            for member in range(size)
-        ]
+        segments = zip(self.segment_names, self.segment_sizes.tolist(), strict=True)
+        return [name for segment, size in segments for name in client_names(segment, size)]
 
     def available(self, clients: Ints, number: int, attempt: Key) -> Bools:
         """The `availability` coin for one attempt to start a round, or a column of attempts."""
@@ -64,9 +65,25 @@ class Fleet:
     def drops_out(self, clients: Ints, number: int) -> Bools:
         return self._silence.uniform(number, clients) < self._dropout[self.segment[clients]]
 
-    def pace(self, clients: Ints) -> Pace:
-        instant = np.zeros(len(clients))
-        return Pace(instant, self.seconds_per_step[clients], instant)
+    def pace(self, clients: Ints, number: int | None = None) -> Pace:
+        """In round `number`, with its noise; or else as expected."""
+        devices = self.devices
+        step = devices.step[clients]
+        if number is not None and self._noise.any():
+            noise = self._noise[self.segment[clients]]
+            step = step * np.exp(noise * self._jitter.normal(number, clients))
+        return Pace(devices.download[clients], step, devices.upload[clients])
+
+    def expected_ticks(self, clients: Ints) -> Ints:
+        """What each client's full work should take, network included."""
+        return self.pace(clients).ticks_for(self.steps[clients])
+
+    def eligible_share(self, times: list[int]) -> Floats:
+        """[times, segments] The share of each segment that is expected to be eligible."""
+        firsts = offsets(self.segment_sizes)
+        counts = [np.add.reduceat(self.gates.open_at(time), firsts, dtype=int) for time in times]
+        share: Floats = np.array(counts) / self.segment_sizes * self.availability[firsts]
+        return share
 
     def by_segment(self, clients: Ints, values: Array | None = None) -> Array:
         """[segments] The sum of `values` over these clients, or their count."""
@@ -81,11 +98,16 @@ def _assigned_steps(local: Local, rows: Ints) -> Ints:
     return local.epochs * batches
 
 
-def _required_gates(job: Job, name: str) -> dict[str, Process]:
+def _required_gates(job: Job, name: str, recorded: Recorded) -> dict[str, Process]:
     segment = job.segments[name]
+    gates: dict[str, Process] = dict(recorded.gates.get(name, {})) if segment.trace else {}
+    if segment.gates:
+        common = Draws(job.seed, "habits", name).normal(np.arange(segment.clients))
+        for gate, keys in segment.gates.items():
+            gates[gate] = Habit(
+                keys, common, segment.time_zone, Draws(job.seed, "gate", name, gate)
+            )
     required = job.round.require if segment.require is None else segment.require
     return {
-        gate: Habit(keys, segment.clients, segment.time_zone, Draws(job.seed, "gate", name, gate))
-        for gate, keys in segment.gates.items()
-        if required is None or gate in required
+        gate: process for gate, process in gates.items() if required is None or gate in required
     }

@@ -38,12 +38,15 @@ class _Shape:
 class Habit:
     """One gate of one segment. `members` count from 0 within the segment."""
 
-    def __init__(self, gate: Gate, size: int, time_zone: float, draws: Draws) -> None:
-        members = np.arange(size)
+    def __init__(self, gate: Gate, common: Floats, time_zone: float, draws: Draws) -> None:
+        """`common` is a standard normal number for each member, which all its gates share."""
+        members = np.arange(len(common))
+        own = draws.normal(-1, members)
+        lean = np.sqrt(gate.correlation) * common + np.sqrt(1 - gate.correlation) * own
         self._shape = _fit(gate)
         self._draws = draws
         self._peak = ((gate.peak_hour or 0) - time_zone) / 24
-        self._lean = self._shape.level + gate.spread * draws.normal(-1, members)
+        self._lean = self._shape.level + gate.spread * lean
         self._lean[draws.uniform(-2, members) < gate.never] = -np.inf
         self._phase = draws.uniform(-3, members)
 

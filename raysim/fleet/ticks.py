@@ -20,9 +20,13 @@ def ticks_each(seconds: Array) -> Ints:
     return np.asarray(np.rint(np.minimum(seconds * SECOND, END_OF_TIME)), np.int64)
 
 
+def unit_for(seconds: float) -> tuple[str, int]:
+    """The unit that suits a length of time, and its seconds."""
+    units = (("days", 86400), ("h", 3600), ("min", 60))
+    return next(((unit, length) for unit, length in units if seconds >= 2 * length), ("s", 1))
+
+
 def describe(seconds: float) -> str:
-    """A length of time in the unit that suits it, such as `3.5 h`."""
-    for unit, length in (("days", 86400), ("h", 3600), ("min", 60)):
-        if seconds >= 2 * length:
-            return f"{seconds / length:,.1f} {unit}"
-    return f"{seconds:.3g} s"
+    """Such as `3.5 h`."""
+    unit, length = unit_for(seconds)
+    return f"{seconds:.3g} s" if length == 1 else f"{seconds / length:,.1f} {unit}"

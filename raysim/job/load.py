@@ -1,8 +1,10 @@
 """From a file, a bundled name or a dictionary to a checked job."""
 
+import copy
 import os
 import tomllib
 from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -10,11 +12,12 @@ from pydantic import ValidationError
 
 from raysim.errors import InputError, suggest
 from raysim.job.explain import explain
-from raysim.job.overrides import apply, split_key
+from raysim.job.overrides import apply, from_here, plain, split_key
 from raysim.job.resolve import resolve
 from raysim.job.schema import Job
 from raysim.job.text import read_text
 from raysim.job.values import KeyProblem, Table
+from raysim.job.variants import as_overrides
 
 JobLike = str | os.PathLike[str] | Mapping[str, Any]
 MAX_FILE_BYTES = 64 * 2**20
@@ -34,19 +37,57 @@ def job_name(job: JobLike) -> str:
 
 
 def load_job(job: JobLike, overrides: Mapping[str, Any] | None = None) -> Job:
-    """The job, with `overrides` applied and every default filled in."""
-    if isinstance(job, Mapping):
-        tables, origin, folder = dict(job), "job", Path.cwd()
-    else:
+    """The job, with `overrides` applied and every default filled in. Its variants are checked."""
+    source = JobSource.read(job).changed(overrides or {})
+    checked = source.checked()
+    for name in checked.variants:
+        source.variant(name).checked()
+    return checked
+
+
+@dataclass(frozen=True)
+class JobSource:
+    """A job's keys before they are checked, and where they came from."""
+
+    tables: dict[str, Any]
+    origin: str
+    folder: Path
+    overridden: tuple[str, ...] = ()
+
+    @staticmethod
+    def read(job: JobLike) -> "JobSource":
+        if isinstance(job, Mapping):
+            return JobSource(plain(job), "job", Path.cwd())
         path = _find(job)
-        tables, origin, folder = read_toml(path), os.fspath(job), path.parent
-    changed = [".".join(split_key(key)) for key in overrides or {}]
-    try:
-        return resolve(validate(Job, apply(tables, overrides or {}), folder))
-    except KeyProblem as problem:
-        nested = (f"{problem.key}.".startswith(f"{key}.") for key in changed)
-        where = f"{origin}, as overridden" if any(nested) else origin
-        raise InputError(f"{where}: {problem.key}: {problem}") from None
+        return JobSource(read_toml(path), os.fspath(job), path.parent)
+
+    def changed(self, overrides: Mapping[str, Any]) -> "JobSource":
+        """With values from the user, whose paths are looked for in the current folder first."""
+        keys = tuple(".".join(split_key(key)) for key in overrides)
+        tables = apply(
+            self.tables, {key: from_here(key, plain(overrides[key])) for key in overrides}
+        )
+        return replace(self, tables=tables, overridden=self.overridden + keys)
+
+    def variant(self, name: str | None) -> "JobSource":
+        """One variant as a job of its own; `None` for the job without any."""
+        tables = {key: value for key, value in self.tables.items() if key != "variants"}
+        if name is None:
+            return replace(self, tables=tables)
+        origin = f"{self.origin}, variant {name}"
+        try:
+            tables = apply(tables, as_overrides(self.tables["variants"][name]))
+        except InputError as error:
+            raise InputError(f"{origin}: {error}") from None
+        return replace(self, tables=tables, origin=origin)
+
+    def checked(self) -> Job:
+        try:
+            return resolve(validate(Job, copy.deepcopy(self.tables), self.folder))
+        except KeyProblem as problem:
+            nested = (f"{problem.key}.".startswith(f"{key}.") for key in self.overridden)
+            where = f"{self.origin}, as overridden" if any(nested) else self.origin
+            raise InputError(f"{where}: {problem.key}: {problem}") from None
 
 
 def read_toml(path: Path) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Changes to a job from outside its file: `--set KEY=VALUE` and `overrides={...}`."""
 
+import copy
 import re
 import tomllib
 from collections.abc import Iterable, Mapping
@@ -38,6 +39,26 @@ def parse_settings(settings: Iterable[str]) -> dict[str, Any]:
     return {key: parse_value(value) for key, value in pairs}
 
 
+def parse_varied(settings: Iterable[str]) -> dict[str, list[Any]]:
+    """`KEY=V1,V2` for each. A comma inside brackets, braces or quotes belongs to its value."""
+    varied: dict[str, list[Any]] = {}
+    for setting in settings:
+        key, text = split_setting(setting, "--vary")
+        if key in varied:
+            raise InputError(f"--vary {key}: is given twice. List all its values at once.")
+        values, depth = [""], 0
+        for token in re.findall(r"""\"[^"]*"|'[^']*'|.""", text):
+            depth += (token in ("[", "{")) - (token in ("]", "}"))
+            if token == "," and depth == 0:
+                values.append("")
+            else:
+                values[-1] += token
+        if not all(value.strip() for value in values):
+            raise InputError(f"--vary {setting}: has an empty value. Remove the stray comma.")
+        varied[key] = [parse_value(value) for value in values]
+    return varied
+
+
 def split_key(key: str) -> list[str]:
     """The parts of a dotted key. Quotes keep a dot inside a name."""
     matches = list(_KEY_PART.finditer(str(key)))
@@ -59,8 +80,8 @@ def plain(value: Any) -> Any:
 
 def apply(tables: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
     """A copy of `tables` with each dotted key set. `None` or "none" removes a key."""
-    changed: dict[str, Any] = plain(tables)
-    for key, given in overrides.items():
+    changed = copy.deepcopy(dict(tables))
+    for key, value in overrides.items():
         *parents, last = split_key(key)
         table = changed
         for depth, part in enumerate(parents):
@@ -68,23 +89,26 @@ def apply(tables: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, 
             if not isinstance(table, dict):
                 parent = ".".join(parents[: depth + 1])
                 raise InputError(f"{key}: {parent} is a value, not a table. Set it whole.")
-        value = _from_here(last, plain(given))
-        if value not in (None, "none"):
-            table[last] = value
+        if value not in (None, "none") or parents[-1:] == ["from_round"]:
+            table[last] = copy.deepcopy(value)
         elif last in table:
             del table[last]
         else:
-            table[last] = None  # The schema still has to know the key: it may be misspelt.
+            table[last] = None  # Dropped once the schema has seen it: it may be misspelt.
     _check_new_segments(tables, changed)
     return changed
 
 
-def _from_here(key: str, value: Any) -> Any:
+def from_here(key: str, value: Any) -> Any:
     """A path typed at a prompt is relative to where the user stands, if it exists there."""
     if isinstance(value, dict):
-        return {inner: _from_here(inner, each) for inner, each in value.items()}
+        return {inner: from_here(inner, each) for inner, each in value.items()}
     try:
-        is_here = key in _PATH_KEYS and isinstance(value, str) and Path(value).exists()
+        is_here = (
+            str(key).rpartition(".")[2] in _PATH_KEYS
+            and isinstance(value, str)
+            and Path(value).exists()
+        )
     except OSError:
         return value
     return str(Path(value).resolve()) if is_here else value

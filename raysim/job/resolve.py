@@ -3,12 +3,14 @@
 from typing import Any, TypeVar
 
 from raysim.errors import suggest
-from raysim.job.schema import Job
+from raysim.job.presets import COMPUTE_KEYS
+from raysim.job.schema import DeadlineRule, Job
+from raysim.job.segment import Segment
 from raysim.job.values import Distribution, KeyProblem, Table
 
 MAX_CLIENTS = 10_000_000
 MAX_SEGMENTS = 1000
-MAX_WALL_COHORT = 10_000
+MAX_WALL_COHORT = 2000
 
 T = TypeVar("T", bound=Table)
 
@@ -35,7 +37,9 @@ def resolve(job: Job) -> Job:
     """The job with every default filled in. Raises `KeyProblem` where keys contradict."""
     _check_fleet(job)
     _check_round(job)
+    _check_gates(job)
     _check_length(job)
+    _check_model_cost(job)
     return job.model_copy(
         update={
             "data": _data(job),
@@ -67,7 +71,7 @@ def _data(job: Job) -> Table:
             )
         keys = keys if data.partition else keys | {"alpha": 1.0, "beta": 1.0}
         chosen += ' with partition "iid"' if data.partition else ""
-    for key in data.model_dump(exclude_none=True, exclude={"source", *keys}):
+    for key in data.model_dump(exclude_none=True, exclude={"source", "pooled", *keys}):
         owners = [name for name, taken in _PARTITION_KEYS.items() if key in taken]
         fix = f', or set data.partition = "{owners[0]}"' if owners and not data.generated else ""
         raise KeyProblem(f"data.{key}", f"does not apply to {chosen}. Remove it{fix}.")
@@ -97,7 +101,7 @@ def _local(job: Job) -> Table:
     if job.local.steps and job.local.epochs:
         raise KeyProblem(
             "local.steps",
-            "contradicts local.epochs. Keep one; --set local.steps=none removes a key.",
+            "contradicts local.epochs. Keep one: --set local.epochs=none removes that key.",
         )
     return job.local if job.local.steps else _filled(job.local, {"epochs": 1})
 
@@ -108,17 +112,26 @@ def _segments(job: Job) -> dict[str, Table]:
         "rows": job.data.generated,
         "target": source == "quadratic",
         "labels": not job.data.generated,
+        "amount": not job.data.generated,
+        "shift": source != "quadratic",
+        "scale": source != "quadratic",
     }
     for name, segment in job.segments.items():
         for key, allowed in applies.items():
             if not allowed and getattr(segment, key) is not None:
+                fix = {"rows": "Use amount.", "amount": "Use rows."}.get(key, "Remove it.")
                 raise KeyProblem(
-                    f"segments.{name}.{key}", f'does not apply to source "{source}". Remove it.'
+                    f"segments.{name}.{key}", f'does not apply to source "{source}". {fix}'
                 )
         if source not in ("npz", "quadratic") and max(segment.labels or [0]) > 9:
             raise KeyProblem(f"segments.{name}.labels", f"the labels of {source} are 0 to 9.")
     defaults = {"rows": 100, "target": 0.0} if source == "quadratic" else {}
-    return {name: _filled(segment, defaults) for name, segment in job.segments.items()}
+    return {name: _timed(_filled(segment, defaults)) for name, segment in job.segments.items()}
+
+
+def _timed(segment: Segment) -> Segment:
+    has_speed = any(getattr(segment, key) is not None for key in COMPUTE_KEYS)
+    return segment if has_speed else _filled(segment, {"seconds_per_step": 1.0})
 
 
 def _check_fleet(job: Job) -> None:
@@ -160,6 +173,16 @@ def _check_round(job: Job) -> None:
             f"the wall clock invites at most {MAX_WALL_COHORT:,} clients a round. "
             'Lower it, or use clock = "virtual".',
         )
+    stages = rules.deadline.from_round if isinstance(rules.deadline, DeadlineRule) else None
+    always_limited = rules.deadline and "none" not in (stages or {}).values()
+    if rules.slowed and not (rules.slowdown or always_limited):
+        raise KeyProblem("round.slowed", "needs a round.deadline to miss, or a round.slowdown.")
+
+
+def _check_gates(job: Job) -> None:
+    if any(segment.trace for segment in job.segments.values()):
+        return  # Checked once the traces have been read.
+    rules = job.round
     gates = sorted({gate for segment in job.segments.values() for gate in segment.gates})
     for gate in rules.require or []:
         if gate not in gates:
@@ -173,12 +196,21 @@ def _check_length(job: Job) -> None:
     if not job.duration:
         raise KeyProblem("rounds", 'is missing. Give rounds = 100, or duration = "7d", or both.')
     for name, segment in job.segments.items():
-        speed = segment.seconds_per_step
+        key = "seconds_per_step" if segment.seconds_per_row is None else "seconds_per_row"
+        speed = getattr(segment, key)
         if isinstance(speed, Distribution):
             speed = speed.median or speed.high or 0.0
         if not job.round.interval and (min(speed) if isinstance(speed, list) else speed) == 0:
             raise KeyProblem(
-                f"segments.{name}.seconds_per_step",
+                f"segments.{name}.{key}",
                 "at 0 a round can take no time, so duration may never pass. "
                 "Set rounds or round.interval too.",
             )
+
+
+def _check_model_cost(job: Job) -> None:
+    by_row = (each.capacity or each.seconds_per_row is not None for each in job.segments.values())
+    if job.model.cost != 1 and not any(by_row):
+        raise KeyProblem(
+            "model.cost", "scales seconds_per_row and capacity, and no segment has them. Remove it."
+        )

@@ -1,20 +1,22 @@
 """The keys of a job, their types and their defaults. docs/jobs.md says what each means."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import tomli_w
-from pydantic import BeforeValidator, Discriminator, Field, Tag
+from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
 
 from raysim.job.segment import GateNames, Segment
 from raysim.job.values import (
     Count,
     Duration,
     ExistingPath,
+    KeyProblem,
     Limit,
-    NonNegative,
     Positive,
+    PositiveDuration,
     Share,
     Table,
+    form_of,
     listed,
 )
 
@@ -29,13 +31,14 @@ class Data(Table):
     source: Literal["digits", "fashion-mnist", "mnist", "npz", "synthetic", "quadratic"]
     path: ExistingPath | None = None
     partition: Literal["iid", "dirichlet", "labels"] | None = None
-    alpha: NonNegative | None = None
-    beta: NonNegative | None = None
+    alpha: Annotated[float, Field(ge=0, le=1e12)] | None = None
+    beta: Annotated[float, Field(ge=0, le=1e12)] | None = None
     labels_per_client: Count | None = None
     label_skew: Share | None = None
     test_fraction: Annotated[float, Field(ge=0, lt=1)] | None = None
     features: Width | None = None
     classes: Annotated[int, Field(ge=2, le=10_000)] | None = None
+    pooled: bool | None = None
 
     @property
     def generated(self) -> bool:
@@ -47,6 +50,7 @@ class Model(Table):
     kind: Literal["linear", "mlp", "lenet"] | None = None
     hidden: Annotated[list[Width], Field(min_length=1), BeforeValidator(listed)] | None = None
     weights: ExistingPath | None = None
+    cost: Annotated[float, Field(gt=0, le=1e9)] = 1.0
 
 
 class Local(Table):
@@ -69,23 +73,53 @@ class Server(Table):
     lr: Positive = 1.0
 
 
+Stage = Annotated[
+    Annotated[PositiveDuration, Tag("<one>")] | Annotated[Literal["none"], Tag("<word>")],
+    Discriminator(lambda value: "<word>" if value == "none" else "<one>"),
+]
+
+
+class DeadlineRule(Table):
+    percentile: Annotated[float, Field(gt=0, le=100)] | None = None
+    from_round: dict[str, Stage] | None = None
+
+    @model_validator(mode="after")
+    def _is_one_rule(self) -> Self:
+        if (self.percentile is None) == (self.from_round is None):
+            raise KeyProblem("percentile", "give either this or from_round.")
+        rounds = ["1"] if self.from_round is None else list(self.from_round)
+        if "1" not in rounds or not all(key.isdecimal() and key[0] != "0" for key in rounds):
+            raise KeyProblem("from_round", 'needs rounds from 1 as keys: { 1 = 30, 50 = "2m" }.')
+        return self
+
+
+Deadline = Annotated[
+    Annotated[Limit, Tag("<one>")] | Annotated[DeadlineRule, Tag("<table>")],
+    Discriminator(lambda value: form_of(value).replace("<list>", "<one>")),
+]
+
+
 class Round(Table):
     clients: Count | None = None
     over_select: Annotated[float, Field(ge=1, le=1000)] = 1.0
     min_clients: Count = 1
-    deadline: Limit = None
+    deadline: Deadline = None
     stragglers: Literal["drop", "partial"] = "drop"
     interval: Duration = 0.0
     require: GateNames | None = None
     selection: Literal["uniform"] = "uniform"
+    slowed: Share = 0.0
+    slowdown: Annotated[float, Field(ge=1, le=1e9)] | None = None
 
 
 class Evaluate(Table):
     every: Annotated[int, Field(ge=0)] = 10
+    target_accuracy: Share | None = None
 
 
 class Audit(Table):
     curvature: Positive | None = None
+    twins: Annotated[list[Literal["ideal", "pooled"]], BeforeValidator(listed)] = Field(default=[])
 
 
 class Job(Table):
@@ -103,6 +137,7 @@ class Job(Table):
     evaluate: Evaluate = Evaluate()
     audit: Audit = Audit()
     segments: dict[str, Segment] = Field(default_factory=dict)
+    variants: dict[str, dict[str, Any]] = Field(default_factory=dict)
 
     @property
     def clients(self) -> int:
@@ -111,6 +146,8 @@ class Job(Table):
     def as_dict(self) -> dict[str, Any]:
         """The keys that have a value, as a job file would give them."""
         tables: dict[str, Any] = _without_empty(self.model_dump(exclude_none=True))
+        if self.variants:
+            tables["variants"] = self.variants  # An empty one stands for the job itself.
         if len(self.algorithm.name) == 1:
             tables["algorithm"]["name"] = self.algorithm.name[0]
         return tables

@@ -1,17 +1,20 @@
 """The keys of `[segments.NAME]`."""
 
-from typing import Annotated, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
 from raysim.errors import suggest
+from raysim.job.presets import COMPUTE_KEYS, PRESETS, expanded
 from raysim.job.values import (
     Count,
     CountEach,
     DurationEach,
+    ExistingPath,
     KeyProblem,
     NumberEach,
     PositiveDuration,
+    PositiveEach,
     Share,
     Table,
     listed,
@@ -30,6 +33,7 @@ class Gate(Table):
     peak_hour: Annotated[float, Field(ge=0, le=24)] | None = None
     peak_share: Share | None = None
     spread: Annotated[float, Field(ge=0, le=10)] = 0.0
+    correlation: Share = 0.0
     never: Annotated[float, Field(ge=0, lt=1)] = 0.0
 
     @model_validator(mode="after")
@@ -50,32 +54,78 @@ class Gate(Table):
         return self
 
 
+class TraceFile(Table):
+    path: ExistingPath
+    format: Literal["intervals", "flash", "fedscale"] = "intervals"
+    period: Annotated[PositiveDuration, Field(ge=0.001)] | None = None
+
+    @model_validator(mode="after")
+    def _can_repeat(self) -> Self:
+        if self.period and self.format != "intervals":
+            raise KeyProblem("period", f"{self.format} traces repeat by themselves. Remove it.")
+        return self
+
+
+class CapacityFile(Table):
+    path: ExistingPath
+
+
 class Segment(Table):
     """A named group of clients with its own data, devices and habits."""
 
     clients: Count
+    preset: Literal["phone", "hospital"] | None = None  # Replaced by its keys when it is read.
+
     rows: CountEach | None = None
     target: NumberEach | None = None
     labels: Labels | None = None
-    seconds_per_step: DurationEach = 1.0
+    amount: PositiveEach | None = None
+    shift: Annotated[float, Field(ge=-1e9, le=1e9)] | None = None
+    scale: Annotated[float, Field(ge=-1e9, le=1e9)] | None = None
+
+    seconds_per_step: DurationEach | None = None
+    seconds_per_row: DurationEach | None = None
+    flops_per_second: PositiveEach | None = None
+    capacity: CapacityFile | None = None
+    noise: Annotated[float, Field(ge=0, le=10)] = 0.0
+    bandwidth: PositiveEach | None = None
+    upload_bandwidth: PositiveEach | None = None
+    latency: DurationEach = 0.0
+
     availability: Share = 1.0
     dropout: Share = 0.0
     time_zone: Annotated[float, Field(ge=-24, le=24)] = 0.0
     require: GateNames | None = None
     gates: dict[str, Gate] = Field(default_factory=dict)
+    trace: TraceFile | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _expand_preset(cls, keys: Any) -> Any:
+        if not (isinstance(keys, dict) and keys.get("preset") in tuple(PRESETS)):
+            return keys
+        return expanded(keys["preset"], {key: keys[key] for key in keys if key != "preset"})
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
-        for key in ("rows", "target", "seconds_per_step"):
-            value = getattr(self, key)
-            if isinstance(value, list) and len(value) != self.clients:
+        for key, value in self:
+            is_per_client = isinstance(value, list) and key not in ("labels", "require")
+            if is_per_client and len(value) != self.clients:
                 raise KeyProblem(
                     key,
                     f"lists {len(value)} values for {self.clients} clients. "
                     "Give one per client, or a single number.",
                 )
+        given = [key for key in COMPUTE_KEYS if getattr(self, key) is not None]
+        if len(given) > 1:
+            raise KeyProblem(given[1], f"contradicts {given[0]}. Keep one of them.")
         for gate in self.require or []:
-            if gate not in self.gates:
+            if gate not in self.gates and not self.trace:
                 hint = suggest(gate, self.gates) if self.gates else "It has no gates."
                 raise KeyProblem("require", f"this segment has no gate {gate!r}. {hint}")
         return self
+
+
+def client_names(segment: str, size: int) -> list[str]:
+    """A lone client is named after its segment; others get a number within it."""
+    return [segment] if size == 1 else [f"{segment}-{member}" for member in range(size)]

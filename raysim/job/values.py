@@ -3,6 +3,7 @@
 import math
 import re
 from pathlib import Path
+from statistics import NormalDist
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -77,6 +78,7 @@ def _existing(value: str, info: ValidationInfo) -> str:
 
 Count = Annotated[int, Field(ge=1, le=10**9)]
 Positive = Annotated[float, Field(gt=0)]
+Rate = Annotated[float, Field(gt=0, le=1e30)]
 NonNegative = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Duration = Annotated[float, Field(ge=0, le=MAX_SECONDS), BeforeValidator(_seconds)]
@@ -88,13 +90,15 @@ _PARAMETERS = {
     "uniform": ("low", "high"),
     "lognormal": ("median", "sigma"),
     "normal": ("mean", "deviation"),
+    "percentiles": ("low", "median", "high"),
 }
+_NINETIETH = NormalDist().inv_cdf(0.9)
 
 
 class Distribution(Table):
     """A number drawn once per client."""
 
-    distribution: Literal["uniform", "lognormal", "normal"]
+    distribution: Literal["uniform", "lognormal", "normal", "percentiles"]
     low: float | None = None
     high: float | None = None
     median: Positive | None = None
@@ -113,15 +117,25 @@ class Distribution(Table):
                 raise KeyProblem(key, f"is missing. {takes}")
         if self.low is not None and self.high is not None and self.low > self.high:
             raise KeyProblem("low", f"must be at most high, {self.high:g}.")
+        if (
+            self.median
+            and self.high is not None
+            and not 0 < (self.low or 0) <= self.median <= self.high
+        ):
+            raise KeyProblem("median", "must lie between low and high, and low above 0.")
         return self
 
     def draw(self, count: int, draws: Draws) -> Floats:
-        first, second = (float(getattr(self, key)) for key in _PARAMETERS[self.distribution])
+        first, second, *rest = (float(getattr(self, key)) for key in _PARAMETERS[self.distribution])
         members = np.arange(count)
         if self.distribution == "uniform":
             return first + (second - first) * draws.uniform(members)
         if self.distribution == "lognormal":
             return first * np.exp(second * draws.normal(members))
+        if self.distribution == "percentiles":
+            # Lognormal on each side of the median, through the 10th and the 90th percentile.
+            along = draws.normal(members) / _NINETIETH
+            return second * np.where(along < 0, second / first, rest[0] / second) ** along
         return first + second * draws.normal(members)
 
 
@@ -153,6 +167,12 @@ DurationEach = Annotated[
     Annotated[Duration, Tag("<one>")]
     | Annotated[list[Duration], Tag("<list>")]
     | Annotated[Distribution, _at_least(0), Tag("<table>")],
+    Discriminator(form_of),
+]
+PositiveEach = Annotated[
+    Annotated[Rate, Tag("<one>")]
+    | Annotated[list[Rate], Tag("<list>")]
+    | Annotated[Distribution, _at_least(1e-9), Tag("<table>")],
     Discriminator(form_of),
 ]
 CountEach = Annotated[

@@ -1,43 +1,68 @@
-"""What a run ends with: who was heard, how well each is served, and where the results are."""
+"""What a run or a sweep ends with in the terminal."""
 
+import math
+import shutil
+import textwrap
 from pathlib import Path
 
-from raysim.fleet.ticks import describe
+from raysim.audit.run import Run, finding_of
+from raysim.audit.sweep import Sweep
+from raysim.report import words
 from raysim.report.terminal import console, count, number, print_table, printable
-from raysim.results.run import Run
-from raysim.results.tables import OUTCOMES
+from raysim.results.folder import REPORT
 
 
 def print_summary(run: Run) -> None:
-    out, rounds = console(), run.rounds
-    if len(rounds):
-        totals = {outcome: int(rounds[outcome].sum()) for outcome in OUTCOMES}
-        outcomes = ", ".join(f"{total:,} {outcome}" for outcome, total in totals.items() if total)
-        out.print(f"{count(len(rounds), 'round')} in {describe(rounds['end'].iloc[-1])} simulated.")
-        out.print(f"Updates: {outcomes}.")
-        _print_segments(run)
-    if reason := run.info.get("ended_early"):
-        out.print(f"The run ended early. {printable(reason)}")
-    for note in run.info["notes"]:
+    out, by = console(), finding_of(run).by
+    if len(run.rounds):
+        out.print()
+        for title, text in words.facts(run).items():
+            out.print(f"{title + ':':<20}{printable(text)}")
+        grids = [words.shares_grid(run), *([] if by == "segment" else [words.fifths_grid(run, by)])]
+        for grid in grids:
+            print_table(grid.headers, grid.rows)
+    width = min(100, shutil.get_terminal_size().columns)
+    out.print(textwrap.fill(printable(" ".join(words.findings(run))), width))
+    for note in words.notes(run):
         out.print(f"Note: {printable(note)}")
-    out.print(f"Results are in {shown_path(run.path)}")
+    out.print(f"Results are in {shown_path(run.path)}; open {shown_path(run.path / REPORT)}")
+
+
+def print_sweep(sweep: Sweep) -> None:
+    measures = {
+        "distance": "distance from fair",
+        "test_accuracy": "accuracy",
+        "worst_segment_accuracy": "worst segment",
+    }
+    if sweep.summary["test_accuracy"].isna().all():
+        measures = {
+            "distance": "distance from fair",
+            "test_loss": "loss",
+            "never_heard": "never heard",
+        }
+    means = {
+        title: sweep.means(column)
+        for column, title in measures.items()
+        if sweep.summary[column].notna().any()
+    }
+    settings = means["distance from fair"]
+    rows = [
+        [
+            *(str(settings[key][index]) for key in sweep.keys),
+            str(settings["seeds"][index]),
+            *(_plus_minus(table["mean"][index], table["high"][index]) for table in means.values()),
+        ]
+        for index in settings.index
+    ]
+    print_table([*map(printable, sweep.keys), "seeds", *means], rows, left=len(sweep.keys))
+    if settings["seeds"].max() > 1:
+        console().print("Means over the seeds, with 95% intervals.")
+    console().print(f"Results of {count(len(sweep.runs), 'run')} are in {shown_path(sweep.path)}")
 
 
 def shown_path(path: Path) -> str:
-    return str(path.relative_to(Path.cwd()) if Path.cwd() in path.parents else path)
+    return printable(str(path.relative_to(Path.cwd()) if Path.cwd() in path.parents else path))
 
 
-def _print_segments(run: Run) -> None:
-    last, by_segment = run.rounds.iloc[-1], run.clients.groupby("segment", sort=False)
-    totals = by_segment[["fair_share", "effective_weight"]].sum()
-    totals["effective_weight"] /= totals["effective_weight"].sum()
-    has_accuracy = run.rounds["test_accuracy"].notna().any()
-    metric, form = ("accuracy", ".3f") if has_accuracy else ("loss", ".4g")
-    scores = run.segments[run.segments["round"] == last["round"]].set_index("segment")
-    totals["score"], totals["clients"] = scores[f"test_{metric}"], by_segment.size()
-    rows = [
-        (str(name), f"{size:,}", f"{fair:.1%}", number(effective, ".1%"), number(score, form))
-        for name, fair, effective, score, size in totals.itertuples()
-    ]
-    print_table(("segment", "clients", "fair share", "effective share", metric), rows)
-    console().print(f"Overall {metric}: {number(last[f'test_{metric}'], form)}")
+def _plus_minus(mean: float, high: float) -> str:
+    return number(mean, ".3f") + ("" if math.isnan(high) else f" ± {high - mean:.3f}")

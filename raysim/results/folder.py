@@ -14,8 +14,9 @@ from raysim.job.schema import Job
 
 FORMAT_VERSION = 1
 INFO, JOB, MODEL = "run.json", "job.toml", "model.safetensors"
-TABLES = ("rounds", "updates", "segments", "clients")
-_OURS = (INFO, JOB, MODEL, *(f"{table}.parquet" for table in TABLES))
+REPORT, TWINS = "report.html", "twins"
+_TABLES = ("rounds", "updates", "segments", "clients", "audit", "eligibility")
+_OURS = (INFO, "sweep.json", JOB, MODEL, REPORT, TWINS, *(f"{table}.parquet" for table in _TABLES))
 
 
 def write_atomically(path: Path, content: Any) -> None:
@@ -23,6 +24,24 @@ def write_atomically(path: Path, content: Any) -> None:
     partial = path.with_name(f".{path.name}.partial")
     partial.write_bytes(content)
     partial.replace(path)
+
+
+def read_info(file: Path) -> dict[str, Any]:
+    """run.json or sweep.json, if this release can read its format."""
+    try:
+        info = json.loads(file.read_bytes())
+    except (FileNotFoundError, NotADirectoryError):
+        raise InputError(f"{file.parent}: is not a run's folder: no {file.name}.") from None
+    except (OSError, ValueError) as error:
+        raise InputError(f"{file}: cannot be read: {error}.") from None
+    if not (isinstance(info, dict) and isinstance(info.get("format_version"), int)):
+        raise InputError(f"{file}: was not written by raysim.")
+    if info["format_version"] > FORMAT_VERSION:
+        raise InputError(
+            f"{file}: has format version {info['format_version']}, and this raysim reads up to "
+            f"{FORMAT_VERSION}. Upgrade raysim."
+        )
+    return info
 
 
 def check_free(folder: Path) -> None:
@@ -59,12 +78,13 @@ def fresh_folder(name: str) -> Path:
 class RunFolder:
     """A folder that this process has claimed. It alone writes run.json."""
 
-    def __init__(self, path: Path, job: Job) -> None:
+    def __init__(self, path: Path, job: Job, trained: bool) -> None:
         check_free(path)
         self.path = path
         self.info: dict[str, Any] = {
             "format_version": FORMAT_VERSION,
             "status": "starting",
+            "trainer": job.local.trainer if trained else None,
             "created": datetime.now(UTC).isoformat(timespec="seconds"),
             "versions": _versions(),
             "actors": [],

@@ -12,13 +12,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from raysim.results.tables import ROUNDS, SEGMENTS, UPDATES, to_arrow, write_parquet
+from raysim.results.tables import LIVE, to_arrow, write_parquet
 
 FLUSH_SECONDS = 1.0
 PART_ROWS = 50_000
-
-# Written in this order, so a round that is in `rounds` is whole in the other two.
-SCHEMAS = {"updates": UPDATES, "segments": SEGMENTS, "rounds": ROUNDS}
 
 Columns = Mapping[str, Any]
 
@@ -50,7 +47,7 @@ class LiveTables:
     def __init__(self, folder: Path, segment_names: list[str]) -> None:
         self._segment_names = segment_names
         self._tables = {
-            name: _Parts(folder / f"{name}.parquet", schema) for name, schema in SCHEMAS.items()
+            name: _Parts(folder / f"{name}.parquet", schema) for name, schema in LIVE.items()
         }
         self._pending: list[dict[str, Columns]] = []
         self._error: Exception | None = None
@@ -83,7 +80,7 @@ class LiveTables:
         del self._pending[: len(rounds)]
         if not rounds:
             return
-        for name, schema in SCHEMAS.items():
+        for name, schema in LIVE.items():
             columns = {
                 column: np.hstack([each[name][column] for each in rounds])
                 for column in rounds[0][name]

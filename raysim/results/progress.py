@@ -23,5 +23,6 @@ class Progress:
 @dataclass(frozen=True)
 class Ending:
     status: Literal["finished", "interrupted"]
+    rounds: int
     ended_early: str | None  # why no further round could start
     notes: list[str]

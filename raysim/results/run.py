@@ -1,6 +1,5 @@
 """A run's folder, read back."""
 
-import json
 import os
 import tomllib
 from pathlib import Path
@@ -11,12 +10,11 @@ import pyarrow as pa
 
 from raysim.errors import InputError
 from raysim.results import folder
-from raysim.results.live import SCHEMAS
-from raysim.results.tables import CLIENTS
+from raysim.results.tables import FINAL, LIVE
 
 
-class Run:
-    """The results of one run. Each table is a DataFrame, read when it is first used.
+class RunTables:
+    """A run's files. Each table is a DataFrame, read when it is first used.
 
     While the run goes on, every use reads the table afresh.
     """
@@ -24,12 +22,7 @@ class Run:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).resolve()
         self._tables: dict[str, pd.DataFrame] = {}
-        version = self.info["format_version"]
-        if version > folder.FORMAT_VERSION:
-            raise InputError(
-                f"{path}: has format version {version}, and this raysim reads up to "
-                f"{folder.FORMAT_VERSION}. Upgrade raysim."
-            )
+        folder.read_info(self.path / folder.INFO)
 
     def __repr__(self) -> str:
         return f"<Run {self.path}: {self.status}, {len(self.rounds)} rounds>"
@@ -37,16 +30,7 @@ class Run:
     @property
     def info(self) -> dict[str, Any]:
         """The contents of run.json."""
-        file = self.path / folder.INFO
-        try:
-            info = json.loads(file.read_bytes())
-        except (FileNotFoundError, NotADirectoryError):
-            raise InputError(f"{self.path}: is not a run's folder: no {folder.INFO}.") from None
-        except (OSError, ValueError) as error:
-            raise InputError(f"{file}: cannot be read: {error}.") from None
-        if not (isinstance(info, dict) and isinstance(info.get("format_version"), int)):
-            raise InputError(f"{file}: was not written by raysim.")
-        return info
+        return folder.read_info(self.path / folder.INFO)
 
     @property
     def status(self) -> str:
@@ -77,10 +61,21 @@ class Run:
         """One row per client. Empty until the run has ended."""
         return self._table("clients")
 
+    @property
+    def audit(self) -> pd.DataFrame:
+        """One row per segment, with its funnel. Empty until the run has ended."""
+        return self._table("audit")
+
+    @property
+    def eligibility(self) -> pd.DataFrame:
+        """One row per segment and hour of the day. Empty until the run has ended."""
+        return self._table("eligibility")
+
     def _table(self, name: str) -> pd.DataFrame:
         if name in self._tables:
             return self._tables[name]
         status = self.status
+        is_final = status not in ("starting", "running") or (self.path / "clients.parquet").exists()
         file = self.path / f"{name}.parquet"
         # A writer that is running, or was killed, may be a round ahead in the larger tables.
         ahead = status != "finished" and name in ("updates", "segments")
@@ -92,9 +87,9 @@ class Run:
             except (OSError, pa.ArrowException) as error:
                 raise InputError(f"{file}: is missing or damaged: {error}") from None
         else:
-            table = (SCHEMAS | {"clients": CLIENTS})[name].empty_table().to_pandas()
+            table = (LIVE | FINAL)[name].empty_table().to_pandas()
         if whole_rounds is not None:
             table = table[table["round"] <= whole_rounds]
-        if status not in ("starting", "running"):
+        if is_final:
             self._tables[name] = table
         return table

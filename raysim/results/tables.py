@@ -11,6 +11,19 @@ from raysim.results.folder import write_atomically
 from raysim.schedule.closing import Outcome
 
 OUTCOMES = [outcome.name.lower() for outcome in Outcome]
+FUNNEL = [
+    "fair_share",
+    "after_gates",
+    "after_selection",
+    "after_interruption",
+    "after_dropout",
+    "after_surplus",
+    "after_deadline",
+    "after_weighting",
+    "after_work",
+]
+# On an ideal fleet, the other stages change nothing.
+IDEAL_FUNNEL = ["ideal_after_selection", "ideal_after_weighting", "ideal_after_work"]
 
 
 def _schema(*runs: tuple[pa.DataType, str]) -> pa.Schema:
@@ -21,10 +34,11 @@ _INT, _FLOAT, _TEXT = pa.int64(), pa.float64(), pa.string()
 
 ROUNDS = _schema(
     (_INT, "round"),
-    (_FLOAT, "start end wall_seconds"),
+    (_FLOAT, "start end deadline wall_seconds"),
     (_INT, "eligible selected accepted " + " ".join(OUTCOMES)),
-    (_FLOAT, "weight_sum train_loss test_loss test_accuracy update_norm"),
-    (_INT, "bytes_down bytes_up"),
+    (_FLOAT, "weight_sum effective_weight train_loss test_loss test_accuracy eligible_accuracy"),
+    (_FLOAT, "update_norm drift"),
+    (_INT, "steps_done steps_wasted bytes_down bytes_up bytes_wasted"),
 )
 UPDATES = _schema(
     (_INT, "round client"),
@@ -37,16 +51,27 @@ SEGMENTS = _schema(
     (_INT, "round"),
     (_TEXT, "segment"),
     (_INT, "eligible selected accepted"),
-    (_FLOAT, "effective_weight test_loss test_accuracy"),
+    (_FLOAT, "effective_weight traced test_loss test_accuracy"),
 )
 CLIENTS = _schema(
     (_INT, "client"),
     (_TEXT, "name segment"),
     (_INT, "rows test_rows"),
-    (_FLOAT, "seconds_per_step"),
+    (_FLOAT, "seconds_per_step seconds_on_network availability"),
     (_INT, "eligible selected accepted"),
-    (_FLOAT, "effective_weight fair_share test_loss test_accuracy"),
+    (_FLOAT, " ".join(["effective_weight", *FUNNEL, *IDEAL_FUNNEL, "test_loss test_accuracy"])),
 )
+AUDIT = _schema(
+    (_TEXT, "segment"),
+    (_INT, "clients rows never_heard"),
+    (_FLOAT, " ".join([*FUNNEL, "influence", *IDEAL_FUNNEL, "ideal_influence"])),
+    (_FLOAT, "test_loss test_accuracy"),
+)
+ELIGIBILITY = _schema((_INT, "hour"), (_TEXT, "segment"), (_FLOAT, "eligible_share"))
+
+# Written in this order, so a round that is in `rounds` is whole in the other two.
+LIVE = {"updates": UPDATES, "segments": SEGMENTS, "rounds": ROUNDS}
+FINAL = {"eligibility": ELIGIBILITY, "audit": AUDIT, "clients": CLIENTS}
 
 
 def to_arrow(schema: pa.Schema, columns: Mapping[str, Any], segment_names: list[str]) -> pa.Table:

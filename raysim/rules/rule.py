@@ -1,6 +1,7 @@
 """The hooks of the shared round, in the order in which they run."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from torch import Tensor
 
@@ -20,6 +21,11 @@ class Rule:
 
     Together they give x ← x + step(Σ wᵢ Δᵢ / divisor), summed over the accepted clients.
     """
+
+    #: Whether it is linear in the updates. The tracer leaves out the rules that are not.
+    linear: ClassVar[bool] = True
+    #: Whether the timeline or the weights depend on real losses, so that it cannot be planned.
+    reads_losses: ClassVar[bool] = False
 
     def weigh(self, weights: Floats, cohort: Cohort) -> Floats:
         """[cohort] Weights, from 1. The clients apply them, before it is known who will make it."""

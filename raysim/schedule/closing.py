@@ -23,14 +23,15 @@ class Outcome(IntEnum):
 
 @dataclass(frozen=True)
 class Invitation:
-    """A round as it starts. Arrays are [cohort]; times but `start` are ticks from the start."""
+    """A round as it starts. From `clients` on, arrays are [cohort] and times ticks from `start`."""
 
     number: int
     start: int
-    eligible: Ints  # [eligible]
+    present: Ints  # the clients whose gates are open
+    eligible: Ints  # those of them that are available
     wanted: int  # updates that close the round
     min_clients: int
-    deadline: int
+    deadline: int  # ticks from the start, or NEVER
     clients: Ints  # rising
     pace: Pace
     steps_assigned: Ints

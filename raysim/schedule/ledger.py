@@ -27,6 +27,8 @@ class Ledger:
     """Totals over the rounds so far. Arrays are [clients]."""
 
     def __init__(self, size: int) -> None:
+        self.rounds = 0
+        self.present = np.zeros(size, np.int64)
         self.eligible = np.zeros(size, np.int64)
         self.selected = np.zeros(size, np.int64)
         self.accepted = np.zeros(size, np.int64)
@@ -34,6 +36,8 @@ class Ledger:
 
     def add(self, weighed: Weighed) -> None:
         invitation = weighed.closing.invitation
+        self.rounds += 1
+        self.present[invitation.present] += 1
         self.eligible[invitation.eligible] += 1
         self.selected[invitation.clients] += 1
         self.accepted[invitation.clients] += weighed.closing.accepted

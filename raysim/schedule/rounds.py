@@ -1,6 +1,7 @@
 """The schedule of synchronous rounds: when each starts, and who is invited to do what."""
 
 import math
+from collections.abc import Callable
 from fractions import Fraction
 
 import numpy as np
@@ -11,11 +12,12 @@ from raysim.fleet.fleet import Fleet
 from raysim.fleet.ticks import NEVER, SECOND, ticks
 from raysim.job.schema import Job
 from raysim.schedule.closing import Closing, Invitation
+from raysim.schedule.stragglers import deadline_for, slowed
 from raysim.schedule.waiting import End, Opening, Wait
 
 
 class Schedule:
-    def __init__(self, job: Job, fleet: Fleet) -> None:
+    def __init__(self, job: Job, fleet: Fleet, pause: Callable[[], None] = lambda: None) -> None:
         self._job, self._fleet = job, fleet
         self._interval = ticks(job.round.interval)
         self._wait = Wait(
@@ -23,6 +25,7 @@ class Schedule:
             need=job.round.min_clients,
             redraw=self._interval or SECOND,
             limit=max(1, ticks(job.duration)) if job.duration else NEVER,
+            pause=pause,
         )
         # From the decimal as written: in floats 1.1 × 50 is just above 55.
         over_select = Fraction(str(job.round.over_select))
@@ -42,9 +45,9 @@ class Schedule:
     def invite(self, opening: Opening) -> Invitation:
         fleet, rules, number = self._fleet, self._job.round, opening.number
         clients = self._select(opening)
-        deadline = ticks(rules.deadline) if rules.deadline else NEVER
-        pace = fleet.pace(clients)
+        deadline = deadline_for(self._job, fleet, number, clients)
         steps = assigned = fleet.steps[clients]
+        pace = slowed(self._job, fleet.pace(clients, number), number, clients, assigned, deadline)
         if rules.stragglers == "partial" and deadline < NEVER:
             steps = pace.steps_arriving_by(deadline, assigned)
         hopeless = steps == 0
@@ -55,6 +58,7 @@ class Schedule:
         return Invitation(
             number=number,
             start=opening.start,
+            present=opening.present,
             eligible=opening.eligible,
             wanted=min(rules.clients or len(clients), len(clients)),
             min_clients=rules.min_clients,

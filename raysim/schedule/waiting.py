@@ -1,5 +1,6 @@
 """Let time pass until enough clients are eligible for a round."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,7 +22,8 @@ class Opening:
 
     number: int
     start: int  # ticks
-    eligible: Ints  # rising
+    present: Ints  # rising: the clients whose gates are open
+    eligible: Ints  # rising: those of them that are available
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class Wait:
     need: int
     redraw: int  # ticks between draws of `availability`
     limit: int  # no round starts at this time or later
+    pause: Callable[[], None]  # called between looks; it may raise, to stop the run
 
     def for_enough(self, number: int, earliest: int) -> Opening | End:
         now, looks = earliest, 0
@@ -45,7 +48,7 @@ class Wait:
             attempt = (now - earliest) // self.redraw
             eligible = present[self.fleet.available(present, number, attempt)]
             if len(eligible) >= self.need:
-                return Opening(number, now, eligible)
+                return Opening(number, now, present, eligible)
             if len(present) < self.need:
                 later = self._when_gates_allow(now, present)
             else:
@@ -53,9 +56,17 @@ class Wait:
                 change = int(self.fleet.gates.next_change(now).min())
                 later = min(earliest + lucky * self.redraw, change, NEVER - 1)
             looks += 1
-            if later == NEVER or (looks > EXACT_LOOKS and now - earliest > PATIENCE):
-                return End(self._blame(earliest, now, present, for_good=later == NEVER))
-            now = later if looks < EXACT_LOOKS else max(later, now + (now - earliest) // 100)
+            later = later if looks < EXACT_LOOKS else max(later, now + (now - earliest) // 100)
+            if later == NEVER:
+                return End(self._blame(earliest, now, present, "can never be met", for_good=True))
+            if later >= self.limit and number == 1:
+                return End(self._blame(earliest, now, present, "was not met within duration"))
+            if later < self.limit and later - earliest > PATIENCE:
+                return End(
+                    self._blame(earliest, now, present, "was not met in ten years of waiting")
+                )
+            now = later
+            self.pause()
         return End(None if now >= self.limit else "The simulated clock stops at 73 years.")
 
     def _when_gates_allow(self, now: int, present: Ints) -> int:
@@ -75,7 +86,9 @@ class Wait:
                 return int(some[np.argmax(counts >= self.need)])
         return int(attempts[-1]) + 1
 
-    def _blame(self, earliest: int, now: int, present: Ints, for_good: bool) -> str:
+    def _blame(
+        self, earliest: int, now: int, present: Ints, verdict: str, for_good: bool = False
+    ) -> str:
         fleet = self.fleet
         cause = None
         if len(present) < self.need <= (fleet.availability > 0).sum():
@@ -86,5 +99,5 @@ class Wait:
             cause = f"segments.{name}.availability is {fleet.availability[rarest]:g}"
         return (
             f"After {describe(earliest / SECOND)}, round.min_clients = {self.need} "
-            f"{'can never be met' if for_good else 'was not met in ten years of waiting'}: {cause}."
+            f"{verdict}: {cause}."
         )

@@ -9,20 +9,24 @@ import pytest
 import ray
 
 import raysim
-from raysim import api
+from raysim import runner
 from raysim.cluster.crew import Crew
-from raysim.engine.setup import Setup
 from raysim.job.cluster import Resources
 from raysim.job.load import load_job
 from tests.support import VIRTUAL, w, weights
 
-SHORT = {"rounds": 20, "round.stragglers": "partial", "data.partition": "dirichlet"}
+SHORT = {
+    "audit.twins": [],
+    "rounds": 20,
+    "round.stragglers": "partial",
+    "data.partition": "dirichlet",
+}
 TIMELINE = ["round", "client", "outcome", "steps_done", "seconds", "weight", "effective_weight"]
 
 
 def test_a_job_run_twice_gives_identical_tables_and_weights(on_ray):
     first, second = on_ray("phones", SHORT), on_ray("phones", SHORT)
-    for table in ("rounds", "updates", "segments", "clients"):
+    for table in ("rounds", "updates", "segments", "clients", "audit"):
         one, other = (
             getattr(run, table).drop(columns="wall_seconds", errors="ignore")
             for run in (first, second)
@@ -44,8 +48,8 @@ def test_the_number_of_actors_changes_only_rounding(on_ray, actors):
 
 
 def test_the_driver_is_sent_no_rows():
-    prepared = api.prepare(load_job("phones"))
-    setup = Setup(prepared.job, prepared.census, Path(), prepared.weights)
+    prepared = runner.prepare(load_job("phones"))
+    setup = prepared.setup(Path())
     assert len(pickle.dumps(setup)) < prepared.shards.nbytes / 50
 
 
@@ -69,12 +73,10 @@ def test_a_users_ray_lends_cpu_and_gpu_fractions_and_gets_them_back():
 
 @pytest.mark.usefixtures("shared_ray")
 def test_an_actor_holds_its_share_while_it_lives_and_its_loss_fails_the_run():
-    prepared = api.prepare(load_job("phones", {"rounds": 10**6}))
+    prepared = runner.prepare(load_job("phones", {"rounds": 10**6}))
     free = ray.available_resources()["CPU"]
     with Crew(Resources(actors=1, cpus_per_actor=0.5, gpus_per_actor=0.25)) as crew:
-        _, client = crew.load(
-            Setup(prepared.job, prepared.census, Path.cwd(), None), prepared.shards
-        )
+        _, client = crew.load(prepared.setup(Path()), prepared.shards)
         assert [ray.available_resources()[key] for key in ("CPU", "GPU")] == [free - 0.5, 0.75]
         process = psutil.Process(client["pid"])
         with pytest.raises(raysim.RunError, match="An actor was lost"):

@@ -13,8 +13,10 @@ import pytest
 import ray
 
 import raysim
-from tests.support import RAYSIM, w
+from tests.support import w
 
+# As the installed command runs: -P keeps the current folder off the path.
+RAYSIM = [sys.executable, "-P", "-m", "raysim"]
 ENDLESS = ["phones", "--set", "rounds=1000000", "--actors", "1"]
 LOOPBACK = {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
 
@@ -56,6 +58,7 @@ def watched(unshare, tmp_path):
 
 
 def test_the_hospitals_job_keeps_to_itself_with_an_actor_each(watched):
+    Path("statistics.py").write_text("raise SystemExit('a user file shadowed a module')")
     status, output = watched("succeed", "hospitals", "--set", "time_scale=0.1")
     run = raysim.load("out")
     assert (status, run.status) == (0, "finished")
@@ -78,8 +81,11 @@ def test_the_phones_job_shows_the_rural_segment_left_out(watched):
     assert f"{accuracy['rural']:.3f}" in output
 
 
-def test_ctrl_c_keeps_the_finished_rounds(watched):
-    status, output = watched("interrupt", *ENDLESS)
+@pytest.mark.parametrize(
+    "scenario", ["interrupt", "terminate", pytest.param("hang-up", marks=pytest.mark.slow)]
+)
+def test_ctrl_c_and_its_like_keep_the_finished_rounds(watched, scenario):
+    status, output = watched(scenario, *ENDLESS)
     run = raysim.load("out")
     assert (status, run.status) == (130, "interrupted")
     assert run.clients["selected"].sum() == run.rounds["selected"].sum() == len(run.updates) > 0
@@ -97,6 +103,21 @@ def test_a_lost_actor_fails_the_run_and_keeps_its_rounds(watched):
     assert (status, run.status) == (1, "failed")
     assert len(run.rounds) > 0
     assert "An actor was lost" in output
+
+
+@pytest.mark.slow
+def test_threads_take_turns_with_the_private_ray(unshare):
+    script = """
+from concurrent.futures import ThreadPoolExecutor
+import raysim
+def run(out):
+    return raysim.run("hospitals", out, {"clock": "virtual"}, actors=1, progress=False).status
+print(*ThreadPoolExecutor().map(run, "ab"))
+"""
+    watcher = [*unshare, sys.executable, Path(__file__).with_name("watched.py"), "succeed"]
+    result = subprocess.run([*watcher, sys.executable, "-c", script], capture_output=True)
+    assert json.loads(result.stdout)["left"] == []
+    assert "finished finished" in Path("output.txt").read_text()
 
 
 @pytest.mark.usefixtures("shared_ray")

@@ -44,3 +44,8 @@ def test_actors_share_what_there_is(clients, nodes, keys, expected):
 def test_what_cannot_fit_is_refused_with_the_estimate(nodes, keys, expected):
     with pytest.raises(InputError, match=expected):
         placed(100, nodes, **keys)
+
+
+def test_a_model_too_large_to_train_is_refused():
+    with pytest.raises(InputError, match=r"model: at 4\.0 GiB it needs about 48\.0 GiB"):
+        place(load_job("phones"), Resources(), LAPTOP, 0, model_bytes=4 * GIB)

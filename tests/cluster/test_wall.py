@@ -1,6 +1,7 @@
 """The wall clock. Upper bounds on time are far from both right and wrong, so load cannot decide."""
 
 import numpy as np
+import psutil
 import pytest
 
 from tests.support import quadratic, w, weights
@@ -31,13 +32,28 @@ def test_arriving_exactly_at_the_deadline_counts(on_ray):
     assert run.updates["outcome"].tolist() == ["complete", "late"]
 
 
-def test_real_work_that_outlasts_the_deadline_is_late_and_is_stopped(on_ray):
-    fleet = {"all": {"clients": 4, "rows": [10**9, 1, 1, 1], "seconds_per_step": [1e-9, 6, 6, 6]}}
+def test_real_work_that_outlasts_the_deadline_is_late_holds_nobody_up_and_is_stopped(on_ray):
+    fleet = {
+        "heavy": {"clients": 12, "rows": 10**9, "seconds_per_step": 1e-9},
+        "light": {"clients": 2, "rows": 1, "seconds_per_step": 39},
+    }
     local = {"lr": 1, "epochs": 1, "batch_size": 1}
-    # More rounds than an actor has threads: work that went on would starve client 2.
-    run = on_ray(quadratic(fleet, rounds=6, local=local, round={"deadline": 10}), WALL)
-    assert run.updates["outcome"].tolist() == ["late", "complete", "complete", "complete"] * 6
+    run = on_ray(quadratic(fleet, rounds=2, local=local, round={"deadline": 40}), WALL)
+    assert run.updates["outcome"].tolist() == (["late"] * 12 + ["complete"] * 2) * 2
     assert "Raise time_scale" in run.info["notes"][0]
+    assert psutil.Process(run.info["actors"][1]["pid"]).cpu_percent(interval=0.5) < 20
+
+
+def test_hundreds_of_clients_due_at_the_deadline_all_count(on_ray):
+    fleet = {"all": {"clients": 600, "seconds_per_step": 3}}
+    run = on_ray(quadratic(fleet, clock="wall", round={"deadline": 3}))
+    assert run.rounds["complete"].tolist() == [600]
+
+
+def test_a_crowd_of_stragglers_does_not_spill_into_later_rounds(on_ray):
+    fleet = {"fast": {"clients": 10}, "slow": {"clients": 1500, "seconds_per_step": 3600}}
+    run = on_ray(quadratic(fleet, rounds=3, clock="wall", round={"deadline": 1}))
+    assert run.rounds["complete"].tolist() == [10] * 3
 
 
 def test_lost_clients_and_intervals_are_really_waited_for(on_ray):

@@ -1,6 +1,6 @@
 """Run a command in this network namespace and report, as JSON, what it did to the machine.
 
-    python watched.py succeed|interrupt|interrupt-early|lose-actor COMMAND...
+    python watched.py succeed|interrupt|terminate|hang-up|interrupt-early|lose-actor COMMAND...
 
 The command must write its run to `out`.
 """
@@ -18,6 +18,8 @@ import time
 from pathlib import Path
 
 import psutil
+
+SIGNALS = {"terminate": signal.SIGTERM, "hang-up": signal.SIGHUP}
 
 
 def unroutable():
@@ -44,6 +46,8 @@ def others_here():
 def main(scenario, *command):
     assert [name for _, name in socket.if_nameindex()] == ["lo"], "not in an empty namespace"
     fcntl.ioctl(socket.socket(), 0x8914, struct.pack("16sH22x", b"lo", 0x49))  # ip link set lo up
+    for number in (signal.SIGINT, *SIGNALS.values()):
+        signal.signal(number, lambda *_: None)  # so that the child inherits no ignored signal
     with Path("output.txt").open("w") as output:
         child = subprocess.Popen(command, stdout=output, stderr=output, start_new_session=True)
     listening, acted = set(), scenario == "succeed"
@@ -58,7 +62,8 @@ def main(scenario, *command):
                 actors = json.loads(Path("out/run.json").read_text())["actors"]
                 os.kill(actors[-1]["pid"], signal.SIGKILL)
             else:
-                os.killpg(child.pid, signal.SIGINT)  # as a terminal sends Ctrl-C
+                # To the whole group, as a terminal and `timeout` send them.
+                os.killpg(child.pid, SIGNALS.get(scenario, signal.SIGINT))
     report = {"status": child.returncode, "left": others_here(), "listening": sorted(listening)}
     print(json.dumps(report | {"unroutable": unroutable()}))
 

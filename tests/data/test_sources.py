@@ -8,10 +8,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from sklearn.datasets import load_digits
 from sklearn.linear_model import LogisticRegression
 
 from raysim import InputError
-from raysim.data import idx
+from raysim.data import digits, idx
 from raysim.data.load import load_data
 from raysim.job.load import load_job
 from tests.support import needs_fashion
@@ -39,6 +40,8 @@ def test_digits_are_64_values_from_0_to_1():
     census, shards = loaded(source="digits")
     assert (census.shape, census.outputs) == ((64,), 10)
     assert census.train_rows.sum() + census.test_rows.sum() == 1797
+    assert np.array_equal(digits.read().x * 16, load_digits().data)
+    assert np.array_equal(digits.read().y, load_digits().target)
     assert (shards.train.x.min(), shards.train.x.max()) == (0, 1)
 
 

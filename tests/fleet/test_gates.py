@@ -16,7 +16,7 @@ HOUR = 3600 * SECOND
 
 def sampled(size, times, time_zone=0, **keys):
     """[times, clients]"""
-    habit = Habit(Gate(**keys), size, time_zone, Draws(0, "gate"))
+    habit = Habit(Gate(**keys), np.zeros(size), time_zone, Draws(0, "gate"))
     return np.array([habit.is_open(np.arange(size), int(time)) for time in times])
 
 
@@ -100,7 +100,7 @@ def test_speeds_are_a_number_a_list_or_a_distribution():
             "c": {"clients": 5000, "seconds_per_step": lognormal},
             "d": {"clients": 5000, "seconds_per_step": uniform},
         }
-    ).seconds_per_step
+    ).devices.step
     assert speeds[:3].tolist() == [120, 5, 0.5]
     logs = np.log(speeds[3:5003])
     assert (logs.mean(), logs.std()) == pytest.approx((np.log(3), 0.5), abs=0.02)

@@ -144,6 +144,13 @@ def test_a_hopeless_wait_ends_and_names_its_cause(keys, expected):
     assert expected in end.reason
 
 
+def test_a_duration_that_passes_with_no_round_names_the_gate():
+    fleet = speeds(1, 1, gates={"charging": {"share": 0.001}})
+    closings, end = timeline(fleet, rounds=None, duration="1h")
+    assert not closings
+    assert "was not met within duration: the gate charging" in end.reason
+
+
 def by_the_book(clients, steps, wanted, least, deadline, partial):
     """The rules of a round, one event at a time, in exact fractions."""
     plans, result = [], {}

@@ -1,0 +1,1 @@
+"""Who was left out, why, and what it cost: the funnel, and what is read from it."""

@@ -1,0 +1,50 @@
+"""The funnel: each client's share, followed from what it is due to what it got."""
+
+import numpy as np
+
+from raysim.arrays import Floats
+from raysim.results.tables import FUNNEL
+from raysim.schedule.closing import Outcome
+from raysim.schedule.ledger import Weighed
+
+# The stages between selection and weighting, and the outcomes that are lost at each.
+_LOSSES = {
+    "after_interruption": [Outcome.INTERRUPTED],
+    "after_dropout": [Outcome.DROPPED, Outcome.FAILED],
+    "after_surplus": [Outcome.SURPLUS],
+    "after_deadline": [Outcome.LATE, Outcome.ABANDONED],
+}
+# [stages, outcomes] Whether an outcome is still there after each of those stages.
+_SURVIVES = np.logical_and.accumulate(
+    [[outcome not in lost for outcome in Outcome] for lost in _LOSSES.values()]
+)
+
+
+class Funnel:
+    def __init__(self, fair_share: Floats) -> None:
+        self._totals = {stage: np.zeros(len(fair_share)) for stage in FUNNEL}
+        self._totals["fair_share"] = fair_share
+
+    def add(self, weighed: Weighed) -> None:
+        totals, invitation = self._totals, weighed.closing.invitation
+        eligible, cohort = invitation.eligible, invitation.clients
+
+        # One unit of credit a round, split among the eligible by rows.
+        shares = totals["fair_share"][eligible]
+        totals["after_gates"][eligible] += shares / shares.sum()
+        credit = totals["fair_share"][cohort] / shares.sum() * len(eligible) / len(cohort)
+        totals["after_selection"][cohort] += credit
+        for stage, survives in zip(_LOSSES, _SURVIVES, strict=True):
+            totals[stage][cohort] += credit * survives[weighed.closing.outcome]
+        totals["after_weighting"][cohort] += weighed.weight
+        totals["after_work"][cohort] += weighed.effective_weight
+
+    def shares(self) -> dict[str, Floats]:
+        """[clients] for each stage, scaled to total 1."""
+        return {stage: scaled(total) for stage, total in self._totals.items()}
+
+
+def scaled(values: Floats) -> Floats:
+    """To total 1. Where there is nothing to share out, nobody has any."""
+    total = values.sum()
+    return values / total if total else np.zeros_like(values)

@@ -1,0 +1,95 @@
+"""The funnel for any grouping of the clients, and its gaps by cause."""
+
+import pandas as pd
+
+from raysim.errors import InputError, suggest
+from raysim.results.tables import FUNNEL, IDEAL_FUNNEL
+
+# The groupings that every run is audited by: the column, and names for its two ends.
+FIFTHS = {
+    "rows": ("rows", "smallest", "largest"),
+    "speed": ("seconds_per_step", "fastest", "slowest"),
+    "availability": ("availability", "least available", "most available"),
+    "network": ("seconds_on_network", "best connected", "worst connected"),
+}
+# Each cause's part of a gap is the change across these stages of the funnel.
+CAUSES = {
+    "gates": [("fair_share", "after_gates"), ("after_selection", "after_interruption")],
+    "selection": [("after_gates", "after_selection")],
+    "dropout": [("after_interruption", "after_dropout")],
+    "over-selection": [("after_dropout", "after_surplus")],
+    "deadline": [("after_surplus", "after_deadline")],
+    "weighting": [("after_deadline", "after_weighting")],
+    "work": [("after_weighting", "after_work")],
+    "memory": [("after_work", "influence")],
+}
+
+
+def audit_by(clients: pd.DataFrame, by: "str | pd.Series", bins: int | None) -> pd.DataFrame:
+    if isinstance(by, str) and by not in clients:
+        raise InputError(f"The clients have no column {by!r}. {suggest(by, clients.columns)}")
+    values = clients[by] if isinstance(by, str) else _aligned(by, clients)
+    name = str(values.name or "group")
+    if bins is None:
+        return _summed(clients, values.rename(name))
+    if bins < 1 or not pd.api.types.is_numeric_dtype(values):
+        raise InputError(f"bins needs a number from 1 and a numeric column, not {name!r}.")
+    return _in_bins(clients, values, bins)
+
+
+def fifths(clients: pd.DataFrame) -> pd.DataFrame:
+    """The funnel of each fifth, under each grouping. Clients that are all alike form one group."""
+    tables = []
+    for by, (column, lowest, highest) in FIFTHS.items():
+        table = _in_bins(clients, clients[column], 5).drop(columns="bin")
+        middle = [f"{place} {lowest}" for place in ("2nd", "3rd", "4th")]
+        names = [lowest, *middle[: len(table) - 2], highest] if len(table) > 1 else ["all"]
+        if len(table) > 1 or by != "network":
+            tables.append(table.assign(by=by, group=names)[["by", "group", *table.columns]])
+    return pd.concat(tables, ignore_index=True)
+
+
+def by_cause(funnel: pd.DataFrame) -> pd.DataFrame:
+    """What each cause gave each group, or took from it. A row sums to the group's whole gap."""
+    parts = {
+        cause: sum(funnel[after] - funnel[before] for before, after in stages)
+        for cause, stages in CAUSES.items()
+        if stages[0][1] in funnel
+    }
+    return pd.DataFrame(parts)
+
+
+def _aligned(values: pd.Series, clients: pd.DataFrame) -> pd.Series:
+    series = values if isinstance(values, pd.Series) else pd.Series(values)
+    if len(series) != len(clients) or not series.index.sort_values().equals(clients.index):
+        raise InputError(f"Give one value for each of the {len(clients):,} clients, by number.")
+    return series.sort_index()
+
+
+def _in_bins(clients: pd.DataFrame, values: pd.Series, bins: int) -> pd.DataFrame:
+    """Groups of about equal size. Equal values stay together, so there can be fewer than `bins`."""
+    # Through single precision, so that rounding does not tell equal values apart.
+    middle = (values.astype("float32").rank() - 0.5) / values.count()
+    group = (middle * bins // 1).rank(method="dense").astype("Int64").rename("bin")
+    table = _summed(clients, group)
+    ends = values.groupby(group, dropna=False).agg(["min", "max"]).to_numpy(float)
+    table.insert(1, "low", ends[:, 0])
+    table.insert(2, "high", ends[:, 1])
+    return table
+
+
+def _summed(clients: pd.DataFrame, group: pd.Series) -> pd.DataFrame:
+    scored = clients["test_rows"].where(clients["test_loss"].notna())
+    parts = clients[["rows", *FUNNEL, *IDEAL_FUNNEL]].assign(
+        clients=1,
+        never_heard=(clients["accepted"] == 0).astype(int),
+        scored=scored,
+        test_loss=clients["test_loss"] * scored,
+        test_accuracy=clients["test_accuracy"] * scored,
+    )
+    sums = parts.groupby(group, dropna=False, observed=True).sum(min_count=1)
+    for score in ("test_loss", "test_accuracy"):
+        sums[score] /= sums["scored"]
+    order = ["clients", "rows", "never_heard", *FUNNEL, *IDEAL_FUNNEL, "test_loss", "test_accuracy"]
+    # Grouping by a column that is also summed, such as rows, keeps the group's value.
+    return sums[[column for column in order if column != group.name]].reset_index()

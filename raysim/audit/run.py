@@ -1,0 +1,74 @@
+"""The `Run` that users hold: a folder's tables, and the audit read from them."""
+
+from functools import cached_property
+
+import pandas as pd
+
+from raysim.audit import groups, summary
+from raysim.audit.finding import Finding, finding_for
+from raysim.errors import InputError
+from raysim.results.folder import INFO, TWINS
+from raysim.results.run import RunTables
+
+
+class Run(RunTables):
+    """The results of one run. Each table is a DataFrame, read when it is first used."""
+
+    @property
+    def name(self) -> str:
+        """What reports call it: its setting in a sweep, or else its folder's name."""
+        return str(self.info.get("name") or self.path.name)
+
+    @property
+    def twins(self) -> dict[str, "Run"]:
+        """The finished twins, by name."""
+        found = (Run(info.parent) for info in sorted(self.path.glob(f"{TWINS}/*/{INFO}")))
+        return {twin.path.name: twin for twin in found if twin.status == "finished"}
+
+    @property
+    def finding(self) -> str:
+        """Who was served worst and why, in plain words."""
+        return " ".join(self._finding.sentences())
+
+    @property
+    def summary(self) -> pd.Series:
+        """The headline figures, by name."""
+        return pd.Series(summary.summarise(self, self._finding, dict(self.twins)), dtype=object)
+
+    @cached_property
+    def fifths(self) -> pd.DataFrame:
+        """The funnel for fifths of the clients by rows, speed, availability and network."""
+        return groups.fifths(self._final_clients)
+
+    @property
+    def causes(self) -> pd.DataFrame:
+        """For each segment, the share that each cause gave it or took from it."""
+        return groups.by_cause(self.audit.set_index("segment")).reset_index()
+
+    def audit_by(self, by: "str | pd.Series", bins: int | None = None) -> pd.DataFrame:
+        """The funnel for other groups than segments.
+
+        Args:
+            by: A column of `clients`, or a Series with a value for each client.
+            bins: Group a number into so many ranges of about as many clients each.
+        """
+        return groups.audit_by(self._final_clients, by, bins)
+
+    def time_to_accuracy(self, target: float) -> float:
+        """Simulated seconds until an evaluation first reached `target`; NaN if none did."""
+        return summary.time_to_accuracy(self.rounds, target)
+
+    @cached_property
+    def _finding(self) -> Finding:
+        return finding_for(self.audit, self.fifths, self._final_clients, self.rounds)
+
+    @property
+    def _final_clients(self) -> pd.DataFrame:
+        if self.clients.empty:
+            raise InputError(f"{self.path}: has no audit, as its status is {self.status}.")
+        return self.clients
+
+
+def finding_of(run: Run) -> Finding:
+    """The finding in full, for the reports."""
+    return run._finding

@@ -1,0 +1,65 @@
+"""The figures that sum a run up. docs/audit.md says what each means."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from raysim.audit.finding import Finding
+from raysim.results.run import RunTables
+
+
+def summarise(run: RunTables, finding: Finding, twins: dict[str, RunTables]) -> dict[str, Any]:
+    rounds, clients, audit = run.rounds, run.clients, run.audit.set_index("segment")
+    never = clients["accepted"] == 0
+    accuracy = audit["test_accuracy"].dropna()
+    target = run.job["evaluate"].get("target_accuracy")
+    figures: dict[str, Any] = {
+        "distance": finding.distance,
+        "chance_distance": finding.chance,
+        "ideal_distance": finding.ideal_distance,
+        "grouped_by": finding.by,
+        "worst_served": finding.worst if finding.is_real else None,
+        "largest_cause": finding.cause if finding.is_real and finding.cause else None,
+        "never_heard": int(never.sum()),
+        "never_heard_share": float(clients["fair_share"][never].sum()),
+        "test_loss": _last(rounds["test_loss"]),
+        "test_accuracy": _last(rounds["test_accuracy"]),
+        "eligible_accuracy": _mean(
+            clients["test_accuracy"], clients["test_rows"] * clients["eligible"]
+        ),
+        "worst_segment": accuracy.idxmin() if len(accuracy) else None,
+        "worst_segment_accuracy": float(accuracy.min()),
+        "worst_tenth_accuracy": _worst_tenth(clients["test_accuracy"].dropna()),
+        "drift": float(rounds["drift"].mean()),
+        "rounds": len(rounds),
+        "seconds": _last(rounds["end"]),
+        "seconds_to_target": math.nan if target is None else time_to_accuracy(rounds, target),
+        "steps": int(rounds["steps_done"].sum()),
+        "steps_wasted": int(rounds["steps_wasted"].sum()),
+        "bytes": int(rounds["bytes_down"].sum() + rounds["bytes_up"].sum()),
+        "bytes_wasted": int(rounds["bytes_wasted"].sum()),
+    }
+    for name in ("ideal", "pooled"):
+        scores = twins[name].rounds["test_accuracy"] if name in twins else pd.Series()
+        figures[f"{name}_accuracy"] = _last(scores)
+    return figures
+
+
+def time_to_accuracy(rounds: pd.DataFrame, target: float) -> float:
+    reached = rounds["end"][rounds["test_accuracy"] >= target]
+    return float(reached.iloc[0]) if len(reached) else math.nan
+
+
+def _last(values: pd.Series) -> float:
+    return float(values.iloc[-1]) if len(values) else math.nan
+
+
+def _mean(values: pd.Series, weights: pd.Series) -> float:
+    known = values.notna() & (weights > 0)
+    return float(np.average(values[known], weights=weights[known])) if known.any() else math.nan
+
+
+def _worst_tenth(accuracies: pd.Series) -> float:
+    return float(accuracies.nsmallest(math.ceil(len(accuracies) / 10)).mean())

@@ -1,0 +1,159 @@
+"""The `Sweep` that users hold: many runs' tables as one, and statistics across seeds."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from raysim.audit.run import Run
+from raysim.errors import InputError, suggest
+from raysim.results.sweep import as_text, is_finished, read_manifest
+
+TableName = Literal["summary", "audit", "rounds", "segments"]
+_ROW_KEYS = {
+    "summary": [],
+    "audit": ["segment"],
+    "rounds": ["round"],
+    "segments": ["round", "segment"],
+}
+
+
+class Sweep:
+    """The finished runs of a sweep. Its tables are a `Run`'s, led by the varied keys and `seed`."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).resolve()
+        listed = read_manifest(self.path)["runs"]
+        values = pd.DataFrame({key: _column(listed, key) for key in listed[0]["values"]})
+        finished = [is_finished(self.path / run["folder"]) for run in listed]
+        folders = [self.path / run["folder"] for run in listed]
+        #: The varied columns, without `seed`.
+        self.keys: list[str] = [key for key in values.columns if key != "seed"]
+        #: The finished runs, in the order of the rows of `summary`.
+        self.runs = [Run(folder) for folder, done in zip(folders, finished, strict=True) if done]
+        self._values = values[finished].reset_index(drop=True)
+        self._listed = len(listed)
+        self._tables: dict[str, pd.DataFrame] = {}
+
+    def __repr__(self) -> str:
+        return f"<Sweep {self.path}: {len(self.runs)} of {self._listed} runs finished>"
+
+    @property
+    def summary(self) -> pd.DataFrame:
+        """One row per run, with its headline figures."""
+        return self._table("summary")
+
+    @property
+    def rounds(self) -> pd.DataFrame:
+        return self._table("rounds")
+
+    @property
+    def updates(self) -> pd.DataFrame:
+        return self._table("updates")
+
+    @property
+    def segments(self) -> pd.DataFrame:
+        return self._table("segments")
+
+    @property
+    def clients(self) -> pd.DataFrame:
+        return self._table("clients")
+
+    @property
+    def audit(self) -> pd.DataFrame:
+        return self._table("audit")
+
+    @property
+    def causes(self) -> pd.DataFrame:
+        return self._table("causes")
+
+    def means(self, column: str, table: TableName = "summary", level: float = 0.95) -> pd.DataFrame:
+        """A column's mean over the seeds for each setting, with Student's t interval."""
+        values, row_keys = self._measurements(column, table)
+        return _intervals(values, [*self.keys, *row_keys], level)
+
+    def differences(
+        self,
+        column: str,
+        baseline: Mapping[str, Any] | None = None,
+        table: TableName = "summary",
+        level: float = 0.95,
+    ) -> pd.DataFrame:
+        """Each setting less the baseline, paired by seed, with Student's t interval.
+
+        `baseline` fixes some of the varied keys, such as `{"variant": "plain"}`; runs are paired on
+        the others. By default it is the first setting.
+        """
+        values, row_keys = self._measurements(column, table)
+        if not self.keys:
+            raise InputError("This sweep varies only the seed, so there is nothing to compare.")
+        fixed = dict(baseline or {key: self._values[key].iloc[0] for key in self.keys})
+        is_baseline = pd.Series(True, values.index)
+        for key, value in fixed.items():
+            is_baseline &= self._matches(values, key, value)
+        paired_on = [*(key for key in self.keys if key not in fixed), *row_keys, "seed"]
+        base = values.loc[is_baseline, [*paired_on, "_value"]]
+        pairs = values[~is_baseline].merge(base, on=paired_on, suffixes=("", "_base"))
+        pairs["_value"] -= pairs["_value_base"]
+        return _intervals(pairs, [*self.keys, *row_keys], level)
+
+    def _matches(self, values: pd.DataFrame, key: str, value: Any) -> pd.Series:
+        if key not in self.keys:
+            raise InputError(f"baseline: {key} was not varied. {suggest(key, self.keys)}")
+        is_text = pd.api.types.is_string_dtype(values[key])
+        matches: pd.Series = values[key] == (as_text(value) if is_text else value)
+        if not matches.any():
+            hint = suggest(str(value), map(str, values[key].unique()))
+            raise InputError(f"baseline: no finished run has {key} = {value}. {hint}")
+        return matches
+
+    def _measurements(self, column: str, table: str) -> tuple[pd.DataFrame, list[str]]:
+        if table not in _ROW_KEYS:
+            raise InputError(f"table: {table!r} cannot be averaged. {suggest(table, _ROW_KEYS)}")
+        rows = self._table(table)
+        numeric = list(rows.select_dtypes("number"))
+        if column not in numeric:
+            hint = suggest(column, map(str, numeric))
+            if column in self.audit:
+                hint = 'Add table="audit" for one value per segment.'
+            raise InputError(f"{table} has no numeric column {column!r}. {hint}")
+        keys = [*self.keys, *_ROW_KEYS[table], "seed"]
+        return rows[keys].assign(_value=rows[column]), _ROW_KEYS[table]
+
+    def _table(self, name: str) -> pd.DataFrame:
+        if not self.runs:
+            raise InputError(f"{self.path}: none of the sweep's runs has finished.")
+        if name not in self._tables:
+            if name == "summary":
+                rows = pd.DataFrame([run.summary.to_dict() for run in self.runs])
+                sizes = [1] * len(rows)
+            else:
+                parts = [getattr(run, name) for run in self.runs]
+                rows, sizes = pd.concat(parts, ignore_index=True), [len(part) for part in parts]
+            values = self._values.loc[self._values.index.repeat(sizes)].reset_index(drop=True)
+            # A varied key that is also a column, as `rounds` is, keeps the value asked for.
+            rows = rows.drop(columns=values.columns, errors="ignore")
+            self._tables[name] = pd.concat([values, rows], axis=1)
+        return self._tables[name]
+
+
+def _column(runs: list[dict[str, Any]], key: str) -> list[Any]:
+    """Numbers if they all are; or else text, so that the column has one type."""
+    values = [run["values"][key] for run in runs]
+    return values if all(isinstance(v, int | float) for v in values) else [*map(as_text, values)]
+
+
+def _intervals(values: pd.DataFrame, keys: list[str], level: float) -> pd.DataFrame:
+    from scipy.special import stdtrit
+
+    if not 0 < level < 1:
+        raise InputError(f"level must lie between 0 and 1, such as 0.95, not {level}.")
+    groups = values.groupby(keys or np.zeros(len(values)), sort=False)["_value"]
+    stats = groups.agg(["mean", "sem", "count"])
+    half = stats["sem"] * stdtrit(stats["count"] - 1, (1 + level) / 2)
+    mean = stats["mean"]
+    table = pd.DataFrame({"mean": mean, "low": mean - half, "high": mean + half})
+    return table.assign(seeds=stats["count"]).reset_index(drop=not keys)

@@ -1,0 +1,38 @@
+"""Features that differ by segment: x × `scale` + `shift`, in training and test rows alike."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from raysim.arrays import Floats, Ints
+from raysim.data.shards import Rows
+from raysim.job.schema import Job
+
+
+@dataclass(frozen=True)
+class Distortion:
+    """Arrays are [segments]."""
+
+    ends: Ints  # the first client beyond each
+    scale: Floats
+    shift: Floats
+
+    @staticmethod
+    def of(job: Job) -> "Distortion | None":
+        segments = job.segments.values()
+        scale = np.array([1.0 if each.scale is None else each.scale for each in segments])
+        shift = np.array([each.shift or 0.0 for each in segments])
+        if (scale == 1).all() and not shift.any():
+            return None
+        return Distortion(np.cumsum([each.clients for each in segments]), scale, shift)
+
+    def apply(self, rows: Rows, clients: Ints) -> Rows:
+        """`rows` holds these clients' rows end to end."""
+        segment = np.repeat(np.searchsorted(self.ends, clients, side="right"), rows.counts)
+        segment = segment.reshape(-1, *[1] * (rows.x.ndim - 1))
+        x = rows.x.astype(np.float32)
+        if rows.x.dtype == np.uint8:
+            x /= 255
+        x *= self.scale[segment]
+        x += self.shift[segment]
+        return replace(rows, x=x)

@@ -1,0 +1,68 @@
+"""Each client's speed: at computing a step, and at moving the model down and its update up."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from raysim.arrays import Floats, Ints
+from raysim.draws import Draws
+from raysim.fleet.recorded.fedscale import Capacities
+from raysim.job.schema import Job
+from raysim.job.values import per_client
+
+
+@dataclass(frozen=True)
+class ModelCost:
+    size: int = 0  # bytes, each way
+    flops: float = 0.0  # to train on one row
+
+
+@dataclass(frozen=True)
+class Devices:
+    """Expected seconds. Arrays are [clients]."""
+
+    step: Floats
+    download: Floats
+    upload: Floats
+
+
+def needs_model_cost(job: Job) -> bool:
+    keys = ("flops_per_second", "bandwidth", "upload_bandwidth", "capacity")
+    return any(getattr(segment, key) for segment in job.segments.values() for key in keys)
+
+
+def devices_of(job: Job, rows: Ints, cost: ModelCost, tables: dict[str, Capacities]) -> Devices:
+    size = job.local.batch_size
+    # The mean over an epoch, so that a short last batch costs only its own rows.
+    batch = rows / (1 if size == "all" else -(-rows // size))
+    ends = np.cumsum([segment.clients for segment in job.segments.values()])
+    parts = [
+        _segment(job, name, own, cost, tables.get(name))
+        for name, own in zip(job.segments, np.split(batch, ends[:-1]), strict=True)
+    ]
+    return Devices(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))
+
+
+def _segment(
+    job: Job, name: str, batch: Floats, cost: ModelCost, table: Capacities | None
+) -> tuple[Floats, Floats, Floats]:
+    segment = job.segments[name]
+
+    def drawn(key: str, purpose: str) -> Floats:
+        return per_client(getattr(segment, key), segment.clients, Draws(job.seed, purpose, name))
+
+    if table:
+        step = batch * table.seconds_per_row * job.model.cost
+    elif segment.seconds_per_row is not None:
+        step = batch * drawn("seconds_per_row", "speed") * job.model.cost
+    elif segment.flops_per_second is not None:
+        step = batch * cost.flops / drawn("flops_per_second", "speed")
+    else:
+        step = drawn("seconds_per_step", "speed")
+
+    down = table.bandwidth if table else np.full(segment.clients, np.inf)
+    if segment.bandwidth is not None:
+        down = drawn("bandwidth", "bandwidth")
+    up = down if segment.upload_bandwidth is None else drawn("upload_bandwidth", "bandwidth")
+    latency, megabits = drawn("latency", "latency"), cost.size * 8 / 1e6
+    return step, latency + megabits / down, latency + megabits / up

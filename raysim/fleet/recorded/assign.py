@@ -1,0 +1,103 @@
+"""Read a job's traces and capacity tables, and give each client one of their devices."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from raysim.arrays import Ints
+from raysim.draws import Draws
+from raysim.errors import InputError, suggest
+from raysim.fleet.recorded import fedscale, flash, intervals
+from raysim.fleet.recorded.fedscale import Capacities
+from raysim.fleet.recorded.trace import Replay, Trace
+from raysim.fleet.ticks import SECOND
+from raysim.job.schema import Job
+from raysim.job.segment import TraceFile, client_names
+
+
+@dataclass(frozen=True)
+class Recorded:
+    """What the files say about each segment's clients."""
+
+    gates: dict[str, dict[str, Replay]] = field(default_factory=dict)
+    capacities: dict[str, Capacities] = field(default_factory=dict)
+
+
+def read_recorded(job: Job) -> Recorded:
+    recorded, dealer = Recorded(), _Dealer(job.seed)
+    traces: dict[TraceFile, Trace] = {}
+    for name, segment in job.segments.items():
+        if file := segment.trace:
+            trace = traces[file] = traces.get(file) or _read_trace(file)
+            devices = _by_name(name, segment.clients, trace, file)
+            if devices is None:
+                devices = dealer.deal("trace", file.path, len(trace.names), segment.clients)
+            ahead = round(segment.time_zone * 3600 * SECOND)
+            recorded.gates[name] = {
+                gate: Replay(trace, edges, devices, ahead) for gate, edges in trace.gates.items()
+            }
+        if segment.capacity:
+            path = segment.capacity.path
+            table = fedscale.read_capacities(Path(path))
+            devices = dealer.deal("capacity", path, len(table.bandwidth), segment.clients)
+            recorded.capacities[name] = Capacities(
+                table.seconds_per_row[devices], table.bandwidth[devices]
+            )
+    _check_gates(job, recorded)
+    return recorded
+
+
+def _read_trace(file: TraceFile) -> Trace:
+    if file.format == "intervals":
+        return intervals.read(Path(file.path), file.period)
+    read = flash.read if file.format == "flash" else fedscale.read
+    return read(Path(file.path))
+
+
+def _by_name(segment: str, size: int, trace: Trace, file: TraceFile) -> Ints | None:
+    """Each client's own device, if the trace uses the clients' names."""
+    places = {name: place for place, name in enumerate(trace.names)}
+    names = client_names(segment, size)
+    missing = [name for name in names if name not in places]
+    if len(missing) == size:
+        return None
+    if missing:
+        raise InputError(
+            f"{file.path}: names some clients of segments.{segment}, but not {missing[0]}. "
+            "Name all of them or none."
+        )
+    return np.array([places[name] for name in names])
+
+
+class _Dealer:
+    """One shuffled deck per file, so that every device is used before any is used twice."""
+
+    def __init__(self, seed: int) -> None:
+        self._seed = seed
+        self._dealt: Counter[tuple[str, str]] = Counter()
+
+    def deal(self, kind: str, path: str, devices: int, clients: int) -> Ints:
+        deck = Draws(self._seed, kind).generator().permutation(devices)
+        first = self._dealt[kind, path]
+        self._dealt[kind, path] += clients
+        return deck[(first + np.arange(clients)) % devices]
+
+
+def _check_gates(job: Job, recorded: Recorded) -> None:
+    """The checks on gates' names that had to wait for the traces."""
+    known: set[str] = set()
+    for name, segment in job.segments.items():
+        replayed = recorded.gates.get(name, {})
+        for gate in replayed.keys() & segment.gates.keys():
+            raise InputError(
+                f"segments.{name}.gates.{gate}: its trace has this gate too. Keep one."
+            )
+        own = sorted({*replayed, *segment.gates})
+        for gate in set(segment.require or []) - set(own):
+            raise InputError(f"segments.{name}.require: no gate {gate!r}. {suggest(gate, own)}")
+        known.update(own)
+    for gate in set(job.round.require or []) - known:
+        hint = suggest(gate, sorted(known))
+        raise InputError(f"round.require: no segment has a gate {gate!r}. {hint}")

@@ -1,0 +1,57 @@
+"""Jobs that differ from one another: a job's named variants, and its two twins."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from raysim.job.schema import Job, Round
+from raysim.job.segment import Segment
+
+
+def as_overrides(variant: dict[str, Any]) -> dict[str, Any]:
+    """`[variants.NAME]` as dotted keys. A key that was written in quotes is dotted already."""
+    return {key: leaf for first, value in variant.items() for key, leaf in _leaves(first, value)}
+
+
+def _leaves(key: str, value: Any) -> Iterator[tuple[str, Any]]:
+    is_whole = not isinstance(value, dict) or "distribution" in value or key == "round.deadline"
+    if is_whole:
+        yield key, value
+        return
+    for name, inner in value.items():
+        part = json.dumps(name, ensure_ascii=False) if set(name) & set(".'") else name
+        yield from _leaves(f"{key}.{part}", inner)
+
+
+def ideal_twin(job: Job, rounds: int) -> Job:
+    """The job for so many rounds on a fleet where everyone is eligible, and nobody late or lost."""
+    present = {"availability": 1.0, "dropout": 0.0, "gates": {}, "trace": None, "require": None}
+    rules = job.round
+    changes = {
+        "rounds": rounds,
+        "duration": None,
+        "clock": "virtual",
+        "audit": job.audit.model_copy(update={"twins": []}),
+        "round": Round(clients=rules.clients, interval=rules.interval, selection=rules.selection),
+        "segments": {name: each.model_copy(update=present) for name, each in job.segments.items()},
+    }
+    return job.model_copy(update=changes)
+
+
+def pooled_twin(job: Job, rounds: int) -> Job:
+    """The job on all rows as one client. It keeps its segments, which decide the rows."""
+    twin = ideal_twin(job, rounds)
+    return twin.model_copy(update={"data": job.data.model_copy(update={"pooled": True})})
+
+
+def as_one_client(job: Job) -> Job:
+    """What a pooled job is to everything but the data: one client at the defaults."""
+    local = job.local
+    if job.data.source == "quadratic":
+        local = local.model_copy(update={"batch_size": "all"})
+    changes = {
+        "local": local,
+        "round": Round(interval=job.round.interval),
+        "segments": {"all": Segment(clients=1, seconds_per_step=1.0)},
+    }
+    return job.model_copy(update=changes)

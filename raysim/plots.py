@@ -1,0 +1,7 @@
+"""The report's plots. Each takes runs and returns a matplotlib figure."""
+
+from raysim.report.bars import causes, funnel, shares
+from raysim.report.curves import accuracy, eligibility, movement
+from raysim.report.timeline import timeline
+
+__all__ = ["accuracy", "causes", "eligibility", "funnel", "movement", "shares", "timeline"]

@@ -1,0 +1,161 @@
+"""A run's figures as text, for the terminal and the page alike."""
+
+import math
+from dataclasses import dataclass
+
+import pandas as pd
+
+from raysim.audit.finding import worst_of_fifths
+from raysim.audit.run import Run, finding_of
+from raysim.fleet.ticks import describe
+from raysim.report.terminal import count, number
+from raysim.results.tables import OUTCOMES
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A table of text. Its first `left` columns are names, and the others numbers."""
+
+    headers: list[str]
+    rows: list[list[str]]
+    left: int = 1
+
+
+def shares_grid(run: Run) -> Grid:
+    """Each segment's shares and score, beside its score under the ideal twin."""
+    audit = run.audit
+    metric, form = _metric(run)
+    columns = {
+        "segment": audit["segment"],
+        "clients": audit["clients"].map("{:,}".format),
+        "fair share": _each(audit["fair_share"], ".1%"),
+        "effective share": _each(audit["after_work"], ".1%"),
+        "influence": _each(audit["influence"], ".1%"),
+    }
+    if audit["test_loss"].notna().any():
+        columns[metric] = _each(audit[f"test_{metric}"], form)
+        if ideal := run.twins.get("ideal"):
+            columns["ideal twin"] = _each(ideal.audit[f"test_{metric}"], form)
+    return _grid(columns)
+
+
+def funnel_grid(funnel: pd.DataFrame, names: list[str]) -> Grid:
+    """Every stage in percent. `names` are the columns that say who a row is."""
+    shares = [name for name in funnel.columns if name.startswith(("fair", "after", "influence"))]
+    shares += [name for name in ("ideal_after_work", "ideal_influence") if name in funnel]
+    columns = {name: funnel[name].astype(str) for name in names}
+    columns["never heard"] = (
+        funnel["never_heard"].astype(str) + " of " + funnel["clients"].astype(str)
+    )
+    columns |= {name.replace("_", " "): _each(funnel[name], ".1%") for name in shares}
+    return _grid(columns, len(names))
+
+
+def fifths_grid(run: Run, by: str) -> Grid:
+    fifths = run.fifths[run.fifths["by"] == by]
+    metric, form = _metric(run)
+    columns = {
+        f"clients by {by}": fifths["group"],
+        "clients": fifths["clients"].map("{:,}".format),
+        "never heard": fifths["never_heard"].map("{:,}".format),
+        "fair share": _each(fifths["fair_share"], ".1%"),
+        "effective share": _each(fifths["after_work"], ".1%"),
+    }
+    if fifths["test_loss"].notna().any():
+        columns[metric] = _each(fifths[f"test_{metric}"], form)
+    return _grid(columns)
+
+
+def findings(run: Run) -> list[str]:
+    """The finding; and, if the segments look fair, what the fifths show all the same."""
+    finding = finding_of(run)
+    sentences = finding.sentences()
+    if finding.by == "segment" and not finding.is_real:
+        within = worst_of_fifths(run.fifths, run.clients, run.rounds)
+        if within and within.is_real:
+            sentences.append(f"Within the segments there is a gap. {within.sentences()[0]}")
+    return sentences
+
+
+def facts(run: Run) -> dict[str, str]:
+    """The summary's figures that apply to this run, by a short title."""
+    figures, rounds = run.summary, run.rounds
+    totals = {outcome: int(rounds[outcome].sum()) for outcome in OUTCOMES}
+    said = {
+        "Distance from fair": f"{figures['distance']:.3f} by {figures['grouped_by']}"
+        + _aside(figures["ideal_distance"], "; {:.3f} on an ideal fleet"),
+        "Never heard": f"{figures['never_heard']:,} of {count(len(run.clients), 'client')}, "
+        f"with {figures['never_heard_share']:.1%} of the rows",
+    }
+    if not math.isnan(figures["test_accuracy"]):
+        said["Accuracy"] = (
+            f"{figures['test_accuracy']:.3f}"
+            + _aside(figures["eligible_accuracy"], "; an operator would see {:.3f}")
+            + _aside(figures["ideal_accuracy"], "; ideal twin {:.3f}")
+            + _aside(figures["pooled_accuracy"], "; pooled twin {:.3f}")
+        )
+        said["Worst accuracy"] = (
+            f"{figures['worst_tenth_accuracy']:.3f} in the worst tenth of clients"
+        )
+        if len(run.audit) > 1:
+            worst = f"{figures['worst_segment_accuracy']:.3f} in {figures['worst_segment']}"
+            said["Worst accuracy"] = f"{worst}; {said['Worst accuracy']}"
+        if (target := run.job["evaluate"].get("target_accuracy")) is not None:
+            reached = {"": run} | {f"{name} twin ": twin for name, twin in run.twins.items()}
+            times = (
+                f"{name}{_time(each.time_to_accuracy(target))}" for name, each in reached.items()
+            )
+            said[f"Time to {target:g}"] = "; ".join(times)
+    elif not math.isnan(figures["test_loss"]):
+        twins = (f"; {n} twin {twin.summary['test_loss']:.4g}" for n, twin in run.twins.items())
+        said["Loss"] = f"{figures['test_loss']:.4g}{''.join(twins)}"
+    if not math.isnan(figures["drift"]):
+        said["Client drift"] = f"{figures['drift']:.3g}"
+    if len(rounds):
+        said["Rounds"] = f"{len(rounds):,} in {describe(figures['seconds'])} of simulated time"
+        said["Updates"] = ", ".join(f"{total:,} {name}" for name, total in totals.items() if total)
+        wasted = figures["steps_wasted"] / max(1, figures["steps"])
+        said["Wasted"] = (
+            f"{wasted:.1%} of {figures['steps']:,} steps, "
+            f"{figures['bytes_wasted'] / figures['bytes']:.1%} of {_size(figures['bytes'])}"
+        )
+    return said
+
+
+def notes(run: Run) -> list[str]:
+    info = run.info
+    said = [f"The run ended early. {info['ended_early']}"] if info.get("ended_early") else []
+    if info["status"] in ("interrupted", "failed"):
+        said.append(f"The run did not finish: its status is {info['status']}.")
+    if info["trainer"] is None:
+        said.append("This is a plan: nothing was trained.")
+    elif not run.clients["test_rows"].any():
+        said.append("No client has test rows, so nothing was scored; see data.test_fraction.")
+    return [*said, *info["notes"]]
+
+
+def _metric(run: Run) -> tuple[str, str]:
+    return ("accuracy", ".3f") if run.audit["test_accuracy"].notna().any() else ("loss", ".4g")
+
+
+def _each(values: pd.Series, form: str) -> pd.Series:
+    return values.map(lambda value: number(value, form))
+
+
+def _grid(columns: dict[str, pd.Series], left: int = 1) -> Grid:
+    return Grid(list(columns), [list(row) for row in zip(*columns.values(), strict=True)], left)
+
+
+def _aside(value: float, template: str) -> str:
+    return "" if math.isnan(value) else template.format(value)
+
+
+def _time(seconds: float) -> str:
+    return "not reached" if math.isnan(seconds) else describe(seconds)
+
+
+def _size(amount: float) -> str:
+    for unit, size in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if amount >= size:
+            return f"{amount / size:,.1f} {unit}"
+    return f"{amount:.0f} bytes"

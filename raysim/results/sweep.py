@@ -1,0 +1,91 @@
+"""A sweep's folder: a run in each subfolder, and a list of them in sweep.json."""
+
+import hashlib
+import itertools
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from raysim.errors import InputError
+from raysim.job.schema import Job
+from raysim.results.folder import FORMAT_VERSION, INFO, check_free, read_info, write_atomically
+
+MANIFEST = "sweep.json"
+
+
+@dataclass(frozen=True)
+class Point:
+    """One run of a sweep."""
+
+    values: dict[str, Any]  # by column: the variant, each varied key, and the seed
+    job: Job
+
+    @property
+    def label(self) -> str:
+        return ", ".join(
+            value if key == "variant" else f"{key.removeprefix('round.')}={as_text(value)}"
+            for key, value in self.values.items()
+        )
+
+    @property
+    def folder(self) -> str:
+        """Readable, safe whatever the values, and different for any other job."""
+        words = "_".join(
+            f"seed{value}" if key == "seed" else as_text(value)
+            for key, value in self.values.items()
+        )
+        safe = re.sub(r"[^A-Za-z0-9_.]+", "-", words)[-80:].strip("-._")
+        return f"{safe}-{digest(self.values, self.job.as_dict())}"
+
+
+def as_text(value: Any) -> str:
+    if value is None or isinstance(value, str):
+        return "none" if value is None else value
+    return json.dumps(value, ensure_ascii=False)
+
+
+def digest(*contents: Any) -> str:
+    return hashlib.sha256(json.dumps(contents, default=str).encode()).hexdigest()[:8]
+
+
+def read_manifest(folder: Path) -> dict[str, Any]:
+    return read_info(folder / MANIFEST)
+
+
+def record(folder: Path, identity: str, points: list[Point]) -> None:
+    """List the points in sweep.json, beside those of earlier sweeps of the same job and keys."""
+    runs = []
+    if (folder / MANIFEST).exists():
+        earlier = read_manifest(folder)
+        if earlier.get("identity") != identity:
+            raise InputError(
+                f"--out: {folder} holds a sweep of another job, or over other keys. "
+                "Choose another folder."
+            )
+        runs = earlier["runs"]
+    else:
+        check_free(folder)
+    # A point takes the place of one with the same values: its variant may have been edited.
+    by_values = {json.dumps(run["values"]): run for run in runs}
+    for point in points:
+        by_values[json.dumps(point.values)] = {"folder": point.folder, "values": point.values}
+    manifest = {
+        "format_version": FORMAT_VERSION,
+        "identity": identity,
+        "runs": [*by_values.values()],
+    }
+    folder.mkdir(parents=True, exist_ok=True)
+    write_atomically(folder / MANIFEST, f"{json.dumps(manifest, indent=2)}\n".encode())
+
+
+def is_finished(folder: Path) -> bool:
+    return (folder / INFO).exists() and read_info(folder / INFO).get("status") == "finished"
+
+
+def set_aside(folder: Path) -> None:
+    """Make room for another attempt, and keep what an unfinished one wrote."""
+    if folder.exists():
+        names = (folder.with_name(f"{folder.name}.unfinished-{n}") for n in itertools.count(1))
+        folder.rename(next(name for name in names if not name.exists()))

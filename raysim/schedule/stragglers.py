@@ -1,0 +1,48 @@
+"""A round's deadline, and the clients that are slowed at random."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from raysim.arrays import Ints
+from raysim.draws import Draws
+from raysim.fleet.fleet import Fleet
+from raysim.fleet.pace import Pace
+from raysim.fleet.ticks import NEVER, SECOND, ticks
+from raysim.job.schema import DeadlineRule, Job
+
+
+def deadline_for(job: Job, fleet: Fleet, number: int, cohort: Ints) -> int:
+    """Ticks from the round's start, or NEVER."""
+    rule = job.round.deadline
+    if isinstance(rule, DeadlineRule):
+        if rule.percentile is not None:
+            expected = fleet.expected_ticks(cohort)
+            return int(np.percentile(expected, rule.percentile, method="inverted_cdf"))
+        assert rule.from_round
+        since = max((key for key in rule.from_round if int(key) <= number), key=int)
+        seconds = rule.from_round[since]
+        return NEVER if seconds == "none" else ticks(seconds)
+    return ticks(rule) if rule else NEVER
+
+
+def slowed(job: Job, pace: Pace, number: int, cohort: Ints, steps: Ints, deadline: int) -> Pace:
+    """The pace once `round.slowed` of the cohort, chosen afresh each round, have been held back."""
+    rules = job.round
+    if not rules.slowed:
+        return pace
+    tickets = Draws(job.seed, "slowed").bits(number, cohort)
+    chosen = np.zeros(len(cohort), bool)
+    chosen[np.argsort(tickets)[: math.floor(rules.slowed * len(cohort) + 0.5)]] = True
+    if rules.slowdown:
+        return replace(pace, step=np.where(chosen, pace.step * rules.slowdown, pace.step))
+
+    # As in the FedProx experiment: by the deadline it manages from 1 to all but one of its epochs.
+    # With a single epoch, or none, the same goes for its steps.
+    units = job.local.epochs if (job.local.epochs or 1) > 1 else steps
+    assert units is not None
+    managed = 1 + np.floor(Draws(job.seed, "managed").uniform(number, cohort) * (units - 1))
+    fitting = np.where(steps > 1, managed * steps / units, 0.5)
+    step = (deadline / SECOND - pace.download - pace.upload) / fitting
+    return replace(pace, step=np.where(chosen, np.maximum(step, pace.step), pace.step))
