@@ -47,10 +47,10 @@ def test_bad_input_is_one_line_and_writes_nothing():
 
 def test_a_per_client_fleet_that_cannot_fit_is_refused_before_anything_starts():
     result = command(
-        "run", "hospitals", "--actors", "per-client", "--set", "segments.H1.clients=9000"
+        "run", "hospitals", "--actors", "per-client", "--set", "segments.H1.clients=1997"
     )
     assert result.exit_code == 2
-    assert "9,003 actors need about 2,251.8 GiB" in result.stderr
+    assert "2,000 actors need about 501.0 GiB" in result.stderr
     assert not list(Path().iterdir())
 
 

@@ -36,9 +36,12 @@ def test_every_key_is_documented():
     assert [key for key in keys if not re.search(rf"[`.]{key}[`.]|\b{key} = ", text)] == []
 
 
-@pytest.mark.parametrize("table", ["ROUNDS", "UPDATES", "SEGMENTS", "CLIENTS"])
+@pytest.mark.parametrize(
+    "table", ["ROUNDS", "UPDATES", "SEGMENTS", "CLIENTS", "AUDIT", "ELIGIBILITY"]
+)
 def test_every_column_is_documented(table):
     section = PAGES["results.md"].split(f"## `{table.lower()}`")[1].split("\n## ")[0]
+    section += PAGES["audit.md"] if table in ("CLIENTS", "AUDIT") else ""
     assert [name for name in getattr(tables, table).names if f"`{name}`" not in section] == []
 
 
@@ -59,3 +62,18 @@ def test_the_examples_are_valid():
     assert load_job(tomllib.loads(blocks("jobs.md", "toml")[0])).clients == 20
     for line in blocks("commands.md", "sh")[0].splitlines():
         assert command(*shlex.split(line)[1:]).exit_code == 0, line
+
+
+def test_every_figure_of_the_summary_is_documented(plan):
+    figures = plan("hospitals").summary.index
+    assert [name for name in figures if f"`{name}`" not in PAGES["audit.md"]] == []
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("shared_ray")
+@pytest.mark.parametrize("page", ["README.md", "audit.md", "sweeps.md"])
+def test_the_python_examples_run(page, capsys):
+    names = {}
+    for code in blocks(page, "python"):
+        exec(code, names)
+    assert "rural" in capsys.readouterr().out

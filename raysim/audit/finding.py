@@ -87,9 +87,14 @@ class Finding:
 
     def _qualifications(self) -> list[str]:
         row, said = self.funnel.loc[self.worst], []
-        ideal = float(np.asarray(row[f"ideal_{self.measure}"]))
-        gap = row["fair_share"] - row[self.measure]
-        if self.ideal_distance > self.chance and row["fair_share"] - ideal > gap / 10:
+        ideal, gap = row[f"ideal_{self.measure}"], row["fair_share"] - row[self.measure]
+        # The algorithm's own part is what weighting and work take on both fleets.
+        own = min(
+            row["after_deadline"] - row["after_work"],
+            row["ideal_after_selection"] - row["ideal_after_work"],
+            row["fair_share"] - ideal,
+        )
+        if self.ideal_distance > self.chance and own > gap / 10:
             said.append(
                 f"On an ideal fleet it would get only {ideal:.1%}: that much of the gap is the "
                 "algorithm's own, not the fleet's."

@@ -1,5 +1,7 @@
 """The funnel for any grouping of the clients, and its gaps by cause."""
 
+import itertools
+
 import pandas as pd
 
 from raysim.errors import InputError, suggest
@@ -70,7 +72,13 @@ def _in_bins(clients: pd.DataFrame, values: pd.Series, bins: int) -> pd.DataFram
     """Groups of about equal size. Equal values stay together, so there can be fewer than `bins`."""
     # Through single precision, so that rounding does not tell equal values apart.
     middle = (values.astype("float32").rank() - 0.5) / values.count()
-    group = (middle * bins // 1).rank(method="dense").astype("Int64").rename("bin")
+    group = middle * bins // 1
+    # Many equal values can leave a sliver between two groups. It joins the next.
+    sizes = group.value_counts().sort_index()
+    for number, following in itertools.pairwise(sizes.index[1:]):
+        if sizes[number] < values.count() / bins / 2 <= sizes[following]:
+            group = group.replace(number, following)
+    group = group.rank(method="dense").astype("Int64").rename("bin")
     table = _summed(clients, group)
     ends = values.groupby(group, dropna=False).agg(["min", "max"]).to_numpy(float)
     table.insert(1, "low", ends[:, 0])

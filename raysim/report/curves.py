@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import pandas as pd
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
 from raysim.audit.run import Run
 from raysim.errors import InputError
@@ -70,6 +70,10 @@ def movement(*runs: Run) -> Figure:
         axes.plot(run.rounds["round"], moves.where(moves > 0), marker=marker, linewidth=1, **line)
     if any((run.rounds["update_norm"] > 0).any() for run in runs):
         axes.set_yscale("log")
+        low, high = axes.get_ylim()
+        axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 1000 * low else (1,)))
+        axes.yaxis.set_major_formatter("{x:g}")
+        axes.yaxis.set_minor_formatter(NullFormatter())
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.set(xlabel="round", ylabel="norm of the model's change")
     style.legend(figure, axes)
@@ -104,6 +108,6 @@ def _with_twins(runs: Sequence[Run]) -> Iterator[tuple[Run, dict[str, Any]]]:
     for index, (name, run) in enumerate(zip(style.run_names(runs), runs, strict=True)):
         yield run, {"color": colour(index), "label": label(name), "zorder": 3}
     for name, twin in runs[0].twins.items():
-        whose = f" of {label(style.run_names(runs)[0])}" if len(runs) > 1 else ""
+        whose = " of the first" if len(runs) > 1 else ""
         line = _TWIN_LINES.get(name, "-.")
         yield twin, {"color": INK, "linestyle": line, "label": f"{label(name)} twin{whose}"}

@@ -50,6 +50,7 @@ def legend(figure: Figure, axes: Axes) -> None:
             if sum(map(len, names)) + 7 * len(names) < 105
             else 105 // (7 + max(map(len, names))),
         )
+        figure.set_figheight(figure.get_figheight() + 0.22 * ((len(names) - 1) // columns))
         figure.legend(handles, names, loc="outside upper center", ncols=columns, frameon=False)
 
 

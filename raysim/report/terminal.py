@@ -27,7 +27,10 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[str]], left: int
     rows = list(rows)
     for row in rows[:MOST_ROWS]:
         table.add_row(*map(printable, row))
-    Console(markup=False, emoji=False, highlight=False).print(table)
+    out = Console(markup=False, emoji=False, highlight=False)
+    if not out.is_terminal:
+        out.width = 1000  # A log file has room, and a row that wraps is hard to search.
+    out.print(table)
     if len(rows) > MOST_ROWS:
         console().print(f"... and {len(rows) - MOST_ROWS:,} more rows.")
 

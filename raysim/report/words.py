@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 
 from raysim.audit.finding import worst_of_fifths
@@ -22,8 +23,10 @@ class Grid:
 
 
 def shares_grid(run: Run) -> Grid:
-    """Each segment's shares and score, beside its score under the ideal twin."""
+    """Each segment's shares and score, and its ideal twin's. Many are sorted, the worst first."""
     audit = run.audit
+    if len(audit) > 8:
+        audit = audit.iloc[np.argsort(audit["influence"] / audit["fair_share"], kind="stable")]
     metric, form = _metric(run)
     columns = {
         "segment": audit["segment"],
@@ -35,7 +38,7 @@ def shares_grid(run: Run) -> Grid:
     if audit["test_loss"].notna().any():
         columns[metric] = _each(audit[f"test_{metric}"], form)
         if ideal := run.twins.get("ideal"):
-            columns["ideal twin"] = _each(ideal.audit[f"test_{metric}"], form)
+            columns["ideal twin"] = _each(ideal.audit[f"test_{metric}"][audit.index], form)
     return _grid(columns)
 
 

@@ -115,3 +115,17 @@ def test_repairing_empty_clients_is_reported():
 def test_an_impossible_partition_is_refused(fleet, data, expected):
     with pytest.raises(InputError, match=expected):
         dealt(fleet, **data)
+
+
+@pytest.mark.parametrize("favoured", [{}, {"labels": [0]}])
+def test_amount_sets_the_relative_size_of_shards(favoured):
+    fleet = {"a": {"clients": 2, "amount": [1, 3]}, "b": {"clients": 2, "amount": 3, **favoured}}
+    assert dealt(fleet)[0].train_rows.tolist() == [200, 600, 600, 600]
+
+
+def test_a_segments_features_are_scaled_and_shifted_in_training_and_test_rows():
+    pixels = Dataset(np.full((40, 1), 51, "uint8"), np.arange(40) % 2)
+    fleet = {"a": {"clients": 1}, "b": {"clients": 1, "scale": 2, "shift": -1}}
+    _, shards = dealt(fleet, pixels, test_fraction=0.5)
+    for rows in (shards.train, shards.test):
+        assert rows.x.ravel() == pytest.approx([0.2] * 10 + [-0.6] * 10)

@@ -160,3 +160,12 @@ def test_a_synthetic_shard_is_the_same_whoever_it_is_made_with():
     _, shards = loaded(5, {"rows": 20}, source="synthetic")
     alone, together = shards.rows("train", np.array([3])), shards.rows("train", np.arange(5))
     assert np.array_equal(alone.x, together.x[60:80])
+
+
+def test_shifting_synthetic_rows_keeps_their_labels():
+    plain, shifted = (
+        loaded(2, {"rows": 9, **keys}, source="synthetic")[1].rows("train", np.array([1]))
+        for keys in ({}, {"shift": 3})
+    )
+    assert np.allclose(shifted.x, plain.x + 3, atol=1e-6)
+    assert np.array_equal(shifted.y, plain.y)

@@ -1,0 +1,121 @@
+import base64
+import re
+from html.parser import HTMLParser
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+
+import raysim
+from raysim import plots
+from raysim.report.page import page
+from tests.support import VIRTUAL, command, quadratic
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.text, self.drawn, self.sources = set(), [], [], []
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        for name, value in attributes:
+            if name in ("src", "href"):
+                self.sources.append(value)
+                image = ElementTree.fromstring(base64.b64decode(value.split(",")[1]))
+                self.drawn += [text.strip() for text in image.itertext()]
+
+    def handle_data(self, data):
+        self.text.append(data.strip())
+
+
+def test_the_page_leads_with_the_finding_and_needs_nothing_else(simulate):
+    run = simulate("phones", {"rounds": 20, "audit.twins": ["ideal", "pooled"]})
+    html = page([run])
+    parsed = Page(html)
+    assert re.search(r"<body.*?<p[^>]*>(.*?)</p>", html, re.DOTALL)[1] == run.finding
+    assert len(parsed.sources) == 8
+    assert all(source.startswith("data:image/svg") for source in parsed.sources)
+    assert {"ideal twin", "pooled twin", "deadline", "eligible clients only"} <= set(parsed.drawn)
+    assert str(run.path.parent) not in html
+
+
+def test_names_stay_text_in_the_page_and_its_plots(simulate):
+    names = ["<script>alert(1)</script>", "$\\frac{$ & co", "_hidden", "東京", "a\x07b"]
+    fleet = {name: {"clients": 1, "dropout": float(not at)} for at, name in enumerate(names)}
+    parsed = Page(page([simulate(quadratic(fleet))]))
+    assert "script" not in parsed.tags
+    for name in [*names[:4], "a\\x07b"]:
+        assert name in parsed.text
+        assert parsed.drawn.count(name) >= 4, name
+
+
+@pytest.mark.parametrize(
+    ("job", "expected"),
+    [
+        (quadratic({"a": {"clients": 1}}), "No gap"),
+        (quadratic({"a": {"clients": 2, "availability": 0}}), "ended early"),
+        (quadratic({"a": {"clients": 2, "dropout": 1}}, rounds=2), "No update was accepted"),
+        (quadratic({"a": {"clients": 3, "seconds_per_step": 0}}), "No gap"),
+        (
+            quadratic({f"s{n}": {"clients": 2, "dropout": n / 70} for n in range(70)}, rounds=9),
+            "s69",
+        ),
+        (
+            {
+                "rounds": 2,
+                "data": {"source": "digits", "test_fraction": 0},
+                "segments": {"a": {"clients": 5}},
+            },
+            "No client has test rows",
+        ),
+    ],
+)
+@pytest.mark.filterwarnings("error")
+def test_odd_runs_have_a_page_too(simulate, job, expected):
+    assert expected in page([simulate(job)])
+
+
+def test_the_plots_draw_the_runs_numbers(simulate):
+    run = simulate("hospitals", VIRTUAL)
+    effective = np.array([0.3875, 0.2421875, 0.1125, 0.1]) / 0.8421875
+    widths = [bar.get_width() for bar in plots.shares(run).axes[0].patches]
+    assert widths == pytest.approx([0.4, 0.25, 0.15, 0.2, *effective])
+    heights = [bar.get_height() for bar in plots.funnel(run).axes[0].patches]
+    assert heights == pytest.approx([0.2] * 8 + [effective[3]] * 2)
+    totals = plots.causes(run).axes[0].lines[0].get_xdata()
+    assert totals == pytest.approx(100 * (effective - [0.4, 0.25, 0.15, 0.2]))
+    axes = plots.timeline(run).axes[0]
+    assert [bar.get_width() for bar in axes.patches] == [5, 5, 20, 35, 5, 5, 8, 7]
+    assert {line.get_label(): line.get_xdata()[0] for line in axes.lines} == {
+        "round closed": 8,
+        "deadline": 10,
+    }
+    assert plots.movement(run).axes[0].lines[0].get_ydata() == pytest.approx([0.6046875])
+    assert list(plots.accuracy(run, by="time").axes[0].lines[0].get_xdata()) == [8]
+    with pytest.raises(raysim.InputError, match="no round 2"):
+        plots.timeline(run, round=2)
+
+
+def test_eligibility_is_drawn_by_the_hour(plan):
+    Path("night.csv").write_text("client,start,end\nx,7200,18000")
+    run = plan(quadratic({"a": {"clients": 1, "trace": {"path": "night.csv", "period": "1d"}}}))
+    assert np.flatnonzero(plots.eligibility(run).axes[0].lines[0].get_ydata()).tolist() == [2, 3, 4]
+
+
+def test_the_command_overlays_runs_and_overwrites_only_reports(simulate):
+    simulate("hospitals", VIRTUAL)
+    assert (
+        command("plan", "hospitals", "--set", "round.stragglers=drop", "--out", "drop").exit_code
+        == 0
+    )
+    assert "This is a plan" in Path("drop/report.html").read_text()
+    for _ in range(2):
+        assert command("report", "run-0", "drop").exit_code == 0
+    drawn = Page(Path("report.html").read_text()).drawn
+    assert min(drawn.count("run-0"), drawn.count("drop")) >= 2
+    Path("mine.html").write_text("mine")
+    assert command("report", "drop", "--out", "mine.html").exit_code == 2
+    assert Path("mine.html").read_text() == "mine"
