@@ -3,7 +3,9 @@
 import atexit
 import contextlib
 import gc
+import io
 import signal
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
@@ -187,6 +189,8 @@ def main() -> None:
         number = getattr(signal, name, None)
         if number and signal.getsignal(number) is signal.SIG_DFL:
             signal.signal(number, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for names that the locale cannot spell
     # Searching the millions of objects that imports make, and again at exit, takes over a second.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)

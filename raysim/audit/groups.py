@@ -72,7 +72,7 @@ def _in_bins(clients: pd.DataFrame, values: pd.Series, bins: int) -> pd.DataFram
     """Groups of about equal size. Equal values stay together, so there can be fewer than `bins`."""
     # Through single precision, so that rounding does not tell equal values apart.
     middle = (values.astype("float32").rank() - 0.5) / values.count()
-    group = middle * bins // 1
+    group = (middle * bins // 1).astype(float)
     # Many equal values can leave a sliver between two groups. It joins the next.
     sizes = group.value_counts().sort_index()
     for number, following in itertools.pairwise(sizes.index[1:]):

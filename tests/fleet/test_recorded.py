@@ -78,12 +78,21 @@ def test_a_parquet_trace_reads_like_text():
         ("a,1700000000,1700000001", "row 2: times must lie within ten years"),
         ("a,01/02/2024 10:00,01/02/2024 11:00", "row 2: start is '01/02/2024 10:00'"),
         ("a,2024-01-01 10:00,2024-01-01 11:00Z", "row 2: give every time a UTC offset"),
+        ("anna,0,5\nANNA,6,7", "row 3: client 'ANNA' is 'anna' above"),
+        ("a,0,5\nTotal,0,5", "row 3: looks like a Total"),
+        ("a,45356.91,45357.27", "a spreadsheet's day numbers"),
         ("", "has a header and no rows"),
     ],
 )
 def test_a_bad_row_is_named(rows, expected):
     with pytest.raises(InputError, match=expected):
         fleet_of({"a": traced(f"client,start,end\n{rows}")})
+
+
+def test_a_point_between_semicolons_is_decimal_only_if_another_cell_shows_it():
+    with pytest.raises(InputError, match=r"row 2: end is 3\.600, which may or may not"):
+        fleet_of({"a": traced("client;start;end\na;0;3.600")})
+    assert open_at(traced("client;start;end\na;0.5;3.600"), [3, 4]) == [True, False]
 
 
 def test_a_missing_column_or_gate_is_named():

@@ -21,15 +21,15 @@ def read(path: Path, period: float | None) -> Trace:
     cells = read_table(path, {name: name for name in ("client", "start", "end")}, ["gate"])
     in_seconds = cells.is_number("start", 0)
     starts, ends = cells.numbers("start", "end") if in_seconds else _from_timestamps(cells)
-    names = cells.columns["client"]
-    gates = cells.columns.get("gate", [DEFAULT_GATE] * len(names))
-    spellings: dict[str, str] = {}
+    if in_seconds and _are_serial_dates(starts + ends):
+        raise cells.problem(
+            0, "the times look like a spreadsheet's day numbers. Format them as dates."
+        )
+    names = cells.names("client")
+    gates = cells.names("gate") if "gate" in cells.columns else [DEFAULT_GATE] * len(names)
     length = ticks(period) if period else NEVER
     spells: dict[str, dict[str, list[Spell]]] = defaultdict(lambda: defaultdict(list))
     for index, (name, gate, start, end) in enumerate(zip(names, gates, starts, ends, strict=True)):
-        if spellings.setdefault(gate.casefold(), gate) != gate:
-            other = spellings[gate.casefold()]
-            raise cells.problem(index, f"the gate {gate!r} is {other!r} above. Spell them alike.")
         if end < start:
             written = (cells.columns[column][index] for column in ("end", "start"))
             raise cells.problem(index, "end {} is before start {}.".format(*written))
@@ -44,6 +44,12 @@ def read(path: Path, period: float | None) -> Trace:
     devices = sorted(set(names))
     edges = {gate: Edges.of(each[name] for name in devices) for gate, each in spells.items()}
     return Trace(devices, edges, np.zeros(len(devices), np.int64), np.full(len(devices), length))
+
+
+def _are_serial_dates(times: list[float]) -> bool:
+    """Day numbers from 2009 to 2036, within a year of each other, and with a time of day."""
+    low, high = min(times), max(times)
+    return 40_000 < low <= high < min(50_000, low + 366) and any(time % 1 for time in times)
 
 
 def _folded(start: int, end: int, period: int) -> list[Spell]:

@@ -45,7 +45,8 @@ def read_records(path: Path) -> Records:
     for name, record in loaded.items():
         if not isinstance(record, dict):
             raise InputError(f"{path}, device {name}: must be a dictionary.")
-    return {str(name): record for name, record in loaded.items()}
+    # Sorted, so that the same devices are dealt alike however the file orders them.
+    return {str(name): loaded[name] for name in sorted(loaded, key=lambda n: (len(str(n)), str(n)))}
 
 
 def number(where: str, key: str, value: Any) -> float:
