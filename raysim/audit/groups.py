@@ -1,6 +1,7 @@
 """The funnel for any grouping of the clients, and its gaps by cause."""
 
 import itertools
+from typing import Any
 
 import pandas as pd
 
@@ -72,7 +73,7 @@ def _in_bins(clients: pd.DataFrame, values: pd.Series, bins: int) -> pd.DataFram
     """Groups of about equal size. Equal values stay together, so there can be fewer than `bins`."""
     # Through single precision, so that rounding does not tell equal values apart.
     middle = (values.astype("float32").rank() - 0.5) / values.count()
-    group = (middle * bins // 1).astype(float)
+    group: pd.Series[Any] = middle * bins // 1
     # Many equal values can leave a sliver between two groups. It joins the next.
     sizes = group.value_counts().sort_index()
     for number, following in itertools.pairwise(sizes.index[1:]):

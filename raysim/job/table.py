@@ -125,7 +125,7 @@ def _no_header(path: Path, required: Iterable[str], missing: Iterable[str]) -> I
 
 
 def _text_records(path: Path, required: Mapping[str, str]) -> tuple[str, Records]:
-    """The separator, and numbered rows from the line that names the most of the required columns."""
+    """The separator, and numbered rows from the line that names the most required columns."""
     text = io.StringIO(read_text(path, MAX_BYTES))
     top = [text.readline() for _ in range(_HEADER_WITHIN)]
     named, skipped, separator = max(
