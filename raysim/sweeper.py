@@ -32,7 +32,13 @@ def points_of(source: JobSource, vary: Mapping[str, Iterable[Any]], seeds: int) 
     for seed, variant, *values in itertools.product(*axes):
         changes = dict(zip(varied, values, strict=True)) | {"seed": seed}
         job = source.variant(variant).changed(changes).checked()
-        points.append(Point(({} if variant is None else {"variant": variant}) | changes, job))
+        points.append(
+            Point(
+                ({} if variant is None else {"variant": variant}) | changes,
+                job,
+                folders.digest(base.variants.get(variant)),
+            )
+        )
     return points
 
 

@@ -72,6 +72,13 @@ def test_finished_runs_are_skipped_and_an_unfinished_one_is_kept_aside():
     assert second.differences("distance", {"round.deadline": 4})["seeds"].tolist() == [2, 2]
 
 
+def test_an_edited_variant_loses_its_earlier_runs_and_can_clear_gates():
+    job = quadratic({"a": {"clients": 1}, "b": {"clients": 1, "gates": {"idle": {"share": 0}}}})
+    planned(job | {"variants": {"plain": {}, "x": {}}}, seeds=2)
+    edited = planned(job | {"variants": {"plain": {}, "x": {"segments": {"b": {"gates": {}}}}}})
+    assert edited.means("distance")[["mean", "seeds"]].to_numpy().tolist() == [[0.5, 2], [0, 1]]
+
+
 def test_a_folder_is_not_shared_with_another_study():
     planned()
     for other in ({"overrides": {"rounds": 7}}, {"vary": VARY}):

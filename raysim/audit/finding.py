@@ -5,23 +5,23 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from raysim.arrays import Floats
+from raysim.arrays import Ints
 from raysim.audit import sampling
-from raysim.audit.groups import FIFTHS, by_cause
+from raysim.audit.groups import CAUSES, FIFTHS, by_cause
+from raysim.results.tables import FUNNEL
 
-# A gap smaller than this would print as 0.0%.
-NEGLIGIBLE = 0.0005
-WORK_MATTERS = 0.05
-_WORDS = {
-    "gates": "not being eligible (gates and availability)",
-    "selection": "selection",
-    "dropout": "dropout",
-    "over-selection": "over-selection",
-    "deadline": "the deadline",
-    "weighting": "the weighting",
-    "work": "unequal work",
-    "memory": "when it was heard, as later rounds count more",
-}
+# A distance below this names no victim; nor does a group that got over so much of its due.
+SMALL = 0.005
+NEARLY_FAIR = 0.8
+# Of a standard normal: the mean of its lowest fifth, and the fifths' distance from their mean.
+_LOWEST_FIFTH, _FIFTHS_DISTANCE = 1.4, 0.39
+
+
+@dataclass(frozen=True)
+class Evidence:
+    clients: pd.DataFrame
+    rounds: pd.DataFrame
+    updates: pd.DataFrame
 
 
 @dataclass(frozen=True)
@@ -31,12 +31,11 @@ class Finding:
     measure: str  # the column that is set against the fair share
     distance: float
     chance: float  # the distance that sampling alone could give
+    is_real: bool  # whether the distance, or some one group's shortfall, is beyond chance
     worst: str
-    cause: str
-
-    @property
-    def is_real(self) -> bool:
-        return self.distance > max(self.chance, NEGLIGIBLE)
+    cause: str  # empty if there was no round
+    mostly_abandoned: bool  # the worst-served group had more updates abandoned than late
+    late_anyway: bool  # most of its surplus updates could not have met the deadline either
 
     @property
     def nobody_heard(self) -> bool:
@@ -46,125 +45,75 @@ class Finding:
     def ideal_distance(self) -> float:
         return _distance(self.funnel, f"ideal_{self.measure}")
 
-    def sentences(self) -> list[str]:
-        if self.nobody_heard:
-            blame = f". The cause is {_WORDS[self.cause]}" if self.cause else ""
-            return [f"No update was accepted, so nobody shaped the model{blame}."]
-        groups = "segment" if self.by == "segment" else f"fifth of the clients by {self.by}"
-        if self.distance <= NEGLIGIBLE:
-            return [
-                f"No gap: every {groups if len(self.funnel) > 1 else 'client'} got its fair share."
-            ]
-        if not self.is_real:
-            return [
-                f"No {groups} stands out: the gap of {self.distance:.1%} is within what sampling "
-                f"alone would give, up to {self.chance:.1%}."
-            ]
-        return [self._headline(), *self._qualifications()]
 
-    def _named(self, group: str) -> str:
-        return group if self.by == "segment" else f"the {group} clients"
+def findings_for(segments: pd.DataFrame, fifths: pd.DataFrame, evidence: Evidence) -> list[Finding]:
+    """The headline; and then the fifths' finding, if it shows a gap that the segments hide.
 
-    def subject(self) -> str:
-        if self.by == "segment":
-            return f"Segment {self.worst}"
-        count = int(self.funnel["clients"][self.worst])
-        kind = (
-            "fifth"
-            if len(self.funnel) == 5 and abs(count / self.funnel["clients"].sum() - 0.2) < 0.03
-            else "group"
-        )
-        return f"The {self.worst} {kind} ({count:,} of the clients)"
-
-    def _headline(self) -> str:
-        row = self.funnel.loc[self.worst]
-        fair, got = row["fair_share"], row[self.measure]
-        lost = -by_cause(self.funnel)[self.cause][self.worst]
-        return (
-            f"{self.subject()} holds {fair:.1%} of the rows and got {got:.1%} of the model. "
-            f"The largest cause is {_WORDS[self.cause]}, which cost it {100 * lost:.1f} points."
-        )
-
-    def _qualifications(self) -> list[str]:
-        row, said = self.funnel.loc[self.worst], []
-        ideal, gap = row[f"ideal_{self.measure}"], row["fair_share"] - row[self.measure]
-        # The algorithm's own part is what weighting and work take on both fleets.
-        own = min(
-            row["after_deadline"] - row["after_work"],
-            row["ideal_after_selection"] - row["ideal_after_work"],
-            row["fair_share"] - ideal,
-        )
-        if self.ideal_distance > self.chance and own > gap / 10:
-            said.append(
-                f"On an ideal fleet it would get only {ideal:.1%}: that much of the gap is the "
-                "algorithm's own, not the fleet's."
-            )
-        work = (self.funnel["after_work"] - self.funnel["after_weighting"]).abs()
-        if work.max() > WORK_MATTERS:
-            name = self.worst if work[self.worst] > WORK_MATTERS else str(work.idxmax())
-            before, after = (
-                self.funnel[stage][name] for stage in ("after_weighting", "after_work")
-            )
-            said.append(
-                "Extra steps bring diminishing returns, so the true share of "
-                f"{self._named(name)} lies between {before:.1%}, by weight alone, and "
-                f"{after:.1%}, by work."
-            )
-        return said
-
-
-def finding_for(
-    segments: pd.DataFrame, fifths: pd.DataFrame, clients: pd.DataFrame, rounds: pd.DataFrame
-) -> Finding:
-    """By segment; or, where there is only one, by the fifths that are furthest from fair."""
-    within = worst_of_fifths(fifths, clients, rounds) if len(segments) == 1 else None
-    if within is None:
-        squares = (clients["fair_share"] ** 2).groupby(clients["segment"]).sum()
-        funnel = segments.set_index("segment")
-        return _find("segment", funnel, squares[funnel.index].to_numpy(), len(clients), rounds, 1)
-    return within
-
-
-def worst_of_fifths(
-    fifths: pd.DataFrame, clients: pd.DataFrame, rounds: pd.DataFrame
-) -> Finding | None:
-    """`None` if the clients are alike in every way."""
-    findings, fifths = [], fifths[fifths["group"] != "all"]
+    The headline is by segment or, where there is only one, by the fifths furthest from fair.
+    """
+    group = pd.Index(segments["segment"]).get_indexer(pd.Index(evidence.clients["segment"]))
+    headline = _find("segment", segments.set_index("segment"), group, evidence, 1)
+    fifths, within = fifths[fifths["group"] != "all"], []
     for by, funnel in fifths.groupby("by", sort=False):
-        group = np.searchsorted(funnel["high"], clients[FIFTHS[str(by)][0]])
-        squares = np.asarray(np.bincount(group, clients["fair_share"] ** 2), float)
-        comparisons = fifths["by"].nunique()
-        findings.append(
-            _find(str(by), funnel.set_index("group"), squares, len(clients), rounds, comparisons)
+        group = np.searchsorted(funnel["high"], evidence.clients[FIFTHS[str(by)][0]])
+        within.append(
+            _find(str(by), funnel.set_index("group"), group, evidence, fifths["by"].nunique())
         )
-    return max(findings, key=lambda finding: (finding.is_real, finding.distance), default=None)
+    if not within:
+        return [headline]
+    worst = max(within, key=lambda finding: (finding.is_real, finding.distance))
+    if len(segments) == 1:
+        return [worst]
+    is_hidden = not headline.is_real or worst.distance > headline.distance + 0.1
+    return [headline, worst] if worst.is_real and is_hidden else [headline]
 
 
-def _find(
-    by: str,
-    funnel: pd.DataFrame,
-    squares: Floats,
-    clients: int,
-    rounds: pd.DataFrame,
-    comparisons: int,
-) -> Finding:
+def _find(by: str, funnel: pd.DataFrame, group: Ints, evidence: Evidence, tests: int) -> Finding:
+    clients, rounds, updates = evidence.clients, evidence.rounds, evidence.updates
     measure = "influence" if by == "segment" else "after_work"
     fair, got = funnel["fair_share"].to_numpy(), funnel[measure].to_numpy()
     effective = rounds["effective_weight"].to_numpy(float)
-    parts = sampling.parts_in_influence(effective) if by == "segment" else effective
-    gaps = sampling.chance_gaps(parts, rounds["accepted"].to_numpy(float), fair, squares, clients)
+    gaps = work_gaps = sampling.chance_gaps(effective, group, clients, rounds, updates)
+    if by == "segment":
+        parts = sampling.parts_in_influence(effective)
+        gaps = sampling.chance_gaps(parts, group, clients, rounds, updates)
+    availability = clients["availability"].to_numpy()
+    luck = sampling.sorting_luck(availability, len(rounds)) if by == "availability" else 0.0
+    chance = sampling.chance_distance(gaps, tests) + _FIFTHS_DISTANCE * luck
+
+    # One group can be shut out while the others' noise drowns it in the distance.
+    bar = sampling.chance_shortfalls(work_gaps, tests) + _LOWEST_FIFTH * luck * fair
+    never_there = (np.bincount(group, availability) == 0) & (by != "availability")
+    shut_out = (got < NEARLY_FAIR * fair) & ((fair - funnel["after_work"] > bar) | never_there)
 
     # The worst-served group got the least of its due, among those whose gap is not mere chance.
     short = fair - got
-    clear = short > np.maximum(2 * gaps.std(axis=0), NEGLIGIBLE)
-    order = np.lexsort((-short, np.where(clear, (got / fair).round(6), np.inf)))
-    worst = str(funnel.index[order[0]])
-    causes = by_cause(funnel).iloc[order[0]]
-    cause = str(causes.idxmin())
-    if not got.any():
-        return Finding(by, funnel, measure, 1.0, 0.0, worst, cause if len(rounds) else "")
-    chance = sampling.chance_distance(gaps, comparisons)
-    return Finding(by, funnel, measure, _distance(funnel, measure), chance, worst, cause)
+    clear = shut_out | (short > np.maximum(2 * gaps.std(axis=0), SMALL / 10))
+    worst = int(np.lexsort((-short, np.where(clear, (got / fair).round(6), np.inf)))[0])
+    own = updates[group[updates["client"]] == worst] if got.any() else updates
+    outcomes, surplus = own["outcome"].value_counts(), own[own["outcome"] == "surplus"]
+    too_slow = surplus["seconds_needed"] > rounds["deadline"].to_numpy()[surplus["round"] - 1]
+    distance = _distance(funnel, measure) if got.any() else 1.0
+    return Finding(
+        by=by,
+        funnel=funnel,
+        measure=measure,
+        distance=distance,
+        chance=chance,
+        is_real=bool(distance > max(chance, SMALL) or shut_out.any()),
+        worst=str(funnel.index[worst]),
+        cause=str(by_cause(funnel).iloc[worst].idxmin()) if got.any() else _last_straw(funnel),
+        mostly_abandoned=outcomes.get("abandoned", 0) > outcomes.get("late", 0),
+        late_anyway=2 * too_slow.sum() > len(surplus),
+    )
+
+
+def _last_straw(funnel: pd.DataFrame) -> str:
+    """The cause of the first stage that nobody survived."""
+    if not funnel["after_gates"].any():
+        return ""
+    stage = next((stage for stage in FUNNEL if not funnel[stage].any()), "influence")
+    return next(cause for cause, pairs in CAUSES.items() if stage in [after for _, after in pairs])
 
 
 def _distance(funnel: pd.DataFrame, column: str) -> float:

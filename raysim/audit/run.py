@@ -5,7 +5,8 @@ from functools import cached_property
 import pandas as pd
 
 from raysim.audit import groups, summary
-from raysim.audit.finding import Finding, finding_for
+from raysim.audit.finding import Evidence, Finding, findings_for
+from raysim.audit.sentences import sentences
 from raysim.errors import InputError
 from raysim.results.folder import INFO, TWINS
 from raysim.results.run import RunTables
@@ -28,12 +29,12 @@ class Run(RunTables):
     @property
     def finding(self) -> str:
         """Who was served worst and why, in plain words."""
-        return " ".join(self._finding.sentences())
+        return " ".join(sentences(self._findings))
 
     @property
     def summary(self) -> pd.Series:
         """The headline figures, by name."""
-        return pd.Series(summary.summarise(self, self._finding, dict(self.twins)), dtype=object)
+        return pd.Series(summary.summarise(self, self._findings[0], dict(self.twins)), dtype=object)
 
     @cached_property
     def fifths(self) -> pd.DataFrame:
@@ -59,8 +60,9 @@ class Run(RunTables):
         return summary.time_to_accuracy(self.rounds, target)
 
     @cached_property
-    def _finding(self) -> Finding:
-        return finding_for(self.audit, self.fifths, self._final_clients, self.rounds)
+    def _findings(self) -> list[Finding]:
+        evidence = Evidence(self._final_clients, self.rounds, self.updates)
+        return findings_for(self.audit, self.fifths, evidence)
 
     @property
     def _final_clients(self) -> pd.DataFrame:
@@ -71,4 +73,8 @@ class Run(RunTables):
 
 def finding_of(run: Run) -> Finding:
     """The finding in full, for the reports."""
-    return run._finding
+    return run._findings[0]
+
+
+def sentences_of(run: Run) -> list[str]:
+    return sentences(run._findings)

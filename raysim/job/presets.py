@@ -65,7 +65,7 @@ def expanded(preset: str, own: dict[str, Any]) -> dict[str, Any]:
         del keys["bandwidth"]
     if own.get("trace"):
         del keys["gates"]
-    elif isinstance(own.get("gates"), dict):
+    elif own.get("gates") and isinstance(own["gates"], dict):
         changed = {
             name: _gate(keys["gates"].get(name), gate) for name, gate in own["gates"].items()
         }

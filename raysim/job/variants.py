@@ -14,8 +14,9 @@ def as_overrides(variant: dict[str, Any]) -> dict[str, Any]:
 
 
 def _leaves(key: str, value: Any) -> Iterator[tuple[str, Any]]:
-    is_whole = not isinstance(value, dict) or "distribution" in value or key == "round.deadline"
-    if is_whole:
+    is_table = isinstance(value, dict) and "distribution" not in value
+    # Other tables are merged key by key. `gates = {}` has no keys, and means no gates.
+    if not is_table or key == "round.deadline" or (not value and key.endswith(".gates")):
         yield key, value
         return
     for name, inner in value.items():

@@ -34,11 +34,17 @@ def shares(*runs: Run) -> Figure:
     figure, (axes,) = style.panels(_height(len(first), len(runs) + 1))
     series = [("fair share", first["fair_share"], GREY)]
     for index, (name, run) in enumerate(zip(names, runs, strict=True)):
-        got = _funnel_by(run, by)["after_work"].reindex(first.index)
+        own = _funnel_by(run, by).reindex(first.index)
+        got = own["after_work"]
+        if not np.allclose(own["fair_share"], first["fair_share"], atol=0.002):
+            at = places + (index + 1 - len(runs) / 2) * thickness
+            mark = "_" if axes.lines else "that run's own fair share"
+            axes.plot(own["fair_share"], at, "|", color=INK, markersize=10, label=mark)
         series.append(("effective weight" if len(runs) == 1 else label(name), got, colour(index)))
     for index, (name, values, shade) in enumerate(series):
-        at = places + (index - len(runs) / 2) * thickness
-        bars = axes.barh(at, values, thickness, color=shade, label=name)
+        bars = axes.barh(
+            places + (index - len(runs) / 2) * thickness, values, thickness, color=shade, label=name
+        )
         if len(first) <= 12:
             axes.bar_label(bars, fmt="{:.1%}", padding=3, fontsize=9)
     _name_rows(figure, first, by)

@@ -46,7 +46,10 @@ def accuracy(*runs: Run, by: Literal["round", "time"] = "round") -> Figure:
     for axes, segment in zip(grid, [None, *shown], strict=False):
         for run, line in curves:
             x, y = curve(run, segment)
-            axes.plot(x, y, marker="o" if len(x) < 3 else "", **line)
+            if by == "time" and run.job["data"].get("pooled") and run not in runs and len(y):
+                axes.axhline(y.iloc[-1], **line)  # Its one client has no real speed.
+            else:
+                axes.plot(x, y, marker="o" if len(x) < 3 else "", **line)
         axes.set_title("all clients" if segment is None else label(segment), fontsize=10)
     if len(runs) == 1 and has_accuracy and (first.rounds["eligible"] < len(first.clients)).any():
         seen = curve(first, None, "eligible_accuracy")

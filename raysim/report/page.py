@@ -11,7 +11,7 @@ import jinja2
 import matplotlib
 from matplotlib.figure import Figure
 
-from raysim.audit.run import Run
+from raysim.audit.run import Run, sentences_of
 from raysim.audit.sweep import Sweep
 from raysim.errors import InputError
 from raysim.report import bars, curves, style, words
@@ -68,7 +68,7 @@ def page(runs: Sequence[Run]) -> str:
     described = [
         {
             "name": name,
-            "findings": words.findings(run),
+            "findings": sentences_of(run),
             "facts": words.facts(run),
             "notes": words.notes(run),
             "shares": words.shares_grid(run),

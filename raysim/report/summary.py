@@ -22,7 +22,7 @@ def print_summary(run: Run) -> None:
         for grid in grids:
             print_table(grid.headers, grid.rows)
     width = min(100, shutil.get_terminal_size().columns)
-    out.print(textwrap.fill(printable(" ".join(words.findings(run))), width))
+    out.print(textwrap.fill(printable(run.finding), width))
     for note in words.notes(run):
         out.print(f"Note: {printable(note)}")
     out.print(f"Results are in {shown_path(run.path)}; open {shown_path(run.path / REPORT)}")

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from raysim.audit.finding import worst_of_fifths
-from raysim.audit.run import Run, finding_of
+from raysim.audit.run import Run
 from raysim.fleet.ticks import describe
 from raysim.report.terminal import count, number
 from raysim.results.tables import OUTCOMES
@@ -69,17 +68,6 @@ def fifths_grid(run: Run, by: str) -> Grid:
     return _grid(columns)
 
 
-def findings(run: Run) -> list[str]:
-    """The finding; and, if the segments look fair, what the fifths show all the same."""
-    finding = finding_of(run)
-    sentences = finding.sentences()
-    if finding.by == "segment" and not finding.is_real:
-        within = worst_of_fifths(run.fifths, run.clients, run.rounds)
-        if within and within.is_real:
-            sentences.append(f"Within the segments there is a gap. {within.sentences()[0]}")
-    return sentences
-
-
 def facts(run: Run) -> dict[str, str]:
     """The summary's figures that apply to this run, by a short title."""
     figures, rounds = run.summary, run.rounds
@@ -104,7 +92,9 @@ def facts(run: Run) -> dict[str, str]:
             worst = f"{figures['worst_segment_accuracy']:.3f} in {figures['worst_segment']}"
             said["Worst accuracy"] = f"{worst}; {said['Worst accuracy']}"
         if (target := run.job["evaluate"].get("target_accuracy")) is not None:
-            reached = {"": run} | {f"{name} twin ": twin for name, twin in run.twins.items()}
+            reached = {"": run} | (
+                {"ideal twin ": run.twins["ideal"]} if "ideal" in run.twins else {}
+            )
             times = (
                 f"{name}{_time(each.time_to_accuracy(target))}" for name, each in reached.items()
             )

@@ -21,6 +21,7 @@ class Point:
 
     values: dict[str, Any]  # by column: the variant, each varied key, and the seed
     job: Job
+    variant_digest: str  # of its variant's overrides
 
     @property
     def label(self) -> str:
@@ -67,10 +68,17 @@ def record(folder: Path, identity: str, points: list[Point]) -> None:
         runs = earlier["runs"]
     else:
         check_free(folder)
-    # A point takes the place of one with the same values: its variant may have been edited.
+    # Once a variant has been edited, its earlier runs no longer belong, whatever their seed.
+    now = {point.values.get("variant"): point.variant_digest for point in points}
+    runs = [
+        run
+        for run in runs
+        if now.get(run["values"].get("variant"), run["variant"]) == run["variant"]
+    ]
     by_values = {json.dumps(run["values"]): run for run in runs}
     for point in points:
-        by_values[json.dumps(point.values)] = {"folder": point.folder, "values": point.values}
+        entry = {"folder": point.folder, "values": point.values, "variant": point.variant_digest}
+        by_values[json.dumps(point.values)] = entry
     manifest = {
         "format_version": FORMAT_VERSION,
         "identity": identity,

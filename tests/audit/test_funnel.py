@@ -86,6 +86,52 @@ def test_sampling_alone_is_seldom_called_a_gap_and_its_scale_is_right(plan, segm
     assert sum("within what sampling alone would give" in run.finding for run in runs) >= 29
 
 
+@pytest.mark.parametrize(
+    ("segments", "each", "rules"),
+    [
+        (2, {}, {"slowed": 0.5, "deadline": 9, "stragglers": "partial"}),
+        (2, {"noise": 1.0}, {"deadline": 9, "stragglers": "partial"}),
+        (2, {"gates": {"idle": {"share": 0.3, "spell": "3m"}}}, {"interval": "1m"}),
+        (1, {"gates": {"idle": {"share": 0.5, "spell": "10m"}}}, {"interval": "1h"}),
+    ],
+)
+def test_other_luck_among_equal_clients_is_seldom_called_a_gap(plan, segments, each, rules):
+    fleet = {f"s{number}": {"clients": 20 // segments} | each for number in range(segments)}
+    job = quadratic(fleet, rounds=120, round=rules, local={"lr": 0.02, "steps": 8})
+    flagged = [plan(job, {"seed": seed}).summary["worst_served"] for seed in range(8)]
+    assert sum(map(bool, flagged)) <= 1
+
+
+def test_one_segment_that_is_shut_out_is_not_drowned_by_the_others_noise(plan):
+    fleet = {f"s{number}": {"clients": 4, "dropout": float(number == 7)} for number in range(50)}
+    summary = plan(quadratic(fleet, rounds=150, round={"clients": 10}, **SLOW)).summary
+    assert summary["distance"] < summary["chance_distance"]
+    assert summary[["worst_served", "largest_cause"]].tolist() == ["s7", "dropout"]
+    brief = plan(two({"availability": 0}, rounds=1, round={"clients": 2})).summary
+    assert brief[["worst_served", "largest_cause"]].tolist() == ["worse", "gates"]
+
+
+def test_a_segment_that_leaves_halfway_is_not_luck(plan):
+    Path("t.csv").write_text("client,start,end\nx,0,120")
+    assert plan(two({"trace": {"path": "t.csv"}}, rounds=120)).summary["worst_served"] == "worse"
+
+
+@pytest.mark.parametrize(
+    ("job", "expected"),
+    [
+        (quadratic({"a": {"clients": 50}}, round={"clients": 5}), "45 of 50 clients were never"),
+        (two({"dropout": 0.5}, rounds=3, round={"min_clients": 40}), "cause is rounds abandoned"),
+        (two({"availability": 0}, rounds=3, round={"deadline": 1}), "The cause is the deadline"),
+        (
+            two({"seconds_per_step": 50}, round={"clients": 5, "over_select": 4, "deadline": 10}),
+            "would have missed the deadline too",
+        ),
+    ],
+)
+def test_the_finding_does_not_mislead_in_odd_cases(plan, job, expected):
+    assert expected in plan(job).finding
+
+
 def test_fedavgs_own_bias_is_not_charged_to_the_fleet(plan):
     fleet = {"large": {"clients": 10, "rows": 1015}, "small": {"clients": 90, "rows": 100}}
     run = plan(quadratic(fleet, rounds=1000, round={"clients": 10}, **SLOW))

@@ -3,7 +3,6 @@ import pandas as pd
 import pytest
 
 import raysim
-from raysim.report.words import findings
 from raysim.results.tables import FUNNEL
 from tests.support import VIRTUAL, quadratic, shared_file, w, weights
 
@@ -51,7 +50,7 @@ def test_segments_that_look_fair_do_not_hide_a_gap_within_them(plan):
     each = {"clients": 2, "seconds_per_step": [1, 9]}
     run = plan(quadratic({"a": each, "b": each}, rounds=20, round={"deadline": 2}))
     assert run.summary["distance"] == 0
-    assert "Within the segments there is a gap. The slowest group" in findings(run)[1]
+    assert "Among the clients the gap is wider. The slowest group" in run.finding
 
 
 def test_the_100_real_phones_as_one_segment_do_not_read_as_fair(plan):

@@ -107,6 +107,8 @@ def test_traces_go_by_name_where_they_name_the_clients():
     text = "client,start,end\nH2,0,1\nH1,1,2\nward-0,0,9"
     gates = fleet_of({"H1": traced(text), "H2": traced(text)}).gates
     assert gates.open_at(0).tolist() == [False, True]
+    with pytest.raises(InputError, match="but not H3"):
+        fleet_of({"H1": traced(text), "H3": traced(text)})
     with pytest.raises(InputError, match="but not ward-1"):
         fleet_of({"ward": traced(text, clients=2)})
 

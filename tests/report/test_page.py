@@ -35,7 +35,8 @@ def test_the_page_leads_with_the_finding_and_needs_nothing_else(simulate):
     run = simulate("phones", {"rounds": 20, "audit.twins": ["ideal", "pooled"]})
     html = page([run])
     parsed = Page(html)
-    assert re.search(r"<body.*?<p[^>]*>(.*?)</p>", html, re.DOTALL)[1] == run.finding
+    assert "Segment rural holds" in html.split("<dl>")[0]
+    assert re.search(r"<body.*?<p[^>]*>(.*?)</p>", html, re.DOTALL)[1] in run.finding
     assert len(parsed.sources) == 8
     assert all(source.startswith("data:image/svg") for source in parsed.sources)
     assert {"ideal twin", "pooled twin", "deadline", "eligible clients only"} <= set(parsed.drawn)
@@ -55,10 +56,10 @@ def test_names_stay_text_in_the_page_and_its_plots(simulate):
 @pytest.mark.parametrize(
     ("job", "expected"),
     [
-        (quadratic({"a": {"clients": 1}}), "No gap"),
+        (quadratic({"a": {"clients": 1}}), "are alike"),
         (quadratic({"a": {"clients": 2, "availability": 0}}), "ended early"),
         (quadratic({"a": {"clients": 2, "dropout": 1}}, rounds=2), "No update was accepted"),
-        (quadratic({"a": {"clients": 3, "seconds_per_step": 0}}), "No gap"),
+        (quadratic({"a": {"clients": 3, "seconds_per_step": 0}}), "are alike"),
         (
             quadratic({f"s{n}": {"clients": 2, "dropout": n / 70} for n in range(70)}, rounds=9),
             "s69",
@@ -97,6 +98,11 @@ def test_the_plots_draw_the_runs_numbers(simulate):
     assert list(plots.accuracy(run, by="time").axes[0].lines[0].get_xdata()) == [8]
     with pytest.raises(raysim.InputError, match="no round 2"):
         plots.timeline(run, round=2)
+
+
+def test_an_overlay_marks_a_fair_share_that_differs_from_the_first_runs(plan):
+    runs = [plan(quadratic({"a": {"clients": 6}, "b": {"clients": size}})) for size in (6, 2)]
+    assert plots.shares(*runs).axes[0].lines[0].get_xdata() == pytest.approx([0.75, 0.25])
 
 
 def test_eligibility_is_drawn_by_the_hour(plan):

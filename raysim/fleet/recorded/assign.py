@@ -31,7 +31,7 @@ def read_recorded(job: Job) -> Recorded:
     for name, segment in job.segments.items():
         if file := segment.trace:
             trace = traces[file] = traces.get(file) or _read_trace(file)
-            devices = _by_name(name, segment.clients, trace, file)
+            devices = _by_name(job, name, trace, file)
             if devices is None:
                 devices = dealer.deal("trace", file.path, len(trace.names), segment.clients)
             ahead = round(segment.time_zone * 3600 * SECOND)
@@ -56,17 +56,21 @@ def _read_trace(file: TraceFile) -> Trace:
     return read(Path(file.path))
 
 
-def _by_name(segment: str, size: int, trace: Trace, file: TraceFile) -> Ints | None:
-    """Each client's own device, if the trace uses the clients' names."""
+def _by_name(job: Job, segment: str, trace: Trace, file: TraceFile) -> Ints | None:
+    """Each client's own device, if the trace names any of the clients that use it."""
     places = {name: place for place, name in enumerate(trace.names)}
-    names = client_names(segment, size)
-    missing = [name for name in names if name not in places]
-    if len(missing) == size:
+    users = (
+        name for name, each in job.segments.items() if each.trace and each.trace.path == file.path
+    )
+    if not any(
+        name in places for user in users for name in client_names(user, job.segments[user].clients)
+    ):
         return None
-    if missing:
+    names = client_names(segment, job.segments[segment].clients)
+    for missing in (name for name in names if name not in places):
         raise InputError(
-            f"{file.path}: names some clients of segments.{segment}, but not {missing[0]}. "
-            "Name all of them or none."
+            f"{file.path}: names some of the job's clients, but not {missing}. "
+            "Name all that use it, or none."
         )
     return np.array([places[name] for name in names])
 

@@ -74,6 +74,8 @@ def _timestamp(cells: Cells, column: str, index: int, first: datetime | None) ->
         if cells.is_number(column, index):
             raise ValueError
         moment = datetime.fromisoformat(_SHORT_HOUR.sub(r"0\1", _YEAR_FIRST.sub(r"\1-\2-\3", cell)))
+        if moment.year < 1900:
+            raise ValueError
     except ValueError:
         raise cells.problem(
             index,
