@@ -10,11 +10,27 @@ if TYPE_CHECKING:
     from raysim.api import load, plan, run, sweep
     from raysim.audit.run import Run
     from raysim.audit.sweep import Sweep
+    from raysim.rules.rule import Rule
+    from raysim.schedule.selection import Selector
 
-__all__ = ["InputError", "Run", "RunError", "Sweep", "load", "plan", "plots", "run", "sweep"]
+__all__ = [
+    "InputError",
+    "Rule",
+    "Run",
+    "RunError",
+    "Selector",
+    "Sweep",
+    "load",
+    "plan",
+    "plots",
+    "run",
+    "sweep",
+]
 
 # Every actor imports this package, and most need neither pandas nor the rest of the API.
 _HOMES = dict.fromkeys(("load", "plan", "run", "sweep"), "raysim.api") | {
+    "Rule": "raysim.rules.rule",
+    "Selector": "raysim.schedule.selection",
     "Run": "raysim.audit.run",
     "Sweep": "raysim.audit.sweep",
 }

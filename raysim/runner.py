@@ -12,12 +12,14 @@ from raysim.data.shards import Census, Shards
 from raysim.engine.setup import Setup
 from raysim.errors import InputError, RunError
 from raysim.fleet.recorded.assign import Recorded, read_recorded
+from raysim.job.plugins import where_in_users_code
 from raysim.job.schema import Job
 from raysim.job.variants import as_one_client, ideal_twin, pooled_twin
 from raysim.report.bar import progress_bar
 from raysim.report.home import load_matplotlib
 from raysim.results.folder import TWINS, RunFolder
 from raysim.results.progress import Ending, Progress
+from raysim.schedule.rounds import selector_for
 
 
 class Crew(Protocol):
@@ -56,6 +58,14 @@ def prepare(written: Job) -> Prepared:
         _check_pool_fits(census)
         job, recorded = as_one_client(job), Recorded()
         census, shards = pool(census, shards)
+    if "fedbss" in job.algorithm.name and census.task != "classification":
+        raise InputError("algorithm.name: fedbss needs classes, and this data's y holds floats.")
+    if job.sources:
+        from raysim.rules.choose import rules_for
+
+        # The user's files are run here first, so that a fault in them is found before Ray starts.
+        rules_for(job)
+        selector_for(job)
     weights = None
     if job.model.weights:
         from raysim.models.builtin import build
@@ -99,6 +109,8 @@ def execute(
         raise
     except Exception as error:
         folder.update(status="failed", error=str(error))
+        if where := where_in_users_code(error):
+            raise RunError(f"{type(error).__name__}: {error}{where}") from error
         _say_where(error, path)
         raise
     folder.update(status=ending.status)

@@ -53,15 +53,15 @@ def shared_ray():
 
 
 @pytest.fixture(scope="session")
-def _crew(shared_ray):
+def crew(shared_ray):
     from raysim.cluster.crew import Crew
     from raysim.job.cluster import Resources
 
-    with Crew(Resources(actors=2, cpus_per_actor=1)) as crew:
-        yield crew
+    with Crew(Resources(actors=2, cpus_per_actor=1)) as shared:
+        yield shared
 
 
 @pytest.fixture
-def on_ray(_crew, folders):
+def on_ray(crew, folders):
     """Run a job on two client actors that stay up between tests."""
-    return lambda job, overrides=None: support.run_on(_crew, job, overrides, next(folders))
+    return lambda job, overrides=None: support.run_on(crew, job, overrides, next(folders))

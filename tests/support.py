@@ -89,5 +89,15 @@ class CrewWithoutRay:
         parts = [(host, work.of(np.isin(work.clients, host.clients))) for host in self.hosts]
         return [host.train(model, part, measure) for host, part in parts if len(part.clients)]
 
+    def ask(self, question, model, number, clients):
+        owner = {client: host for host in self.hosts for client in host.clients}
+        return np.concatenate(
+            [getattr(owner[c], question)(model, number, np.array([c])) for c in clients]
+        )
+
+    def commit(self, number, accepted):
+        for host in self.hosts:
+            host.states.commit(number, accepted[np.isin(accepted, host.clients)])
+
     def evaluate(self, model):
         return [host.evaluate(model) for host in self.hosts]

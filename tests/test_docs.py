@@ -31,7 +31,7 @@ def keys_of(annotation):
 
 def test_every_key_is_documented():
     text = "".join(PAGES.values())
-    keys = {*keys_of(Job), *keys_of(Resources)}
+    keys = {*keys_of(Job), *keys_of(Resources)} - {"args"}  # Users write those beside the name.
     assert len(keys) > 40
     assert [key for key in keys if not re.search(rf"[`.]{key}[`.]|\b{key} = ", text)] == []
 

@@ -10,7 +10,7 @@ from raysim.arrays import Array, Ints
 from raysim.cluster.delays import Delays
 from raysim.cluster.process import settle, whereabouts
 from raysim.data.shards import Census, Shards
-from raysim.engine.messages import Reply, Scores, Work
+from raysim.engine.messages import Question, Reply, Scores, Work
 from raysim.job.schema import Job
 
 
@@ -36,15 +36,23 @@ class ClientActor:
         about = {"clients": len(clients), "device": self._device, **self._resources}
         return {"role": "client", **whereabouts(), **about}
 
-    async def train(self, model: Array, work: Work, measure: bool) -> Reply:
-        return self._host.train(model, work, measure)
+    async def train(self, sent: Array, work: Work, measure: bool) -> Reply:
+        return self._host.train(sent, work, measure)
+
+    async def ask(self, question: Question, model: Array, number: int, clients: Ints) -> Array:
+        return (self._host.losses if question == "losses" else self._host.steps)(
+            model, number, clients
+        )
+
+    async def commit(self, number: int, accepted: Ints) -> None:
+        self._host.states.commit(number, accepted)
 
     async def evaluate(self, model: Array) -> Scores:
         return self._host.evaluate(model)
 
-    async def play(self, model: Array, work: Work, delay: float) -> tuple[Reply, float] | None:
+    async def play(self, sent: Array, work: Work, delay: float) -> tuple[Reply, float] | None:
         """One client's round on the wall clock."""
-        train = functools.partial(self._host.train, model, work, True)
+        train = functools.partial(self._host.train, sent, work, True)
         return await self._delays.play(work.number, train, delay)
 
     async def call_off(self, number: int) -> None:

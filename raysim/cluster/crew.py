@@ -14,7 +14,14 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from raysim.cluster.client import ClientActor
 from raysim.cluster.driver import DriverActor
 from raysim.cluster.local import local_ray, signals_deferred
-from raysim.cluster.placement import Node, Placement, free_memory, place, usable_cpus
+from raysim.cluster.placement import (
+    Node,
+    Placement,
+    check_state_fits,
+    free_memory,
+    place,
+    usable_cpus,
+)
 from raysim.cluster.remote import Actor, Ref, hosted_by
 from raysim.data.shards import Census, Shards
 from raysim.engine.setup import Setup
@@ -67,7 +74,9 @@ class Crew:
 
     def _place(self, job: Job, census: Census, shards: Shards) -> Placement:
         self._nodes = self._nodes or (_free_nodes() if ray.is_initialized() else [self._machine()])
-        return place(job, self._resources, self._nodes, shards.nbytes, rough_bytes(job, census))
+        model_bytes = rough_bytes(job, census)
+        held = shards.nbytes + check_state_fits(job, self._nodes, model_bytes, _state_vectors(job))
+        return place(job, self._resources, self._nodes, held, model_bytes)
 
     def load(self, setup: Setup, shards: Shards) -> list[dict[str, Any]]:
         """Hand a job to the actors, starting them if need be. Returns where each runs."""
@@ -151,6 +160,14 @@ class Crew:
         except RayError as error:
             self._dismiss()  # The next job gets new actors.
             raise RunError(_describe(error)) from error
+
+
+def _state_vectors(job: Job) -> int:
+    if job.algorithm.name == ["fedavg"]:
+        return 0  # The rules import torch, which the caller can do without.
+    from raysim.rules.choose import rules_for
+
+    return sum(len(rule.client_state) for rule in rules_for(job))
 
 
 def _free_nodes() -> list[Node]:

@@ -53,6 +53,23 @@ def free_memory() -> int:
     return free
 
 
+def check_state_fits(job: Job, nodes: list[Node], model_bytes: int, vectors: int) -> int:
+    """The bytes of per-client state that the job can come to. Refused if they are not free."""
+    accepted = job.round.clients or job.clients
+    clients = min(job.clients, accepted * (job.rounds or job.clients))
+    # A round's new state is held beside the old until the round stands.
+    needed = (clients + min(clients, job.round.places)) * vectors * model_bytes
+    free = sum(node.memory for node in nodes) - RESERVED_BYTES
+    if needed and needed > free:
+        raise InputError(
+            f"algorithm.name: {' and '.join(job.algorithm.name)} keeps a copy of the model for "
+            f"each client that trains. For {clients:,} clients that is about "
+            f"{needed / GIB:,.1f} GiB, and {max(free, 0) / GIB:,.1f} GiB is free. "
+            "Use fewer clients or rounds, or a smaller model."
+        )
+    return needed
+
+
 def place(
     job: Job, resources: Resources, nodes: list[Node], data_bytes: int, model_bytes: int = 0
 ) -> Placement:

@@ -8,7 +8,7 @@ import numpy as np
 import ray
 
 from raysim.arrays import Array, Ints
-from raysim.engine.messages import Reply, Scores, Stopped, Work
+from raysim.engine.messages import Question, Reply, Scores, Stopped, Work
 
 Ref = Any  # ray.ObjectRef
 Actor = Any  # ray.actor.ActorHandle
@@ -29,8 +29,27 @@ class RemoteClients:
     def actor_of(self, client: int) -> Actor:
         return self._actors[client % len(self._actors)]
 
-    def train(self, model: Array, work: Work, measure: bool) -> list[Reply]:
-        shared, hosts = share(model), work.clients % len(self._actors)
+    def ask(self, question: Question, model: Array, number: int, clients: Ints) -> Array:
+        shared, hosts = share(model), clients % len(self._actors)
+        calls = [
+            self._actors[host].ask.remote(question, shared, number, clients[hosts == host])
+            for host in np.unique(hosts)
+        ]
+        answers = np.empty(len(clients))
+        answers[np.argsort(hosts, kind="stable")] = np.concatenate(self._gather(calls))
+        return answers
+
+    def commit(self, number: int, accepted: Ints) -> None:
+        hosts = accepted % len(self._actors)
+        self._gather(
+            [
+                actor.commit.remote(number, accepted[hosts == host])
+                for host, actor in enumerate(self._actors)
+            ]
+        )
+
+    def train(self, sent: Array, work: Work, measure: bool) -> list[Reply]:
+        shared, hosts = share(sent), work.clients % len(self._actors)
         return self._gather(
             [
                 self._actors[host].train.remote(shared, work.of(hosts == host), measure)

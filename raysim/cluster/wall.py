@@ -16,6 +16,7 @@ from raysim.cluster.remote import Ref, RemoteClients, share
 from raysim.engine.messages import Reply, Stopped, Work
 from raysim.fleet.ticks import NEVER, SECOND, ticks
 from raysim.schedule.closing import Closing, Invitation, close
+from raysim.schedule.ledger import Weighed
 
 GRACE_SECONDS = 0.5
 _CLEARING_SECONDS = 10
@@ -30,14 +31,18 @@ class WallClock:
         if self._clients.stop.wait(min(self._real(ticks), 1e9)):
             raise Stopped
 
-    def play(self, invitation: Invitation, model: Array, work: Work) -> Closing:
+    def play(self, invitation: Invitation, sent: Array) -> Closing:
+        # Weights depend on who makes it, so here they are applied on arrival.
+        work = Work(
+            invitation.number, invitation.clients, invitation.steps, np.ones(len(invitation.due))
+        )
         # All three hold this round alone, by place in the cohort: nothing reaches a later one.
         self._pending: dict[Ref, int] = {}
         self._replies: dict[int, Reply] = {}
         self._arrival = np.full(len(work.clients), NEVER)
         began = time.monotonic()
         try:
-            self._invite(invitation, share(model), work, began)
+            self._invite(invitation, share(sent), work, began)
             enough = min(invitation.wanted, len(self._pending))
             deadline = began + self._real(invitation.deadline)
             self._receive(invitation, self._clients.wait([*self._pending], enough, deadline))
@@ -49,9 +54,9 @@ class WallClock:
         self.idle(max(0, closing.length - ticks((time.monotonic() - began) / self._time_scale)))
         return closing
 
-    def collect(self, closing: Closing, model: Array, work: Work, measure: bool) -> list[Reply]:
-        replies = [self._replies[place] for place in np.flatnonzero(closing.accepted).tolist()]
-        return replies if measure else [reply.unmeasured() for reply in replies]
+    def collect(self, weighed: Weighed, sent: Array, measure: bool) -> list[Reply]:
+        places = np.flatnonzero(weighed.closing.accepted).tolist()
+        return [self._replies[at].weighted(float(weighed.weight[at]), measure) for at in places]
 
     def notes(self) -> list[str]:
         if not self._overruns:

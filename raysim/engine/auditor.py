@@ -9,12 +9,14 @@ from raysim.arrays import Floats
 from raysim.audit.funnel import Funnel
 from raysim.engine.timeline import timeline
 from raysim.engine.tracer import Tracer
+from raysim.engine.weigher import Weigher
 from raysim.fleet.fleet import Fleet
 from raysim.job.schema import Job
 from raysim.job.variants import ideal_twin
 from raysim.results.tables import FUNNEL
 from raysim.rules.choose import rules_for
 from raysim.schedule.ledger import Ledger, Weighed
+from raysim.schedule.rounds import Schedule
 
 
 @dataclass(frozen=True)
@@ -25,8 +27,8 @@ class Shares:
 
 class Auditor:
     def __init__(self, job: Job, fleet: Fleet) -> None:
-        self.ledger = Ledger(fleet.size)
-        self.tracer = Tracer(rules_for(job), fleet)
+        self.ledger = Ledger(fleet.rows)
+        self.tracer = Tracer(job, fleet, rules_for(job))
         self._job, self._fleet = job, fleet
         self._funnel = Funnel(fleet.fair_share)
 
@@ -44,7 +46,9 @@ class Auditor:
             job = ideal_twin(self._job, self.ledger.rounds)
             fleet = self._fleet.under(job)
             ideal = Auditor(job, fleet)
-            for step in timeline(job, fleet):
+            for step in timeline(
+                Schedule(job, fleet, ideal.ledger), Weigher(job, fleet, rules_for(job))
+            ):
                 if stop.is_set() or not isinstance(step, Weighed):
                     break
                 ideal.add(step)

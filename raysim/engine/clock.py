@@ -6,17 +6,18 @@ from typing import Protocol
 from raysim.arrays import Array
 from raysim.engine.messages import Clients, Reply, Work
 from raysim.schedule.closing import Closing, Invitation, close
+from raysim.schedule.ledger import Weighed
 
 
 class Clock(Protocol):
     def idle(self, ticks: int) -> None:
         """Let time pass between rounds."""
 
-    def play(self, invitation: Invitation, model: Array, work: Work) -> Closing:
+    def play(self, invitation: Invitation, sent: Array) -> Closing:
         """Run the round until it closes."""
 
-    def collect(self, closing: Closing, model: Array, work: Work, measure: bool) -> list[Reply]:
-        """The accepted clients' updates, with their norms if `measure`."""
+    def collect(self, weighed: Weighed, sent: Array, measure: bool) -> list[Reply]:
+        """The accepted clients' weighted uploads, with their updates' norms if `measure`."""
 
     def notes(self) -> list[str]:
         """What the user should know about how time was kept."""
@@ -31,13 +32,13 @@ class VirtualClock:
     def idle(self, ticks: int) -> None:
         return
 
-    def play(self, invitation: Invitation, model: Array, work: Work) -> Closing:
+    def play(self, invitation: Invitation, sent: Array) -> Closing:
         return close(invitation, invitation.arrival)
 
-    def collect(self, closing: Closing, model: Array, work: Work, measure: bool) -> list[Reply]:
-        if not closing.accepted.any():
+    def collect(self, weighed: Weighed, sent: Array, measure: bool) -> list[Reply]:
+        if not weighed.closing.accepted.any():
             return []
-        return self.clients.train(model, work.of(closing.accepted), measure)
+        return self.clients.train(sent, Work.of_accepted(weighed), measure)
 
     def notes(self) -> list[str]:
         return []

@@ -1,11 +1,14 @@
 """Everything that passes between the driver and the clients, besides the model. No rows do."""
 
-from dataclasses import dataclass, replace
-from typing import Protocol
+from dataclasses import dataclass, field, replace
+from typing import Literal, Protocol
 
 import numpy as np
 
 from raysim.arrays import Array, Floats, Ints
+from raysim.schedule.ledger import Weighed
+
+Question = Literal["losses", "steps"]  # methods of the host
 
 
 @dataclass(frozen=True)
@@ -17,6 +20,13 @@ class Work:
     steps: Ints
     weights: Floats
 
+    @staticmethod
+    def of_accepted(weighed: Weighed) -> "Work":
+        invitation, accepted = weighed.closing.invitation, weighed.closing.accepted
+        return Work(invitation.number, invitation.clients, invitation.steps, weighed.weight).of(
+            accepted
+        )
+
     def of(self, which: Array) -> "Work":
         return Work(self.number, self.clients[which], self.steps[which], self.weights[which])
 
@@ -26,13 +36,21 @@ class Reply:
     """Some clients' updates, summed. Arrays are [clients], and NaN where there is no value."""
 
     clients: Ints
-    total: Array  # [parameters]: Σ weight × update, over those that did not fail
+    total: Array  # [parameters]: Σ weight × upload, over those that did not fail
     train_loss: Floats
+    loss_rms: Floats
     update_norm: Floats
     errors: dict[int, str]  # by client
+    plain: Array | None = (
+        None  # Σ weight × update, if measured and rules may have shaped the upload
+    )
+    sums: dict[str, Array] = field(default_factory=dict)  # what rules sent besides
 
-    def unmeasured(self) -> "Reply":
-        return replace(self, update_norm=np.full(len(self.clients), np.nan))
+    def weighted(self, weight: float, measure: bool) -> "Reply":
+        """A lone client's reply, from one that had weight 1 and was measured."""
+        plain = weight * self.plain if measure and self.plain is not None else None
+        norm = self.update_norm if measure else np.full(1, np.nan)
+        return replace(self, total=weight * self.total, plain=plain, update_norm=norm)
 
 
 @dataclass(frozen=True)
@@ -47,7 +65,13 @@ class Scores:
 class Clients(Protocol):
     """The whole fleet, as the driver reaches it. Replies come in a fixed order."""
 
-    def train(self, model: Array, work: Work, measure: bool) -> list[Reply]: ...
+    def ask(self, question: Question, model: Array, number: int, clients: Ints) -> Array:
+        """[clients] One number from each."""
+
+    def train(self, sent: Array, work: Work, measure: bool) -> list[Reply]: ...
+
+    def commit(self, number: int, accepted: Ints) -> None:
+        """The round stands, so these clients keep their new state."""
 
     def evaluate(self, model: Array) -> list[Scores]: ...
 

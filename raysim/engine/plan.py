@@ -3,12 +3,16 @@
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
+
+from torch import nn
 
 from raysim.data.shards import Census, Shards
 from raysim.engine.record import Recorder
 from raysim.engine.setup import Setup
 from raysim.engine.timeline import timeline
+from raysim.engine.weigher import Weigher
 from raysim.errors import InputError
 from raysim.fleet.fleet import Fleet
 from raysim.job.schema import Job
@@ -16,12 +20,19 @@ from raysim.models.builtin import build
 from raysim.models.cost import cost_of
 from raysim.results.progress import Ending, Progress
 from raysim.rules.choose import rules_for
+from raysim.rules.rule import Rule
+from raysim.schedule.rounds import Schedule, selector_for
+from raysim.schedule.selection import Selector
 from raysim.schedule.waiting import End
 
 
-def fleet_for(setup: Setup) -> Fleet:
-    job, census = setup.job, setup.census
-    cost = cost_of(job, build(job, census), census.shape)
+def fleet_for(setup: Setup, module: nn.Module | None = None) -> Fleet:
+    job, census, rules = setup.job, setup.census, rules_for(setup.job)
+    cost = replace(
+        cost_of(job, build(job, census) if module is None else module, census.shape),
+        vectors_down=1 + sum(len(rule.broadcast) for rule in rules),
+        vectors_up=1 + sum(rule.extra_uploads for rule in rules),
+    )
     return Fleet(job, census.train_rows, cost, setup.recorded)
 
 
@@ -31,11 +42,13 @@ class Planner:
     trains = False
 
     def check(self, job: Job, census: Census, shards: Shards) -> None:
-        for rule in rules_for(job):
-            if rule.reads_losses:
+        methods: list[Rule | Selector] = [*rules_for(job), selector_for(job)]
+        for method in methods:
+            if method.reads_losses:
+                name = job.round.selection if method is methods[-1] else type(method).__name__
+                name = name.lower() if name.lower() in job.algorithm.name else name
                 raise InputError(
-                    f"{type(rule).__name__} needs real losses, so its timeline cannot be planned. "
-                    "Use raysim run."
+                    f"{name} needs real losses, so its timeline cannot be planned. Use raysim run."
                 )
 
     def load(self, setup: Setup, shards: Shards) -> list[dict[str, Any]]:
@@ -45,10 +58,15 @@ class Planner:
     def run(self, watch: Callable[[Progress], None]) -> Ending:
         fleet, stop = fleet_for(self._setup), threading.Event()
         recorder = Recorder(self._setup, fleet)
+        job = self._setup.job
+        schedule, weigher = (
+            Schedule(job, fleet, recorder.ledger),
+            Weigher(job, fleet, rules_for(job)),
+        )
         recorder.start()
         shown, reason = time.monotonic(), None
         try:
-            for step in timeline(self._setup.job, fleet):
+            for step in timeline(schedule, weigher):
                 if isinstance(step, End):
                     reason = step.reason
                 else:
@@ -61,4 +79,9 @@ class Planner:
             recorder.abandon()
             raise
         recorder.finish(stop)
-        return Ending("finished", recorder.progress.rounds, reason, recorder.notes())
+        return Ending(
+            "finished",
+            recorder.progress.rounds,
+            reason,
+            weigher.notes(recorder.progress.rounds) + recorder.notes(),
+        )

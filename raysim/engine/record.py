@@ -39,6 +39,7 @@ class Learned:
 
     stepped: Stepped
     replies: list[Reply]
+    errors: dict[int, str]  # by client
     scores: list[Scores] | None
 
 
@@ -47,6 +48,7 @@ class Recorder:
         self.progress = Progress()
         self._setup, self._fleet = setup, fleet
         self._auditor = Auditor(setup.job, fleet)
+        self.ledger = self._auditor.ledger
         self._scores: Scores | None = None
         self._failures = 0
         self._first_error = ""
@@ -59,7 +61,7 @@ class Recorder:
         """One round. A plan learns nothing, and those columns stay null."""
         self._auditor.add(weighed)
         self._scores = joined(learned.scores) if learned and learned.scores else None
-        updates = self._updates(weighed, learned.replies if learned else [])
+        updates = self._updates(weighed, learned)
         segments = self._segments(weighed)
         row = self._round(weighed) | self._learning(weighed, learned, updates)
         now = time.perf_counter()
@@ -80,6 +82,15 @@ class Recorder:
         notes = []
         if left_out := self._auditor.tracer.left_out:
             notes.append(f"The tracer leaves out what is not linear: {', '.join(left_out)}.")
+        if failure := self._auditor.tracer.failure:
+            notes.append(
+                f"The tracer fell back on weights alone when the rules failed on it {failure}"
+            )
+        if self._auditor.tracer.remembers and len(self._fleet.segment_names) == 1:
+            notes.append(
+                "This method lets absent clients shape the model, which only the tracer sees, and "
+                "only by segment. The fifths go by weight, so they overstate the gap."
+            )
         if self._failures:
             notes.append(
                 f"{self._failures:,} updates failed and were left out; see the error column of "
@@ -87,20 +98,20 @@ class Recorder:
             )
         return notes
 
-    def _updates(self, weighed: Weighed, replies: list[Reply]) -> Columns:
+    def _updates(self, weighed: Weighed, learned: Learned | None) -> Columns:
         closing = weighed.closing
         invitation, clients = closing.invitation, closing.invitation.clients
         losses, norms = np.full((2, len(clients)), np.nan)
         errors = np.full(len(clients), None)
-        for reply in replies:
+        for reply in learned.replies if learned else []:
             places = np.searchsorted(clients, reply.clients)
             losses[places], norms[places] = reply.train_loss, reply.update_norm
-            for client, error in reply.errors.items():
-                errors[np.searchsorted(clients, client)] = error
-                self._failures += 1
-                self._first_error = self._first_error or (
-                    f"client {client}, round {invitation.number}: {error}"
-                )
+        for client, error in sorted(learned.errors.items()) if learned else []:
+            errors[np.searchsorted(clients, client)] = error
+            self._failures += 1
+            self._first_error = (
+                self._first_error or f"client {client}, round {invitation.number}: {error}"
+            )
         return {
             "round": np.full(len(clients), invitation.number),
             "client": clients,
@@ -133,14 +144,19 @@ class Recorder:
         }
 
     def _round(self, weighed: Weighed) -> Columns:
-        closing, size = weighed.closing, self._fleet.cost.size
+        closing, cost = weighed.closing, self._fleet.cost
+        down, up = cost.vectors_down * cost.size, cost.vectors_up * cost.size
         invitation, accepted = closing.invitation, closing.accepted
+        own = invitation.dedicated
         counts = np.bincount(closing.outcome, minlength=len(Outcome))
         return {
             "round": invitation.number,
             "start": invitation.start / SECOND,
             "end": closing.end / SECOND,
             "deadline": np.nan if invitation.deadline == NEVER else invitation.deadline / SECOND,
+            "dedicated": np.array(
+                [None if own is None else self._fleet.segment_names[own]], object
+            ),
             "eligible": len(invitation.eligible),
             "selected": len(invitation.clients),
             "accepted": accepted.sum(),
@@ -149,9 +165,9 @@ class Recorder:
             "effective_weight": weighed.effective_weight.sum(),
             "steps_done": closing.steps_done.sum(),
             "steps_wasted": closing.steps_done[~accepted].sum(),
-            "bytes_down": len(invitation.clients) * size,
-            "bytes_up": closing.uploaded.sum() * size,
-            "bytes_wasted": ((~accepted).sum() + (closing.uploaded & ~accepted).sum()) * size,
+            "bytes_down": len(invitation.clients) * down + invitation.only_asked * cost.size,
+            "bytes_up": closing.uploaded.sum() * up,
+            "bytes_wasted": (~accepted).sum() * down + (closing.uploaded & ~accepted).sum() * up,
         }
 
     def _learning(self, weighed: Weighed, learned: Learned | None, updates: Columns) -> Columns:
@@ -164,7 +180,7 @@ class Recorder:
             weighed.closing.accepted,
         )
         row["update_norm"] = learned.stepped.moved
-        if accepted.any():
+        if weighed.weight.sum() > 0:
             rows, weight = fleet.rows[invitation.clients[accepted]], weighed.weight[accepted]
             row["train_loss"] = updates["train_loss"][accepted] @ rows / rows.sum()
             # The updates' spread about their mean: the mean square less the square of the mean.

@@ -1,56 +1,54 @@
-"""The server's side of a round: weigh the cohort, add the replies, and step."""
+"""The server's side of a round: add the replies, and let the rules combine them and step."""
 
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 
-from raysim.arrays import Array, Bools, Floats
-from raysim.engine.messages import Work
-from raysim.fleet.fleet import Fleet
-from raysim.rules.rule import Cohort, Rule
-from raysim.schedule.closing import Invitation
+from raysim.arrays import Array
+from raysim.engine.messages import Reply
+from raysim.rules.rule import Rule, Vectors
 
 
 @dataclass(frozen=True)
 class Stepped:
     model: Array  # [parameters]
-    combined: float  # the norm of Σ weight × update
+    combined: float  # the norm of Σ weight × update, if the clients measured their updates
     moved: float  # the norm of the model's change
 
 
-@dataclass(frozen=True)
 class Server:
-    rules: list[Rule]
-    fleet: Fleet
+    def __init__(self, rules: list[Rule], like: Array) -> None:
+        self._rules = rules
+        zeros = torch.from_numpy(np.zeros_like(like))
+        self.state = {name: zeros.clone() for rule in rules for name in rule.server_state}
 
-    def assign(self, invitation: Invitation) -> Work:
-        cohort = Cohort(self.fleet.fair_share[invitation.clients])
-        weights: Floats = np.ones(len(invitation.clients))
-        for rule in self.rules:
-            weights = rule.weigh(weights, cohort)
-        return Work(invitation.number, invitation.clients, invitation.steps, weights)
+    def broadcast(self, model: Array) -> Array:
+        """[1 + broadcast vectors, parameters] What goes down to the clients."""
+        extras = [self.state[name].numpy() for rule in self._rules for name in rule.broadcast]
+        return np.stack([model, *extras]) if extras else model[None]
 
-    def weights(self, work: Work, accepted: Bools) -> Floats:
-        """[cohort] The factor on each update in the sum; 0 unless it was accepted."""
-        return accepted * work.weights / self._divisor(work, accepted)
-
-    def step(self, model: Array, work: Work, accepted: Bools, totals: list[Array]) -> Stepped:
-        """`totals` are sums of weight × update, which together cover the accepted clients."""
-        if not accepted.any():
+    def step(self, model: Array, replies: list[Reply]) -> Stepped:
+        if not replies:
             return Stepped(model, 0.0, 0.0)
-        total = np.zeros_like(model)
-        for part in totals:
-            total += part
-        update = torch.from_numpy(total).div_(self._divisor(work, accepted))
-        combined = float(update.norm())
-        for rule in self.rules:
-            update = rule.step(update)
+        update = _added([reply.total for reply in replies])
+        names = {name: None for reply in replies for name in reply.sums}
+        sums: Vectors = {
+            name: _added([reply.sums[name] for reply in replies if name in reply.sums])
+            for name in names
+        }
+        plain = [reply.plain for reply in replies if reply.plain is not None]
+        combined = float((_added(plain) if plain else update).norm())
+        for rule in self._rules:
+            update = rule.combine(update, sums, self.state)
+        for rule in self._rules:
+            update = rule.step(update, self.state)
         return Stepped(model + update.numpy(), combined, float(update.norm()))
 
-    def _divisor(self, work: Work, accepted: Bools) -> float:
-        divisor = 1.0
-        if accepted.any():
-            for rule in self.rules:
-                divisor = rule.divisor(divisor, work.weights[accepted])
-        return divisor
+
+def _added(parts: list[Array]) -> torch.Tensor:
+    """In the order given, into new memory: the parts may be Ray's."""
+    total = np.array(parts[0])
+    for part in parts[1:]:
+        total += part
+    return torch.from_numpy(total)

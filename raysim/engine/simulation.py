@@ -1,24 +1,26 @@
 """The rounds of one run, from the first invitation to the saved model."""
 
 import threading
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 
+from raysim.arrays import Array, Floats, Ints
 from raysim.engine.clock import Clock
-from raysim.engine.messages import Clients, Stopped
+from raysim.engine.messages import Clients, Reply, Stopped
+from raysim.engine.plan import fleet_for
 from raysim.engine.record import Learned, Recorder
 from raysim.engine.server import Server
 from raysim.engine.setup import Setup
+from raysim.engine.weigher import Weigher
 from raysim.errors import RunError
-from raysim.fleet.fleet import Fleet
 from raysim.models.builtin import build
-from raysim.models.cost import cost_of
 from raysim.models.flat import as_safetensors, flatten
 from raysim.results.folder import MODEL, write_atomically
 from raysim.results.progress import Ending, Progress
 from raysim.rules.choose import rules_for
-from raysim.schedule.ledger import Weighed, curvature, progress
+from raysim.schedule.ledger import Weighed
 from raysim.schedule.rounds import Schedule
 from raysim.schedule.waiting import End, Opening
 
@@ -29,12 +31,11 @@ class Simulation:
         self._setup, self._clients, self._clock, self._stop = setup, clients, clock, stop
         self._module = build(job, setup.census)
         self._model = flatten(self._module).numpy() if setup.weights is None else setup.weights
-        cost = cost_of(job, self._module, setup.census.shape)
-        fleet = Fleet(job, setup.census.train_rows, cost, setup.recorded)
-        self._schedule = Schedule(job, fleet, self._heed_stop)
-        self._server = Server(rules_for(job), fleet)
-        self._curvature = curvature(job, fleet)
+        fleet, self._rules = fleet_for(setup, self._module), rules_for(job)
         self._recorder = Recorder(setup, fleet)
+        self._schedule = Schedule(job, fleet, self._recorder.ledger, self._heed_stop)
+        self._weigher = Weigher(job, fleet, self._rules)
+        self.server = Server(self._rules, self._model)
 
     @property
     def progress(self) -> Progress:
@@ -58,7 +59,9 @@ class Simulation:
             saved = as_safetensors(torch.tensor(self._model), self._module)
             write_atomically(self._setup.folder / MODEL, saved)
             self._recorder.finish(self._stop)
-        notes = self._clock.notes() + self._recorder.notes()
+        notes = (
+            self._clock.notes() + self._weigher.notes(self.progress.rounds) + self._recorder.notes()
+        )
         if ending is None:
             return Ending("interrupted", self.progress.rounds, None, notes)
         return Ending("finished", self.progress.rounds, ending.reason, notes)
@@ -68,30 +71,63 @@ class Simulation:
             raise Stopped
 
     def _round(self, opening: Opening) -> Opening | End:
-        job, model = self._setup.job, self._model
-        invitation = self._schedule.invite(opening)
-        work = self._server.assign(invitation)
-        closing = self._clock.play(invitation, model, work)
+        model, number = self._model, opening.number
+        chooses_rows = any(rule.chooses_rows(number) for rule in self._rules)
+        invitation = self._schedule.invite(
+            opening, _Probes(self._clients, model, number, chooses_rows)
+        )
+        sent = self.server.broadcast(model)
+        weighed = self._weigher.weigh(self._clock.play(invitation, sent))
 
         # The last round is always evaluated, and only the wait for the next one can tell.
-        upcoming = self._schedule.after(closing)
-        every = job.evaluate.every
-        evaluated = isinstance(upcoming, End) or (every > 0 and opening.number % every == 0)
+        upcoming = self._schedule.after(weighed.closing, weighed.effective_weight)
+        every = self._setup.job.evaluate.every
+        evaluated = isinstance(upcoming, End) or (every > 0 and number % every == 0)
 
-        replies = self._clock.collect(closing, model, work, measure=evaluated)
-        if failed := [client for reply in replies for client in reply.errors]:
-            closing = closing.without(np.isin(invitation.clients, failed))
-        stepped = self._server.step(model, work, closing.accepted, [each.total for each in replies])
+        weighed, replies, errors = self._collect(weighed, sent, measure=evaluated)
+        stepped = self.server.step(model, replies)
         if not np.isfinite(stepped.moved):
-            raise RunError(
-                f"The model diverged in round {opening.number}. Lower local.lr or server.lr."
-            )
+            raise RunError(f"The model diverged in round {number}. Lower local.lr or server.lr.")
         scores = self._clients.evaluate(stepped.model) if evaluated else None
 
+        if replies and any(rule.client_state for rule in self._rules):
+            self._clients.commit(number, invitation.clients[weighed.closing.accepted])
+        self._weigher.record(weighed)
+        self._recorder.add(weighed, Learned(stepped, replies, errors, scores))
         self._model = stepped.model
-        covered = progress(closing.steps_done, job.local.lr, self._curvature)
-        weight = self._server.weights(work, closing.accepted)
-        self._recorder.add(Weighed(closing, weight, covered), Learned(stepped, replies, scores))
         if isinstance(upcoming, Opening):
-            self._clock.idle(upcoming.start - closing.end)
+            self._clock.idle(upcoming.start - weighed.closing.end)
         return upcoming
+
+    def _collect(
+        self, weighed: Weighed, sent: Array, measure: bool
+    ) -> tuple[Weighed, list[Reply], dict[int, str]]:
+        """Weights depend on who is accepted, so if clients fail the rest are weighed again."""
+        cohort, errors = weighed.closing.invitation.clients, dict[int, str]()
+        while True:
+            replies = self._clock.collect(weighed, sent, measure)
+            failed = {client: error for reply in replies for client, error in reply.errors.items()}
+            if not failed:
+                break
+            errors |= failed
+            weighed = self._weigher.weigh(weighed.closing.without(np.isin(cohort, [*failed])))
+        loss = np.full(len(cohort), np.nan)
+        for reply in replies:
+            loss[np.searchsorted(cohort, reply.clients)] = reply.loss_rms
+        return replace(weighed, loss=loss), replies, errors
+
+
+@dataclass(frozen=True)
+class _Probes:
+    clients: Clients
+    model: Array
+    number: int
+    chooses_rows: bool
+
+    def losses(self, clients: Ints) -> Floats:
+        return self.clients.ask("losses", self.model, self.number, clients)
+
+    def steps(self, clients: Ints) -> Ints | None:
+        if not self.chooses_rows:
+            return None
+        return self.clients.ask("steps", self.model, self.number, clients).astype(np.int64)

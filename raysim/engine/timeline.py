@@ -2,25 +2,21 @@
 
 from collections.abc import Iterator
 
-from raysim.engine.server import Server
-from raysim.fleet.fleet import Fleet
-from raysim.job.schema import Job
-from raysim.rules.choose import rules_for
+from raysim.engine.weigher import Weigher
 from raysim.schedule.closing import close
-from raysim.schedule.ledger import Weighed, curvature, progress
+from raysim.schedule.ledger import Weighed
 from raysim.schedule.rounds import Schedule
 from raysim.schedule.waiting import End, Opening
 
 
-def timeline(job: Job, fleet: Fleet) -> Iterator[Weighed | End]:
-    """Each round, and then how the run ends."""
-    schedule, server = Schedule(job, fleet), Server(rules_for(job), fleet)
-    bowl = curvature(job, fleet)
+def timeline(schedule: Schedule, weigher: Weigher) -> Iterator[Weighed | End]:
+    """Each round, and then how the run ends. The caller adds each to the schedule's ledger."""
     upcoming = schedule.first()
     while isinstance(upcoming, Opening):
         invitation = schedule.invite(upcoming)
         closing = close(invitation, invitation.arrival)
-        weight = server.weights(server.assign(invitation), closing.accepted)
-        yield Weighed(closing, weight, progress(closing.steps_done, job.local.lr, bowl))
-        upcoming = schedule.after(closing)
+        weighed = weigher.weigh(closing)
+        upcoming = schedule.after(closing, weighed.effective_weight)
+        weigher.record(weighed)
+        yield weighed
     yield upcoming

@@ -68,6 +68,8 @@ def write_totals(
 def _eligibility(fleet: Fleet, seconds: float) -> dict[str, object]:
     """Each segment's eligible share at every hour, averaged over the run's first days."""
     segments = len(fleet.segment_names)
+    for waiver in fleet.waivers.values():
+        waiver.lagging = False
     affordable = _GATE_READINGS // (24 * (fleet.size + 1000 * segments))
     days = int(np.clip(min(np.ceil(seconds * SECOND / DAY), affordable), 1, _MOST_DAYS))
     shares = fleet.eligible_share([hour * DAY // 24 for hour in range(24 * days)])

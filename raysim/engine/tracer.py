@@ -9,18 +9,38 @@ import numpy as np
 
 from raysim.arrays import Floats
 from raysim.audit.funnel import scaled
+from raysim.data.generated import Bowls
+from raysim.data.shards import Census
+from raysim.engine.host import Host
+from raysim.engine.messages import Reply, Work
 from raysim.engine.server import Server
+from raysim.errors import RunError
 from raysim.fleet.fleet import Fleet
-from raysim.rules.rule import Rule
-from raysim.schedule.ledger import Weighed
+from raysim.job.schema import Job
+from raysim.models.losses import SquaredError
+from raysim.rules.rule import Rule, overrides
+from raysim.schedule.ledger import Weighed, curvature
 
 
 class Tracer:
-    def __init__(self, rules: list[Rule], fleet: Fleet) -> None:
+    def __init__(self, job: Job, fleet: Fleet, rules: list[Rule]) -> None:
         self.left_out = [type(rule).__name__ for rule in rules if not rule.linear]
-        self._fleet = fleet
-        self._server = Server([rule for rule in rules if rule.linear], fleet)
-        self._path = [np.zeros(len(fleet.segment_names))]
+        rules, segments = [rule for rule in rules if rule.linear], len(fleet.segment_names)
+        self._fleet, self._path = fleet, [np.zeros(segments)]
+        self._server = Server(rules, self.traced)
+        self.remembers = any(rule.client_state for rule in rules)
+        self.failure: str | None = None
+        self._host = None
+        if any(overrides(rule, "gradient", "upload") for rule in rules):
+            census = Census(fleet.rows, fleet.rows, (segments,), segments, "quadratic")
+            bowls, loss = (
+                Bowls(np.eye(segments), fleet.segment),
+                SquaredError(curvature(job, fleet)),
+            )
+            job = job.model_copy(
+                update={"local": job.local.model_copy(update={"trainer": "stacked"})}
+            )
+            self._host = Host(job, census, bowls, np.arange(fleet.size), rules=rules, loss=loss)
 
     @property
     def traced(self) -> Floats:
@@ -28,16 +48,37 @@ class Tracer:
         return self._path[-1]
 
     def add(self, weighed: Weighed) -> None:
-        closing = weighed.closing
-        work = self._server.assign(closing.invitation)
-        # On the bowl a client's steps carry it exactly `progress` of the way to its target.
-        pulls = self._fleet.by_segment(
-            work.clients, closing.accepted * work.weights * weighed.progress
-        )
-        total = pulls - pulls.sum() * self.traced
-        self._path.append(self._server.step(self.traced, work, closing.accepted, [total]).model)
+        try:
+            traced = self._step(weighed)
+        except Exception as error:  # The real model may be fine, so the run goes on.
+            self.failure = f"in round {weighed.closing.invitation.number}: {error}"
+            self._host, self._server = None, Server([], self.traced)
+            traced = self._step(weighed)
+        self._path.append(traced)
+
+    def _step(self, weighed: Weighed) -> Floats:
+        replies = [self._reply(weighed)] if weighed.closing.accepted.any() else []
+        return self._server.step(self.traced, replies).model
 
     def influence(self) -> Floats:
         """[segments] The mean over the later half of the rounds, scaled to total 1."""
         rounds = len(self._path) - 1
         return scaled(np.sum(self._path[1 + rounds // 2 :] or self._path, axis=0))
+
+    def _reply(self, weighed: Weighed) -> Reply:
+        work = Work.of_accepted(weighed)
+        if self._host is None:
+            # Plain steps on the bowl carry a client exactly `progress` of the way to its target.
+            pulls = self._fleet.by_segment(
+                weighed.closing.invitation.clients, weighed.effective_weight
+            )
+            unknown = np.empty(0)
+            return Reply(
+                work.clients, pulls - pulls.sum() * self.traced, unknown, unknown, unknown, {}
+            )
+        reply = self._host.train(self._server.broadcast(self.traced), work, measure=False)
+        for error in reply.errors.values():
+            raise RunError(error)
+        if self._host.states.names:
+            self._host.states.commit(work.number, work.clients)
+        return reply

@@ -13,8 +13,10 @@ from raysim.job.values import per_client
 
 @dataclass(frozen=True)
 class ModelCost:
-    size: int = 0  # bytes, each way
+    size: int = 0  # bytes
     flops: float = 0.0  # to train on one row
+    vectors_down: int = 1  # of that size, for each client in a round
+    vectors_up: int = 1
 
 
 @dataclass(frozen=True)
@@ -65,4 +67,8 @@ def _segment(
         down = drawn("bandwidth", "bandwidth")
     up = down if segment.upload_bandwidth is None else drawn("upload_bandwidth", "bandwidth")
     latency, megabits = drawn("latency", "latency"), cost.size * 8 / 1e6
-    return step, latency + megabits / down, latency + megabits / up
+    return (
+        step,
+        latency + cost.vectors_down * megabits / down,
+        latency + cost.vectors_up * megabits / up,
+    )

@@ -9,6 +9,7 @@ from raysim.fleet.gates import Gates, Process, SegmentGates
 from raysim.fleet.habit import Habit
 from raysim.fleet.pace import Pace
 from raysim.fleet.recorded.assign import Recorded
+from raysim.fleet.relaxed import Relaxed, Waiver
 from raysim.job.schema import Job, Local
 from raysim.job.segment import client_names
 
@@ -26,6 +27,9 @@ class Fleet:
         self.segment = np.repeat(np.arange(len(segments)), self.segment_sizes)
         self.rows = rows
         self.fair_share: Floats = rows / rows.sum()
+        self.segment_shares: Floats = (
+            np.add.reduceat(rows, offsets(self.segment_sizes)) / rows.sum()
+        )
         self.steps = _assigned_steps(job.local, rows)
         self.cost = cost or ModelCost()
         self.devices = devices_of(job, rows, self.cost, recorded.capacities)
@@ -36,11 +40,23 @@ class Fleet:
         self._always_available = bool((self.availability == 1).all())
         self._presence = Draws(job.seed, "availability")
         self._silence = Draws(job.seed, "dropout")
+        self.waivers = {
+            index: Waiver(segment.relax, segment.time_zone)
+            for index, segment in enumerate(segments)
+            if segment.relax
+        }
         firsts = offsets(self.segment_sizes).tolist()
         self.gates = Gates(
             [
-                SegmentGates(name, first, segment.clients, _required_gates(job, name, recorded))
-                for (name, segment), first in zip(job.segments.items(), firsts, strict=True)
+                SegmentGates(
+                    name,
+                    first,
+                    segment.clients,
+                    _required_gates(job, name, recorded, self.waivers.get(index)),
+                )
+                for index, ((name, segment), first) in enumerate(
+                    zip(job.segments.items(), firsts, strict=True)
+                )
             ]
         )
 
@@ -98,7 +114,9 @@ def _assigned_steps(local: Local, rows: Ints) -> Ints:
     return local.epochs * batches
 
 
-def _required_gates(job: Job, name: str, recorded: Recorded) -> dict[str, Process]:
+def _required_gates(
+    job: Job, name: str, recorded: Recorded, waiver: Waiver | None
+) -> dict[str, Process]:
     segment = job.segments[name]
     gates: dict[str, Process] = dict(recorded.gates.get(name, {})) if segment.trace else {}
     if segment.gates:
@@ -107,6 +125,8 @@ def _required_gates(job: Job, name: str, recorded: Recorded) -> dict[str, Proces
             gates[gate] = Habit(
                 keys, common, segment.time_zone, Draws(job.seed, "gate", name, gate)
             )
+    if segment.relax and waiver:
+        gates |= {gate: Relaxed(gates[gate], waiver) for gate in segment.relax.gates}
     required = job.round.require if segment.require is None else segment.require
     return {
         gate: process for gate, process in gates.items() if required is None or gate in required

@@ -37,10 +37,11 @@ def job_name(job: JobLike) -> str:
 
 
 def load_job(job: JobLike, overrides: Mapping[str, Any] | None = None) -> Job:
-    """The job, with `overrides` applied and every default filled in. Its variants are checked."""
+    """The job, with `overrides` applied and every default filled in."""
     source = JobSource.read(job).changed(overrides or {})
     checked = source.checked()
-    for name in checked.variants:
+    # Overrides are meant for the job itself here, and may well contradict a variant.
+    for name in () if overrides else checked.variants:
         source.variant(name).checked()
     return checked
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from raysim.errors import InputError, suggest
+from raysim.job.values import is_reference
 
 _KEY_PART = re.compile(r'"([^"]*)"|\'([^\']*)\'|([^."\']+)')
 _PATH_KEYS = ("path", "weights")
@@ -21,7 +22,7 @@ def parse_value(text: str) -> Any:
         parsed = tomllib.loads(f"value = {text}")
     except tomllib.TOMLDecodeError:
         words = text.strip()
-        if re.fullmatch(r"\[[\w\s,.-]*\]", words):
+        if re.fullmatch(r"\[[\w\s,.:/-]*\]", words):
             return [parse_value(word) for word in words[1:-1].split(",") if word.strip()]
         return float(words) if re.fullmatch(r"-?(\.\d+|\d+\.)", words) else words
     return parsed["value"] if len(parsed) == 1 else text
@@ -103,6 +104,11 @@ def from_here(key: str, value: Any) -> Any:
     """A path typed at a prompt is relative to where the user stands, if it exists there."""
     if isinstance(value, dict):
         return {inner: from_here(inner, each) for inner, each in value.items()}
+    if isinstance(value, list):
+        return [from_here(key, each) for each in value]
+    if is_reference(value):
+        path, _, name = value.rpartition(":")
+        return f"{from_here('path', path)}:{name}"
     try:
         is_here = (
             str(key).rpartition(".")[2] in _PATH_KEYS

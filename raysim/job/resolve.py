@@ -1,18 +1,21 @@
 """Checks that span several keys, and the defaults that depend on other keys."""
 
-from typing import Any, TypeVar
+from pathlib import Path
+from typing import Any
 
 from raysim.errors import suggest
+from raysim.job.methods import resolve_methods
 from raysim.job.presets import COMPUTE_KEYS
 from raysim.job.schema import DeadlineRule, Job
 from raysim.job.segment import Segment
-from raysim.job.values import Distribution, KeyProblem, Table
+from raysim.job.text import read_text
+from raysim.job.values import Distribution, KeyProblem, Table, filled, is_reference
 
 MAX_CLIENTS = 10_000_000
+MAX_SOURCE_BYTES = 2**24
 MAX_SEGMENTS = 1000
 MAX_WALL_COHORT = 2000
 
-T = TypeVar("T", bound=Table)
 
 # The keys of [data] that each source and partition takes, with their defaults.
 _DEALT = {"partition": "iid", "label_skew": 1.0, "test_fraction": 0.2}
@@ -40,19 +43,18 @@ def resolve(job: Job) -> Job:
     _check_gates(job)
     _check_length(job)
     _check_model_cost(job)
-    return job.model_copy(
+    resolved = job.model_copy(
         update={
             "data": _data(job),
             "model": _model(job),
-            "local": _local(job),
+            **resolve_methods(job),
             "segments": _segments(job),
         }
     )
-
-
-def _filled(table: T, defaults: dict[str, Any]) -> T:
-    unset = {key: value for key, value in defaults.items() if getattr(table, key) is None}
-    return table.model_copy(update=unset)
+    for reference in filter(is_reference, [*job.algorithm.name, job.round.selection]):
+        path = reference.rpartition(":")[0]
+        resolved.sources[path] = read_text(Path(path), MAX_SOURCE_BYTES)
+    return resolved
 
 
 def _data(job: Job) -> Table:
@@ -79,7 +81,7 @@ def _data(job: Job) -> Table:
         raise KeyProblem("data.path", "is missing. Name the .npz file.")
     if data.partition == "dirichlet" and data.alpha == 0:
         raise KeyProblem("data.alpha", "must be above 0 for a Dirichlet partition.")
-    return _filled(data, keys)
+    return filled(data, keys)
 
 
 def _model(job: Job) -> Table:
@@ -94,16 +96,7 @@ def _model(job: Job) -> Table:
         raise KeyProblem(
             "model.kind", f'lenet needs images, and {source} rows are flat. Use "mlp" or "linear".'
         )
-    return _filled(model, {"hidden": [200, 200]} if model.kind == "mlp" else {"kind": "linear"})
-
-
-def _local(job: Job) -> Table:
-    if job.local.steps and job.local.epochs:
-        raise KeyProblem(
-            "local.steps",
-            "contradicts local.epochs. Keep one: --set local.epochs=none removes that key.",
-        )
-    return job.local if job.local.steps else _filled(job.local, {"epochs": 1})
+    return filled(model, {"hidden": [200, 200]} if model.kind == "mlp" else {"kind": "linear"})
 
 
 def _segments(job: Job) -> dict[str, Table]:
@@ -126,12 +119,12 @@ def _segments(job: Job) -> dict[str, Table]:
         if source not in ("npz", "quadratic") and max(segment.labels or [0]) > 9:
             raise KeyProblem(f"segments.{name}.labels", f"the labels of {source} are 0 to 9.")
     defaults = {"rows": 100, "target": 0.0} if source == "quadratic" else {}
-    return {name: _timed(_filled(segment, defaults)) for name, segment in job.segments.items()}
+    return {name: _timed(filled(segment, defaults)) for name, segment in job.segments.items()}
 
 
 def _timed(segment: Segment) -> Segment:
     has_speed = any(getattr(segment, key) is not None for key in COMPUTE_KEYS)
-    return segment if has_speed else _filled(segment, {"seconds_per_step": 1.0})
+    return segment if has_speed else filled(segment, {"seconds_per_step": 1.0})
 
 
 def _check_fleet(job: Job) -> None:

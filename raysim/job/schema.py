@@ -1,9 +1,11 @@
 """The keys of a job, their types and their defaults. docs/jobs.md says what each means."""
 
+import fractions
+import math
 from typing import Annotated, Any, Literal, Self
 
 import tomli_w
-from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
+from pydantic import BeforeValidator, Discriminator, Field, PrivateAttr, Tag, model_validator
 
 from raysim.job.segment import GateNames, Segment
 from raysim.job.values import (
@@ -12,14 +14,29 @@ from raysim.job.values import (
     ExistingPath,
     KeyProblem,
     Limit,
+    NonNegative,
     Positive,
     PositiveDuration,
     Share,
     Table,
     form_of,
+    is_reference,
     listed,
+    one_of_or_reference,
 )
 
+Fraction = Annotated[float, Field(ge=0, lt=1)]
+RuleName = Annotated[
+    str,
+    one_of_or_reference(
+        *("fedavg", "fedsgd", "fedprox", "fednova", "scaffold", "fedbss"),
+        *("mifa", "fedvarp", "fedstale"),
+    ),
+]
+SelectorName = Annotated[
+    str,
+    one_of_or_reference("uniform", "stratified", "least-represented", "power-of-choice", "oort"),
+]
 Width = Annotated[int, Field(ge=1, le=100_000)]
 BatchSize = Annotated[
     Annotated[Count, Tag("<one>")] | Annotated[Literal["all"], Tag("<word>")],
@@ -58,19 +75,54 @@ class Local(Table):
     steps: Count | None = None
     epochs: Count | None = None
     batch_size: BatchSize = 32
+    optimizer: Literal["sgd", "adam"] = "sgd"
+    momentum: Fraction = 0.0
+    weight_decay: NonNegative = 0.0
+    lr_decay: Annotated[float, Field(gt=0, le=1)] = 1.0
     trainer: Literal["stacked", "loop"] = "stacked"
+
+    def lr_in(self, number: int) -> float:
+        """The rate in a round. It never quite reaches 0, as some rules divide by it."""
+        return max(self.lr * self.lr_decay ** max(0, number - 1), min(self.lr, 1e-12))
 
 
 class Algorithm(Table):
-    name: Annotated[list[Literal["fedavg"]], Field(min_length=1), BeforeValidator(listed)] = Field(
+    name: Annotated[list[RuleName], Field(min_length=1), BeforeValidator(listed)] = Field(
         default=["fedavg"]
     )
-    weighting: Literal["samples", "equal", "population"] = "samples"
+    weighting: Literal["samples", "equal", "population", "fedau", "segments"] = "samples"
+    mu: NonNegative | None = None
+    option: Annotated[int, Field(ge=1, le=2)] | None = None
+    warmup: Annotated[int, Field(ge=0)] | None = None
+    beta: Share | None = None
+    cutoff: Count | None = None
+    cap: Annotated[float, Field(ge=1)] | None = None
+    args: dict[str, Any] | None = None  # The parameters of a user's rules; written beside the name.
+
+    @model_validator(mode="before")
+    @classmethod
+    def _gather_args(cls, keys: Any) -> Any:
+        if not (isinstance(keys, dict) and any(map(is_reference, listed(keys.get("name"))))):
+            return keys
+        own = {
+            key: value
+            for key, value in keys.items()
+            if key == "args" or key not in cls.model_fields
+        }
+        args = {key: value for key, value in own.items() if value is not None}
+        return {key: keys[key] for key in keys if key not in own} | {"args": args}
+
+    def own_parameters(self) -> dict[str, Any]:
+        """Everything that a user's rule may ask for."""
+        return self.model_dump(exclude_none=True, exclude={"name", "args"}) | (self.args or {})
 
 
 class Server(Table):
-    optimizer: Literal["sgd"] = "sgd"
-    lr: Positive = 1.0
+    optimizer: Literal["sgd", "momentum", "adam", "yogi"] = "sgd"
+    lr: Positive | None = None
+    momentum: Fraction | None = None
+    beta2: Fraction | None = None
+    tau: Positive | None = None
 
 
 Stage = Annotated[
@@ -107,9 +159,15 @@ class Round(Table):
     stragglers: Literal["drop", "partial"] = "drop"
     interval: Duration = 0.0
     require: GateNames | None = None
-    selection: Literal["uniform"] = "uniform"
+    selection: SelectorName = "uniform"
+    candidates: Count | None = None
     slowed: Share = 0.0
     slowdown: Annotated[float, Field(ge=1, le=1e9)] | None = None
+
+    @property
+    def places(self) -> int:
+        """How many are invited. From the decimal as written: in floats 1.1 × 50 is above 55."""
+        return math.ceil(fractions.Fraction(str(self.over_select)) * (self.clients or 2**62))
 
 
 class Evaluate(Table):
@@ -139,6 +197,13 @@ class Job(Table):
     segments: dict[str, Segment] = Field(default_factory=dict)
     variants: dict[str, dict[str, Any]] = Field(default_factory=dict)
 
+    _sources: dict[str, str] = PrivateAttr(default_factory=dict)
+
+    @property
+    def sources(self) -> dict[str, str]:
+        """The text of the user's files that the job names, by path."""
+        return self._sources
+
     @property
     def clients(self) -> int:
         return sum(segment.clients for segment in self.segments.values())
@@ -146,6 +211,7 @@ class Job(Table):
     def as_dict(self) -> dict[str, Any]:
         """The keys that have a value, as a job file would give them."""
         tables: dict[str, Any] = _without_empty(self.model_dump(exclude_none=True))
+        tables["algorithm"] |= tables["algorithm"].pop("args", {})
         if self.variants:
             tables["variants"] = self.variants  # An empty one stands for the job itself.
         if len(self.algorithm.name) == 1:

@@ -12,6 +12,7 @@ from raysim.job.values import (
     DurationEach,
     ExistingPath,
     KeyProblem,
+    Limit,
     NumberEach,
     PositiveDuration,
     PositiveEach,
@@ -70,6 +71,33 @@ class CapacityFile(Table):
     path: ExistingPath
 
 
+class Relax(Table):
+    gates: Annotated[GateNames, Field(min_length=1)]
+    when: Literal["always", "off-peak", "lagging"] = "always"
+    hours: list[Annotated[float, Field(ge=0, le=24)]] | None = None
+
+    @model_validator(mode="after")
+    def _has_hours_if_off_peak(self) -> Self:
+        if self.when != "off-peak" and self.hours is not None:
+            raise KeyProblem("hours", 'applies only to when = "off-peak". Remove it.')
+        hours = self.hours or []
+        if self.when == "off-peak" and (len(hours) != 2 or (hours[1] - hours[0]) % 24 == 0):
+            raise KeyProblem("hours", "needs two different local hours, such as [22, 6].")
+        return self
+
+
+class Dedicated(Table):
+    every: Annotated[int, Field(ge=2)] | None = None
+    when: Literal["lagging"] | None = None
+    deadline: Limit = None
+
+    @model_validator(mode="after")
+    def _has_one_trigger(self) -> Self:
+        if (self.every is None) == (self.when is None):
+            raise KeyProblem("every", 'give either this or when = "lagging".')
+        return self
+
+
 class Segment(Table):
     """A named group of clients with its own data, devices and habits."""
 
@@ -99,6 +127,9 @@ class Segment(Table):
     gates: dict[str, Gate] = Field(default_factory=dict)
     trace: TraceFile | None = None
 
+    relax: Relax | None = None
+    dedicated: Dedicated | None = None
+
     @model_validator(mode="before")
     @classmethod
     def _expand_preset(cls, keys: Any) -> Any:
@@ -119,11 +150,16 @@ class Segment(Table):
         given = [key for key in COMPUTE_KEYS if getattr(self, key) is not None]
         if len(given) > 1:
             raise KeyProblem(given[1], f"contradicts {given[0]}. Keep one of them.")
-        for gate in self.require or []:
+        for key, gate in self.named_gates():
             if gate not in self.gates and not self.trace:
                 hint = suggest(gate, self.gates) if self.gates else "It has no gates."
-                raise KeyProblem("require", f"this segment has no gate {gate!r}. {hint}")
+                raise KeyProblem(key, f"this segment has no gate {gate!r}. {hint}")
         return self
+
+    def named_gates(self) -> list[tuple[str, str]]:
+        """The gates that its keys refer to, each with the key."""
+        relaxed = [("relax.gates", gate) for gate in self.relax.gates] if self.relax else []
+        return [("require", gate) for gate in self.require or []] + relaxed
 
 
 def client_names(segment: str, size: int) -> list[str]:

@@ -4,7 +4,7 @@ import math
 import re
 from pathlib import Path
 from statistics import NormalDist
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 import numpy as np
 from pydantic import (
@@ -32,6 +32,15 @@ class Table(BaseModel):
     """A TOML table: no unknown keys, and no guessing at types."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
+
+
+T = TypeVar("T", bound=Table)
+
+
+def filled(table: T, defaults: dict[str, Any]) -> T:
+    """With defaults for the keys that have no value."""
+    unset = {key: value for key, value in defaults.items() if getattr(table, key) is None}
+    return table.model_copy(update=unset)
 
 
 class KeyProblem(ValueError):
@@ -74,6 +83,27 @@ def _existing(value: str, info: ValidationInfo) -> str:
     if not hint.startswith("Did"):
         hint = "Paths are relative to the job's file."
     raise ValueError(f"{path} does not exist. {hint}")
+
+
+def is_reference(name: Any) -> bool:
+    return isinstance(name, str) and ".py:" in name
+
+
+def one_of_or_reference(*choices: str) -> AfterValidator:
+    def check(name: str, info: ValidationInfo) -> str:
+        if is_reference(name):
+            path, _, own = name.rpartition(":")
+            return f"{_existing(path, info)}:{own}"
+        if name not in choices:
+            hint = (
+                'Name a class as "file.py:Name".'
+                if name.endswith(".py")
+                else suggest(name, choices)
+            )
+            raise ValueError(f'"{name}" is not a choice. {hint}')
+        return name
+
+    return AfterValidator(check)
 
 
 Count = Annotated[int, Field(ge=1, le=10**9)]

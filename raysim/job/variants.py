@@ -27,13 +27,19 @@ def _leaves(key: str, value: Any) -> Iterator[tuple[str, Any]]:
 def ideal_twin(job: Job, rounds: int) -> Job:
     """The job for so many rounds on a fleet where everyone is eligible, and nobody late or lost."""
     present = {"availability": 1.0, "dropout": 0.0, "gates": {}, "trace": None, "require": None}
+    present |= {"relax": None, "dedicated": None}
     rules = job.round
     changes = {
         "rounds": rounds,
         "duration": None,
         "clock": "virtual",
         "audit": job.audit.model_copy(update={"twins": []}),
-        "round": Round(clients=rules.clients, interval=rules.interval, selection=rules.selection),
+        "round": Round(
+            clients=rules.clients,
+            interval=rules.interval,
+            selection=rules.selection,
+            candidates=rules.candidates,
+        ),
         "segments": {name: each.model_copy(update=present) for name, each in job.segments.items()},
     }
     return job.model_copy(update=changes)

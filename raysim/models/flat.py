@@ -17,11 +17,12 @@ def flatten(module: nn.Module) -> Tensor:
 
 
 def views(flat: Tensor, module: nn.Module) -> dict[str, Tensor]:
-    """The vector cut into the module's parameters, by name. They share its memory."""
+    """[..., parameters] cut into the module's parameters, by name. They share its memory."""
     shapes = {name: parameter.shape for name, parameter in module.named_parameters()}
-    pieces = flat.split([shape.numel() for shape in shapes.values()])
+    pieces = flat.split([shape.numel() for shape in shapes.values()], dim=-1)
     return {
-        name: piece.view(shape) for (name, shape), piece in zip(shapes.items(), pieces, strict=True)
+        name: piece.view(*flat.shape[:-1], *shape)
+        for (name, shape), piece in zip(shapes.items(), pieces, strict=True)
     }
 
 

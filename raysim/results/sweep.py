@@ -38,7 +38,7 @@ class Point:
             for key, value in self.values.items()
         )
         safe = re.sub(r"[^A-Za-z0-9_.]+", "-", words)[-80:].strip("-._")
-        return f"{safe}-{digest(self.values, self.job.as_dict())}"
+        return f"{safe}-{digest(self.values, self.job.as_dict(), *self.job.sources.values())}"
 
 
 def as_text(value: Any) -> str:

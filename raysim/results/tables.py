@@ -35,6 +35,7 @@ _INT, _FLOAT, _TEXT = pa.int64(), pa.float64(), pa.string()
 ROUNDS = _schema(
     (_INT, "round"),
     (_FLOAT, "start end deadline wall_seconds"),
+    (_TEXT, "dedicated"),
     (_INT, "eligible selected accepted " + " ".join(OUTCOMES)),
     (_FLOAT, "weight_sum effective_weight train_loss test_loss test_accuracy eligible_accuracy"),
     (_FLOAT, "update_norm drift"),

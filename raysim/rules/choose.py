@@ -1,12 +1,74 @@
-"""From a job's names to its list of rules. FedAvg is the round itself, so it adds none."""
+"""From a job's names to its list of rules. FedAvg and FedSGD are the round itself."""
 
+from raysim.errors import InputError
+from raysim.job.plugins import instantiate
 from raysim.job.schema import Job
+from raysim.rules.fedau import FedAU
+from raysim.rules.fedbss import FedBSS
+from raysim.rules.fednova import FedNova
+from raysim.rules.fedprox import FedProx
+from raysim.rules.optimizers import Adam, Momentum, WeightDecay
 from raysim.rules.rule import Rule
-from raysim.rules.server import ServerSGD
+from raysim.rules.scaffold import Scaffold
+from raysim.rules.segments import BySegment
+from raysim.rules.server import ServerAdam, ServerMomentum, ServerSGD, ServerYogi
+from raysim.rules.stale import Stale
 from raysim.rules.weighting import Equal, Population, Samples
-
-_WEIGHTINGS = {"samples": Samples, "equal": Equal, "population": Population}
 
 
 def rules_for(job: Job) -> list[Rule]:
-    return [_WEIGHTINGS[job.algorithm.weighting](), ServerSGD(job.server.lr)]
+    """The weighting, the algorithm's rules as listed, the clients' optimiser, and the server's."""
+    rules = [_weighting(job), *_algorithm(job), *_local(job), _server(job)]
+    for kind in ("server_state", "client_state"):
+        names = [name for rule in rules for name in getattr(rule, kind)]
+        for name in {name for name in names if names.count(name) > 1}:
+            raise InputError(f"algorithm.name: two rules have the {kind} {name!r}. Rename one.")
+    return rules
+
+
+def _weighting(job: Job) -> Rule:
+    keys = job.algorithm
+    if keys.weighting == "fedau":
+        return FedAU(keys.cutoff)
+    if keys.weighting == "segments":
+        assert keys.cap
+        return BySegment(keys.cap)
+    return {"samples": Samples, "equal": Equal, "population": Population}[keys.weighting]()
+
+
+def _algorithm(job: Job) -> list[Rule]:
+    keys, momentum = job.algorithm, job.local.momentum
+    built_in: dict[str, list[Rule]] = {
+        "fedavg": [],
+        "fedsgd": [],
+        "fedprox": [FedProx(keys.mu or 0)],
+        "fednova": [FedNova(momentum, keys.mu or 0)],
+        "scaffold": [Scaffold(keys.option or 2, momentum, keys.weighting == "equal")],
+        "fedbss": [FedBSS(keys.warmup or 0)],
+        "mifa": [Stale(1)],
+        "fedvarp": [Stale(1)],
+        "fedstale": [Stale(keys.beta or 0)],
+    }
+    own = iter(instantiate(job, "algorithm.name", keys.name, keys.own_parameters(), Rule))
+    return [
+        rule for name in keys.name for rule in (built_in[name] if name in built_in else [next(own)])
+    ]
+
+
+def _local(job: Job) -> list[Rule]:
+    local = job.local
+    rules: list[Rule] = [WeightDecay(local.weight_decay)] if local.weight_decay else []
+    if local.optimizer == "adam":
+        return [*rules, Adam()]
+    return [*rules, Momentum(local.momentum)] if local.momentum else rules
+
+
+def _server(job: Job) -> Rule:
+    keys = job.server
+    assert keys.lr
+    if keys.momentum is None:
+        return ServerSGD(keys.lr)
+    if keys.beta2 is None or keys.tau is None:
+        return ServerMomentum(keys.lr, keys.momentum)
+    kind = ServerAdam if keys.optimizer == "adam" else ServerYogi
+    return kind(keys.lr, keys.momentum, keys.beta2, keys.tau)

@@ -1,40 +1,133 @@
-"""The hooks of the shared round, in the order in which they run."""
+"""The hooks of the shared round, in the order in which they run, and what they are shown."""
 
-from dataclasses import dataclass
-from typing import ClassVar
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar
 
+import torch
 from torch import Tensor
 
-from raysim.arrays import Floats
+from raysim.arrays import Floats, Ints
+
+Vectors = dict[str, Tensor]
+Memory = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Cohort:
-    """What the server knows of the invited clients before they train. Arrays are [cohort]."""
+    """The accepted clients of a round, as the server knows them. Arrays are [clients]."""
 
+    number: int  # of the round
+    lr: float  # the clients' rate in this round
+    clients: Ints
+    segment: Ints
     fair_share: Floats
+    steps: Ints
+    progress: Floats
+    fleet_size: int
+    segment_shares: Floats  # [segments]
+
+
+@dataclass(frozen=True)
+class Local:
+    """A stack of clients at work. A lone client is a stack of one."""
+
+    number: int  # of the round
+    lr: float
+    start: Tensor  # [parameters]: the global model; do not write to it
+    model: Tensor  # [clients, parameters]
+    steps: Tensor  # [clients, 1]: that each does in this round
+    fair_share: Tensor  # [clients, 1]
+    fleet_size: int
+    broadcast: Vectors  # [parameters] each
+    state: Vectors  # [clients, parameters] each; changes are kept if the update is accepted
+    shard_gradient: Callable[[], Tensor]  # [clients, parameters]: over all rows, at `start`
+    step: int = 0  # from 1
+    sums: Vectors = field(default_factory=dict)
+    _scratch: Vectors = field(default_factory=dict)
+
+    def scratch(self, name: str) -> Tensor:
+        """[clients, parameters] Zeros at the round's first step, and then kept until its last."""
+        if name not in self._scratch:
+            self._scratch[name] = torch.zeros_like(self.model)
+        return self._scratch[name][: len(self.model)]
+
+    def send(self, name: str, values: Tensor) -> None:
+        """Add [clients, ...] values to a sum over the accepted clients, for `combine`."""
+        self.sums[name] = values.sum(0) + self.sums.get(name, 0)
+
+    def at_step(self, step: int, clients: int) -> "Local":
+        """The first so many clients, who are those still at work."""
+        return replace(
+            self,
+            step=step,
+            model=self.model[:clients],
+            steps=self.steps[:clients],
+            fair_share=self.fair_share[:clients],
+            state={name: values[:clients] for name, values in self.state.items()},
+        )
 
 
 @dataclass(frozen=True)
 class Rule:
     """A method. Each hook is handed what the rules before it made, and by default passes it on.
 
-    Together they give x ← x + step(Σ wᵢ Δᵢ / divisor), summed over the accepted clients.
+    A client repeats y ← y − lr × gradient(g), and sends upload(y − x). The server then moves by
+    step(combine(Σ weight × upload)). A round with no accepted update runs no hook on the server.
     """
 
     #: Whether it is linear in the updates. The tracer leaves out the rules that are not.
     linear: ClassVar[bool] = True
-    #: Whether the timeline or the weights depend on real losses, so that it cannot be planned.
+    #: Whether the timeline depends on real losses, so that it cannot be planned.
     reads_losses: ClassVar[bool] = False
+    #: Names of model-sized vectors, zero at first: on the server, and on each client that trains.
+    server_state: ClassVar[tuple[str, ...]] = ()
+    client_state: ClassVar[tuple[str, ...]] = ()
+    #: The server's vectors that go down with the model, and how many more come up with an update.
+    broadcast: ClassVar[tuple[str, ...]] = ()
+    extra_uploads: ClassVar[int] = 0
 
-    def weigh(self, weights: Floats, cohort: Cohort) -> Floats:
-        """[cohort] Weights, from 1. The clients apply them, before it is known who will make it."""
+    def chooses_rows(self, number: int) -> bool:
+        """Whether `rows` is to be asked in this round."""
+        return False
+
+    def rows(self, chosen: Tensor, outputs: Tensor, losses: Tensor, along: float) -> Tensor:
+        """[rows] Which of one client's rows an epoch trains on.
+
+        `outputs` and `losses` are the global model's. `along` is e / E, for epoch e from 1 to E.
+        """
+        return chosen
+
+    def gradient(self, gradient: Tensor, local: Local) -> Tensor:
+        """[clients, parameters] The direction of one step. It may be changed in place."""
+        return gradient
+
+    def upload(self, update: Tensor, local: Local) -> Tensor:
+        """[clients, parameters] What the clients send, once their steps are done."""
+        return update
+
+    def weigh(self, weights: Floats, cohort: Cohort, memory: Memory) -> Floats:
+        """[clients] The factors on the uploads, from ones. It must not change `memory`.
+
+        It is asked again, without them, if clients fail.
+        """
         return weights
 
-    def divisor(self, divisor: float, weights: Floats) -> float:
-        """What the sum is divided by, from 1, given the weights of the accepted clients."""
-        return divisor
+    def record(self, weights: Floats, cohort: Cohort, memory: Memory) -> None:
+        """Remember the round's final weights, in this rule's own `memory`."""
 
-    def step(self, update: Tensor) -> Tensor:
-        """[parameters] The server's move, from the combined update."""
+    def combine(self, update: Tensor, sums: Vectors, state: Vectors) -> Tensor:
+        """[parameters] The round's update, from Σ weight × upload and what the clients sent."""
         return update
+
+    def step(self, update: Tensor, state: Vectors) -> Tensor:
+        """[parameters] The server's move."""
+        return update
+
+    def notes(self, memory: Memory, rounds: int) -> list[str]:
+        """Warnings for the end of the run."""
+        return []
+
+
+def overrides(rule: Rule, *hooks: str) -> bool:
+    return any(getattr(type(rule), hook) is not getattr(Rule, hook) for hook in hooks)

@@ -1,17 +1,52 @@
-"""The server's optimiser."""
+"""The server's optimisers (Reddi et al. 2021), which treat the round's update as a gradient."""
 
 from dataclasses import dataclass
 
 from torch import Tensor
 
-from raysim.rules.rule import Rule
+from raysim.rules.rule import Rule, Vectors
 
 
 @dataclass(frozen=True)
 class ServerSGD(Rule):
-    """x ← x + lr × Δ"""
-
     lr: float
 
-    def step(self, update: Tensor) -> Tensor:
+    def step(self, update: Tensor, state: Vectors) -> Tensor:
         return self.lr * update
+
+
+@dataclass(frozen=True)
+class ServerMomentum(Rule):
+    lr: float
+    momentum: float
+
+    server_state = ("velocity",)
+
+    def step(self, update: Tensor, state: Vectors) -> Tensor:
+        return self.lr * state["velocity"].mul_(self.momentum).add_(update)
+
+
+@dataclass(frozen=True)
+class ServerAdam(Rule):
+    """lr × m / (√v + τ), with no bias correction."""
+
+    lr: float
+    momentum: float
+    beta2: float
+    tau: float
+
+    linear = False
+    server_state = ("velocity", "variance")
+
+    def step(self, update: Tensor, state: Vectors) -> Tensor:
+        state["velocity"].lerp_(update, 1 - self.momentum)
+        state["variance"] -= (1 - self.beta2) * self._excess(state["variance"], update.square())
+        return self.lr * state["velocity"] / (state["variance"].sqrt() + self.tau)
+
+    def _excess(self, variance: Tensor, square: Tensor) -> Tensor:
+        return variance - square
+
+
+class ServerYogi(ServerAdam):
+    def _excess(self, variance: Tensor, square: Tensor) -> Tensor:
+        return square * (variance - square).sign()

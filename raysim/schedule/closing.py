@@ -32,6 +32,8 @@ class Invitation:
     wanted: int  # updates that close the round
     min_clients: int
     deadline: int  # ticks from the start, or NEVER
+    dedicated: int | None  # the only segment that is invited, if the round is its own
+    only_asked: int  # clients that were sent the model for their loss, and not invited
     clients: Ints  # rising
     pace: Pace
     steps_assigned: Ints

@@ -17,6 +17,7 @@ class Weighed:
     closing: Closing
     weight: Floats
     progress: Floats
+    loss: Floats | None = None  # the root mean square row loss of those that trained
 
     @property
     def effective_weight(self) -> Floats:
@@ -26,13 +27,17 @@ class Weighed:
 class Ledger:
     """Totals over the rounds so far. Arrays are [clients]."""
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, rows: Ints) -> None:
+        size, self._rows = len(rows), rows
         self.rounds = 0
         self.present = np.zeros(size, np.int64)
         self.eligible = np.zeros(size, np.int64)
         self.selected = np.zeros(size, np.int64)
         self.accepted = np.zeros(size, np.int64)
         self.effective_weight = np.zeros(size)
+        self.last_round = np.zeros(size, np.int64)  # in which it was selected
+        self.loss = np.zeros(size)  # the root mean square row loss in its last accepted round
+        self.utilities: list[float] = []  # [rounds] Σ rows × loss over the accepted
 
     def add(self, weighed: Weighed) -> None:
         invitation = weighed.closing.invitation
@@ -42,6 +47,11 @@ class Ledger:
         self.selected[invitation.clients] += 1
         self.accepted[invitation.clients] += weighed.closing.accepted
         self.effective_weight[invitation.clients] += weighed.effective_weight
+        self.last_round[invitation.clients] = invitation.number
+        if weighed.loss is not None:
+            heard = invitation.clients[weighed.closing.accepted]
+            self.loss[heard] = weighed.loss[weighed.closing.accepted]
+            self.utilities.append(float(self._rows[heard] @ self.loss[heard]))
 
 
 def curvature(job: Job, fleet: Fleet) -> float:
@@ -55,7 +65,13 @@ def curvature(job: Job, fleet: Fleet) -> float:
     return min(chosen, 1 / job.local.lr)
 
 
-def progress(steps: Ints, lr: float, curvature: float) -> Floats:
+def progress(steps: Ints, lr: float, curvature: float, momentum: float) -> Floats:
     """How much of the way to its own optimum so many SGD steps carry a client."""
-    covered: Floats = 1 - max(0.0, 1 - lr * curvature) ** steps.astype(np.float64)
-    return covered
+    rate = min(1.0, lr * curvature)
+    if not momentum:
+        covered: Floats = 1 - (1 - rate) ** steps.astype(np.float64)
+        return covered
+    # One step, acting on the distance left and the velocity.
+    step = np.array([[1 - rate, -momentum], [rate, momentum]])
+    counts, which = np.unique(steps, return_inverse=True)
+    return np.array([1 - np.linalg.matrix_power(step, count)[0, 0] for count in counts])[which]

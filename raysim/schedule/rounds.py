@@ -1,24 +1,64 @@
 """The schedule of synchronous rounds: when each starts, and who is invited to do what."""
 
-import math
 from collections.abc import Callable
-from fractions import Fraction
+from dataclasses import replace
+from typing import Protocol
 
 import numpy as np
 
-from raysim.arrays import Ints
+from raysim.arrays import Floats, Ints
 from raysim.draws import Draws
+from raysim.errors import RunError
 from raysim.fleet.fleet import Fleet
 from raysim.fleet.ticks import NEVER, SECOND, ticks
+from raysim.job.plugins import instantiate
 from raysim.job.schema import Job
+from raysim.job.values import is_reference
 from raysim.schedule.closing import Closing, Invitation
+from raysim.schedule.ledger import Ledger
+from raysim.schedule.oort import Oort
+from raysim.schedule.operations import Operations
+from raysim.schedule.selection import Choice, LeastRepresented, PowerOfChoice, Selector, Stratified
 from raysim.schedule.stragglers import deadline_for, slowed
 from raysim.schedule.waiting import End, Opening, Wait
 
 
+class Probes(Protocol):
+    """Questions about the current model that only the clients can answer."""
+
+    def losses(self, clients: Ints) -> Floats: ...
+
+    def steps(self, clients: Ints) -> Ints | None:
+        """`None` unless rules choose the clients' rows in this round."""
+
+
+def selector_for(job: Job) -> Selector:
+    name = job.round.selection
+    built_in: dict[str, Callable[[], Selector]] = {
+        "uniform": Selector,
+        "stratified": Stratified,
+        "least-represented": LeastRepresented,
+        "power-of-choice": lambda: PowerOfChoice(job.round.candidates or 0),
+        "oort": Oort,
+    }
+    if name in built_in:
+        return built_in[name]()
+    return instantiate(job, "round.selection", [name], {}, Selector)[0]
+
+
 class Schedule:
-    def __init__(self, job: Job, fleet: Fleet, pause: Callable[[], None] = lambda: None) -> None:
-        self._job, self._fleet = job, fleet
+    """With no ledger it starts an empty one. The caller adds each round to the ledger."""
+
+    def __init__(
+        self,
+        job: Job,
+        fleet: Fleet,
+        ledger: Ledger | None = None,
+        pause: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._job, self._fleet, self._ledger = job, fleet, ledger or Ledger(fleet.rows)
+        self._selector = selector_for(job)
+        self._operations = Operations(job, fleet)
         self._interval = ticks(job.round.interval)
         self._wait = Wait(
             fleet,
@@ -27,26 +67,37 @@ class Schedule:
             limit=max(1, ticks(job.duration)) if job.duration else NEVER,
             pause=pause,
         )
-        # From the decimal as written: in floats 1.1 × 50 is just above 55.
-        over_select = Fraction(str(job.round.over_select))
-        self._places = math.ceil(over_select * (job.round.clients or fleet.size))
         self._selection = Draws(job.seed, "selection")
         self._ties = Draws(job.seed, "ties")
 
     def first(self) -> Opening | End:
         return self._wait.for_enough(1, 0)
 
-    def after(self, closing: Closing) -> Opening | End:
+    def after(self, closing: Closing, effective_weight: Floats | None = None) -> Opening | End:
+        if effective_weight is not None:
+            self._operations.observe(closing.invitation.clients, effective_weight)
         number, start = closing.invitation.number, closing.invitation.start
         if number == self._job.rounds:
             return End()
         return self._wait.for_enough(number + 1, max(closing.end, start + self._interval))
 
-    def invite(self, opening: Opening) -> Invitation:
+    def invite(self, opening: Opening, probes: Probes | None = None) -> Invitation:
+        """With no probes, what reads losses gives way: to uniform selection, and to every row."""
         fleet, rules, number = self._fleet, self._job.round, opening.number
-        clients = self._select(opening)
-        deadline = deadline_for(self._job, fleet, number, clients)
-        steps = assigned = fleet.steps[clients]
+        asked: list[Ints] = []
+        segment = self._operations.dedicate(number, opening.eligible)
+        if segment is None:
+            clients = self._select(opening, rules.places, probes, asked)
+            deadline = deadline_for(self._job, fleet, number, clients)
+        else:
+            own = replace(
+                opening, eligible=opening.eligible[fleet.segment[opening.eligible] == segment]
+            )
+            clients = self._select(own, rules.clients or fleet.size, probes, asked)
+            limit = self._operations.dedicated[segment].deadline
+            deadline = ticks(limit) if limit else NEVER
+        chosen = probes.steps(clients) if probes else None
+        steps = assigned = fleet.steps[clients] if chosen is None else chosen
         pace = slowed(self._job, fleet.pace(clients, number), number, clients, assigned, deadline)
         if rules.stragglers == "partial" and deadline < NEVER:
             steps = pace.steps_arriving_by(deadline, assigned)
@@ -63,6 +114,8 @@ class Schedule:
             wanted=min(rules.clients or len(clients), len(clients)),
             min_clients=rules.min_clients,
             deadline=deadline,
+            dedicated=segment,
+            only_asked=len(np.setdiff1d(np.concatenate(asked), clients)) if asked else 0,
             clients=clients,
             pace=pace,
             steps_assigned=assigned,
@@ -74,9 +127,36 @@ class Schedule:
             luck=self._ties.uniform(number, clients),
         )
 
-    def _select(self, opening: Opening) -> Ints:
-        """Uniformly and without replacement: the eligible clients with the lowest tickets."""
-        if len(opening.eligible) <= self._places:
-            return opening.eligible
-        tickets = self._selection.bits(opening.number, opening.eligible)
-        return np.sort(opening.eligible[np.argpartition(tickets, self._places)[: self._places]])
+    def _select(
+        self, opening: Opening, places: int, probes: Probes | None, asked: list[Ints]
+    ) -> Ints:
+        eligible = opening.eligible
+        selector = self._selector if probes or not self._selector.reads_losses else Selector()
+        if len(eligible) <= places and not is_reference(self._job.round.selection):
+            return eligible
+        places = min(places, len(eligible))
+
+        def losses(clients: Ints) -> Floats:
+            if not (probes and selector.reads_losses):
+                raise RunError(
+                    f"{type(selector).__name__} asks for losses. Set reads_losses = True."
+                )
+            asked.append(np.asarray(clients))
+            return probes.losses(asked[-1])
+
+        tickets = self._selection.uniform(opening.number, eligible)
+        choice = Choice(
+            opening.number, eligible, places, tickets, self._fleet, self._ledger, losses
+        )
+        picked = np.asarray(selector.select(choice))
+        cohort = np.unique(picked)
+        is_sound = picked.dtype.kind in "iu" and 0 < len(cohort) == picked.size <= places
+        if not (
+            is_sound
+            and np.array_equal(eligible.take(eligible.searchsorted(cohort), mode="clip"), cohort)
+        ):
+            raise RunError(
+                f"{type(selector).__name__}.select must return from 1 to {places} different "
+                f"eligible clients, not {picked[:10].tolist()} (round {opening.number})."
+            )
+        return cohort.astype(np.int64)

@@ -30,7 +30,7 @@ def deadline_for(job: Job, fleet: Fleet, number: int, cohort: Ints) -> int:
 def slowed(job: Job, pace: Pace, number: int, cohort: Ints, steps: Ints, deadline: int) -> Pace:
     """The pace once `round.slowed` of the cohort, chosen afresh each round, have been held back."""
     rules = job.round
-    if not rules.slowed:
+    if not rules.slowed or (deadline == NEVER and not rules.slowdown):
         return pace
     tickets = Draws(job.seed, "slowed").bits(number, cohort)
     chosen = np.zeros(len(cohort), bool)

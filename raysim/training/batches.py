@@ -42,6 +42,7 @@ class Group:
     y: Tensor
     batch_size: int
     shuffle: Draws
+    chosen: list[Bools] | None = None  # [epochs, rows] for each client, if rules chose its rows
 
     def __getitem__(self, some: slice) -> "Group":
         return replace(
@@ -50,6 +51,7 @@ class Group:
             steps=self.steps[some],
             starts=self.starts[some],
             counts=self.counts[some],
+            chosen=self.chosen and self.chosen[some],
         )
 
     @property
@@ -61,7 +63,7 @@ class Group:
         window = max(1, _ROWS_PLANNED_AT_ONCE // (len(self.clients) * self.width))
         for first in range(0, int(self.steps[0]), window):
             steps = np.arange(first, min(first + window, self.steps[0]))
-            planned, is_real = self._plan(steps)
+            planned, is_real = self._plan_chosen(steps) if self.chosen else self._plan(steps)
             index = torch.from_numpy(planned).to(self.x.device)
             real = torch.from_numpy(is_real).to(self.x.device)
             real = real.to(torch.promote_types(self.x.dtype, torch.float32))
@@ -91,6 +93,21 @@ class Group:
         shuffled = rows[np.argsort(keys)]
         begins = offsets(sizes)[offsets(epochs) + epoch - epoch[0]]
         return self.starts[:, None] + shuffled[begins[..., None] + place * is_real], is_real
+
+    def _plan_chosen(self, steps: Ints) -> tuple[Ints, Bools]:
+        """`_plan` where each epoch keeps only the chosen rows of its shuffle."""
+        plans = []
+        for client, epochs in zip(self.clients.tolist(), self.chosen or [], strict=True):
+            batches = []
+            for epoch, chosen in enumerate(epochs):
+                keys = self.shuffle.bits(self.number, client, epoch, np.arange(len(chosen)))
+                order = np.argsort(keys >> np.uint64(22))
+                rows = order[chosen[order]]
+                batches.append(np.pad(rows, (0, -len(rows) % self.width), constant_values=-1))
+            plan = np.concatenate(batches).reshape(-1, self.width)
+            plans.append(plan[np.minimum(steps, len(plan) - 1)])
+        planned = np.stack(plans, axis=1)
+        return self.starts[:, None] + planned.clip(min=0), planned >= 0
 
 
 def take(values: Tensor, rows: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from raysim.arrays import Ints
-from raysim.training.layer import Layer, Named, add_up
+from raysim.training.layer import Layer, Learning, Named, add_up
 
 
 def values_held(module: nn.Linear, rows: int | Ints) -> Ints:
@@ -15,34 +15,19 @@ def values_held(module: nn.Linear, rows: int | Ints) -> Ints:
     return held
 
 
-def linear(module: nn.Linear, start: Named, size: int, most_rows: int) -> Layer:
-    if values_held(module, most_rows) < module.weight.numel():
-        return LowRankLinear(start, size, most_rows)
-    return Linear(start, size)
-
-
-class Linear(Layer):
-    """Each client has its own weights, which a step changes in place: no gradient is stored."""
-
-    def __init__(self, start: Named, size: int) -> None:
-        self._start = start
-        self._weight = start["weight"].repeat(size, 1, 1)  # [clients, outputs, inputs]
-        self._bias = start["bias"].repeat(size, 1, 1)  # [clients, 1, outputs]
+class Linear(Learning):
+    """Each client has its own weights. For plain SGD a step changes them in place."""
 
     def forward(self, x: Tensor) -> Tensor:
         self._x = x
-        return torch.baddbmm(self._bias[: len(x)], x, self._weight[: len(x)].mT)
+        return torch.baddbmm(self.own["bias"][: len(x), None], x, self.own["weight"][: len(x)].mT)
 
     def backward(self, descent: Tensor) -> Tensor:
-        return torch.bmm(descent, self._weight[: len(descent)])
+        return torch.bmm(descent, self.own["weight"][: len(descent)])
 
     def step(self, descent: Tensor) -> None:
-        self._weight[: len(descent)].baddbmm_(descent.mT, self._x)
-        self._bias[: len(descent)] += descent.sum(1, keepdim=True)
-
-    def finish(self, weights: Tensor, totals: Named, squares: Tensor | None) -> None:
-        add_up(self._weight.sub_(self._start["weight"]), weights, totals["weight"], squares)
-        add_up(self._bias - self._start["bias"], weights, totals["bias"], squares)
+        self.into["weight"][: len(descent)].baddbmm_(descent.mT, self._x)
+        self.into["bias"][: len(descent)] += descent.sum(1)
 
 
 class LowRankLinear(Layer):
@@ -84,7 +69,7 @@ class LowRankLinear(Layer):
         self._bias[:at_work] += descent.sum(1, keepdim=True)
         self._seen += rows
 
-    def finish(self, weights: Tensor, totals: Named, squares: Tensor | None) -> None:
+    def finish(self, start: Named, weights: Tensor, totals: Named, squares: Tensor | None) -> None:
         inputs, descents = self._history(len(weights))
         if squares is not None:
             products = torch.bmm(inputs, inputs.mT) * torch.bmm(descents, descents.mT)
@@ -109,18 +94,11 @@ class ReLU(Layer):
         return earlier
 
 
-class Constant(Layer):
+class Constant(Learning):
     """The stacked form of `Point`."""
 
-    def __init__(self, start: Named, size: int) -> None:
-        self._start = start["w"]
-        self._w = self._start.repeat(size, 1, 1)
-
     def forward(self, x: Tensor) -> Tensor:
-        return self._w[: len(x)].expand(-1, x.shape[1], -1)
+        return self.own["w"][: len(x), None].expand(-1, x.shape[1], -1)
 
     def step(self, descent: Tensor) -> None:
-        self._w[: len(descent)] += descent.sum(1, keepdim=True)
-
-    def finish(self, weights: Tensor, totals: Named, squares: Tensor | None) -> None:
-        add_up(self._w - self._start, weights, totals["w"], squares)
+        self.into["w"][: len(descent)] += descent.sum(1)

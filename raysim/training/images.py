@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from raysim.training.layer import Layer, Named, add_up
+from raysim.training.layer import Layer, Learning, Named
 
 
 def side_by_side(x: Tensor) -> Tensor:
@@ -16,18 +16,16 @@ def side_by_side(x: Tensor) -> Tensor:
     return x.permute(1, 3, 4, 0, 2).flatten(3).contiguous().permute(0, 3, 1, 2)
 
 
-class Conv(Layer):
-    def __init__(self, module: nn.Conv2d, start: Named, size: int) -> None:
-        self._module, self._start = module, start
-        weight = start["weight"].repeat(size, 1, 1, 1)
-        self._weight = weight.contiguous(memory_format=torch.channels_last)
-        self._bias = start["bias"].repeat(size)
+class Conv(Learning):
+    def __init__(self, module: nn.Conv2d, own: Named, into: Named) -> None:
+        super().__init__(own, into)
+        self._module = module
 
     def forward(self, x: Tensor) -> Tensor:
         module = self._module
         self._x, self._groups = x, x.shape[1] // module.in_channels
-        filters = self._groups * module.out_channels
-        weight, bias = self._weight[:filters], self._bias[:filters]
+        weight, bias = (self.own[name][: self._groups].flatten(0, 1) for name in ("weight", "bias"))
+        self._weight = weight = weight.contiguous(memory_format=torch.channels_last)
         return functional.conv2d(
             x, weight, bias, module.stride, module.padding, module.dilation, self._groups
         )
@@ -37,19 +35,14 @@ class Conv(Layer):
 
     def step(self, descent: Tensor) -> None:
         _, weight, bias = self._gradients(descent, [False, True, True])
-        self._weight[: len(weight)] += weight
-        self._bias[: len(bias)] += bias
-
-    def finish(self, weights: Tensor, totals: Named, squares: Tensor | None) -> None:
-        for name, stacked in (("weight", self._weight), ("bias", self._bias)):
-            updates = stacked.unflatten(0, (len(weights), -1)) - self._start[name]
-            add_up(updates, weights, totals[name], squares)
+        self.into["weight"][: self._groups] += weight.unflatten(0, (self._groups, -1))
+        self.into["bias"][: self._groups] += bias.view(self._groups, -1)
 
     def _gradients(self, descent: Tensor, wanted: list[bool]) -> tuple[Tensor, Tensor, Tensor]:
         module, filters = self._module, descent.shape[1]
         geometry = (module.stride, module.padding, module.dilation, False, [0, 0], self._groups)
         gradients: tuple[Tensor, Tensor, Tensor] = torch.ops.aten.convolution_backward(
-            descent, self._x, self._weight[:filters], [filters], *geometry, wanted
+            descent, self._x, self._weight, [filters], *geometry, wanted
         )
         return gradients
 

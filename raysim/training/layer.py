@@ -9,7 +9,9 @@ class Layer:
     """One layer of every client in a group, for one round.
 
     Clients with fewer steps come last and leave early, so a tensor may cover only the first few.
-    `descent` is −lr × the gradient of each client's mean loss with respect to the layer's output.
+    `descent` is a multiple of the gradient of each client's mean loss with respect to the layer's
+    output. Its parameters are read from `own` and moved in `into`, both [clients, ...] by name. For
+    plain SGD the two are the same and the multiple is −lr; otherwise `into` gathers the gradient.
     """
 
     def forward(self, x: Tensor) -> Tensor:
@@ -21,10 +23,21 @@ class Layer:
         raise NotImplementedError
 
     def step(self, descent: Tensor) -> None:
-        """Move each client's parameters, if the layer has any."""
+        """Add each client's descent on the layer's parameters, if it has any, to `into`."""
 
-    def finish(self, weights: Tensor, totals: Named, squares: Tensor | None) -> None:
+    def finish(self, start: Named, weights: Tensor, totals: Named, squares: Tensor | None) -> None:
         """Write Σ weight × update into `totals`; add each update's squared norm to `squares`."""
+
+
+class Learning(Layer):
+    """A layer with parameters."""
+
+    def __init__(self, own: Named, into: Named) -> None:
+        self.own, self.into = own, into
+
+    def finish(self, start: Named, weights: Tensor, totals: Named, squares: Tensor | None) -> None:
+        for name, stacked in self.own.items():
+            add_up(stacked.sub_(start[name]), weights, totals[name], squares)
 
 
 def add_up(updates: Tensor, weights: Tensor, total: Tensor, squares: Tensor | None) -> None:

@@ -258,7 +258,7 @@ def test_a_plan_is_identical_to_a_real_run_but_for_what_is_learned(plan, on_ray,
 class Sign(Rule):
     linear = False
 
-    def step(self, update):
+    def step(self, update, state):
         return update.sign()
 
 

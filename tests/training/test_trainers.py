@@ -53,7 +53,7 @@ def train(fleet, steps, trainer="stacked", device="cpu", clients=None, stop=None
     model = flatten(build(job, census)).numpy()
     model.flags.writeable = False
     host = Host(job, census, shards, shards.clients, device)
-    return host.train(model, work if clients is None else work.of(clients), True, stop)
+    return host.train(model[None], work if clients is None else work.of(clients), True, stop)
 
 
 def assert_same(one, other):
@@ -77,11 +77,8 @@ def test_a_stack_equals_the_loop_for_any_shards_and_steps(name, clients, batch_s
 
 
 def test_those_models_reach_both_forms_of_the_linear_layer():
-    def form(inputs, outputs):
-        module = torch.nn.Linear(inputs, outputs)
-        return type(dense.linear(module, dict(module.named_parameters()), 2, most_rows=7 * 5))
-
-    assert (form(150, 150), form(5, 4)) == (dense.LowRankLinear, dense.Linear)
+    assert dense.values_held(torch.nn.Linear(150, 150), rows=7 * 5) < 150 * 150
+    assert dense.values_held(torch.nn.Linear(5, 4), rows=7 * 5) == 5 * 4
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")

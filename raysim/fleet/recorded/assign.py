@@ -99,8 +99,9 @@ def _check_gates(job: Job, recorded: Recorded) -> None:
                 f"segments.{name}.gates.{gate}: its trace has this gate too. Keep one."
             )
         own = sorted({*replayed, *segment.gates})
-        for gate in set(segment.require or []) - set(own):
-            raise InputError(f"segments.{name}.require: no gate {gate!r}. {suggest(gate, own)}")
+        for key, gate in segment.named_gates():
+            if gate not in own:
+                raise InputError(f"segments.{name}.{key}: no gate {gate!r}. {suggest(gate, own)}")
         known.update(own)
     for gate in set(job.round.require or []) - known:
         hint = suggest(gate, sorted(known))

@@ -1,0 +1,137 @@
+"""Which parameters each method takes, and which methods cannot go together, and why."""
+
+from typing import Any
+
+from raysim.job.schema import Algorithm, Job, Local, Round, Server
+from raysim.job.values import KeyProblem, filled, is_reference
+
+_ALGORITHM_KEYS: dict[str, dict[str, Any]] = {
+    "fedprox": {"mu": 0.01},
+    "scaffold": {"option": 2},
+    "fedbss": {"warmup": 50},
+    "fedstale": {"beta": 0.5},
+    "fedau": {"cutoff": None},
+    "segments": {"cap": 4.0},
+}
+_ADAPTIVE = {"lr": 0.01, "momentum": 0.9, "beta2": 0.99, "tau": 0.001}
+_SERVER_KEYS: dict[str, dict[str, Any]] = {
+    "sgd": {"lr": 1.0},
+    "momentum": {"lr": 1.0, "momentum": 0.9},
+    "adam": _ADAPTIVE,
+    "yogi": _ADAPTIVE,
+}
+_OWN_WEIGHTING = {"mifa": "population", "fedstale": "fedau"}
+_MEMORIES = ("mifa", "fedvarp", "fedstale")
+_UNSOUND = [
+    (_MEMORIES, _MEMORIES, "each keeps the clients' last updates in its own way"),
+    (_MEMORIES, ["scaffold"], "both stand in for absent clients, who would count twice"),
+    (_MEMORIES, ["fednova"], "the remembered updates would not be normalised"),
+    (["fedsgd"], ["fedprox", "fedbss", "fednova"], "with a single step the other changes nothing"),
+    (["fednova"], ["population", "fedau", "segments"], "its τ_eff needs weights that sum to 1"),
+    (["fednova"], ["local Adam"], "its normalisation holds for SGD only"),
+    (["scaffold option 2"], ["local Adam"], "an Adam update is no sum of gradients; use option 1"),
+    (["scaffold option 2"], ["fedprox"], "the pull would leak into the controls; use option 1"),
+]
+
+
+def resolve_methods(job: Job) -> dict[str, Any]:
+    """The job's tables that the choice of methods fills in."""
+    algorithm = _algorithm(job.algorithm)
+    _check_together(job, algorithm)
+    return {
+        "algorithm": algorithm,
+        "local": _local(job),
+        "server": _server(job.server),
+        "round": _round(job.round),
+    }
+
+
+def taken_by_built_in(keys: Algorithm) -> set[str]:
+    """The keys of [algorithm] that the job's built-in methods use."""
+    names = (*keys.name, keys.weighting)
+    return {"weighting", *(key for name in names for key in _ALGORITHM_KEYS.get(name, {}))}
+
+
+def _algorithm(keys: Algorithm) -> Algorithm:
+    if len(set(keys.name)) < len(keys.name):
+        raise KeyProblem("algorithm.name", "names a rule twice. Keep one.")
+    for name in set(keys.name) & set(_OWN_WEIGHTING):
+        own = _OWN_WEIGHTING[name]
+        if keys.weighting not in ("samples", own) and len(set(keys.name) & set(_MEMORIES)) == 1:
+            raise KeyProblem(
+                "algorithm.weighting", f"{name} has its own weights, {own}. Remove it."
+            )
+        keys = keys.model_copy(update={"weighting": own})
+    taken = {
+        k: v
+        for name in (*keys.name, keys.weighting)
+        for k, v in _ALGORITHM_KEYS.get(name, {}).items()
+    }
+    has_own_rules = any(map(is_reference, keys.name))
+    if keys.args is not None and not has_own_rules:
+        raise KeyProblem("algorithm.args", "unknown key. Write a parameter beside the name.")
+    for owner, own_keys in () if has_own_rules else _ALGORITHM_KEYS.items():
+        for key in own_keys:
+            if key not in taken and getattr(keys, key) is not None:
+                raise KeyProblem(
+                    f"algorithm.{key}",
+                    f"belongs to {owner}, and this job uses {' and '.join(keys.name)} with "
+                    f"{keys.weighting} weights. Remove it.",
+                )
+    return filled(keys, taken)
+
+
+def _check_together(job: Job, keys: Algorithm) -> None:
+    used = [*keys.name, keys.weighting]
+    used += ["local Adam"] * (job.local.optimizer == "adam") + ["scaffold option 2"] * (
+        keys.option == 2
+    )
+    for firsts, seconds, reason in _UNSOUND:
+        for first in (name for name in used if name in firsts):
+            for second in (name for name in used if name in seconds and name != first):
+                raise KeyProblem("algorithm.name", f"{first} cannot go with {second}: {reason}.")
+    if {"fednova", "fedprox"} <= set(used):
+        if job.local.momentum:
+            raise KeyProblem("local.momentum", "fednova with fedprox is derived without it.")
+        if job.local.lr * (keys.mu or 0) > 1:
+            raise KeyProblem("algorithm.mu", "with fednova, local.lr × mu must be at most 1.")
+    if "fedbss" in used and job.local.steps:
+        raise KeyProblem("local.steps", "fedbss chooses rows by epoch. Use local.epochs.")
+    if "fedbss" in used and job.data.source == "quadratic":
+        raise KeyProblem("algorithm.name", "fedbss needs classes, and quadratic data has none.")
+
+
+def _local(job: Job) -> Local:
+    local = job.local
+    if local.optimizer == "adam" and local.momentum:
+        raise KeyProblem("local.momentum", "applies to sgd, not to adam. Remove it.")
+    if "fedsgd" in job.algorithm.name:
+        return local.model_copy(update={"steps": 1, "epochs": None, "batch_size": "all"})
+    if local.steps and local.epochs:
+        raise KeyProblem(
+            "local.steps",
+            "contradicts local.epochs. Keep one: --set local.epochs=none removes that key.",
+        )
+    return local if local.steps else filled(local, {"epochs": 1})
+
+
+def _server(keys: Server) -> Server:
+    taken = _SERVER_KEYS[keys.optimizer]
+    for key in keys.model_dump(exclude_none=True, exclude={"optimizer", *taken}):
+        raise KeyProblem(f"server.{key}", f"does not apply to {keys.optimizer}. Remove it.")
+    return filled(keys, taken)
+
+
+def _round(keys: Round) -> Round:
+    if keys.selection != "uniform" and not is_reference(keys.selection) and not keys.clients:
+        raise KeyProblem(
+            "round.selection",
+            f"{keys.selection} needs round.clients; without it every eligible client is invited.",
+        )
+    if keys.selection != "power-of-choice":
+        if keys.candidates:
+            raise KeyProblem("round.candidates", "applies only to power-of-choice. Remove it.")
+        return keys
+    if keys.candidates and keys.candidates < keys.places:
+        raise KeyProblem("round.candidates", f"must be at least the {keys.places} invited.")
+    return filled(keys, {"candidates": 2 * keys.places})

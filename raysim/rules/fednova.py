@@ -1,0 +1,25 @@
+"""FedNova (Wang et al. 2020): average the updates per step, so that more steps buy no more say."""
+
+from dataclasses import dataclass
+
+from raysim.arrays import Floats
+from raysim.rules.optimizers import steps_worth
+from raysim.rules.rule import Cohort, Memory, Rule
+
+
+@dataclass(frozen=True)
+class FedNova(Rule):
+    """τ_eff Σ wᵢ Δᵢ / aᵢ, where aᵢ is how many gradients client i's update adds up."""
+
+    momentum: float
+    mu: float  # FedProx's
+
+    def weigh(self, weights: Floats, cohort: Cohort, memory: Memory) -> Floats:
+        steps = cohort.steps.astype(float)
+        if pull := cohort.lr * self.mu:
+            worth, effective_steps = (1 - (1 - pull) ** steps) / pull, weights @ steps
+        else:
+            worth = steps_worth(steps, self.momentum)
+            effective_steps = weights @ worth
+        normalised: Floats = effective_steps * weights / worth
+        return normalised

@@ -1,0 +1,39 @@
+"""SCAFFOLD (Karimireddy et al. 2020): steer every client along the whole fleet's gradient."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from raysim.rules.optimizers import steps_worth
+from raysim.rules.rule import Local, Rule, Vectors
+
+
+@dataclass(frozen=True)
+class Scaffold(Rule):
+    """g − cᵢ + c. c stays Σ pᵢ cᵢ over all clients, or their plain mean if `equal`."""
+
+    option: int
+    momentum: float
+    equal: bool
+
+    server_state = broadcast = ("control",)
+    client_state = ("own control",)
+    extra_uploads = 1
+
+    def gradient(self, gradient: Tensor, local: Local) -> Tensor:
+        return gradient.sub_(local.state["own control"]).add_(local.broadcast["control"])
+
+    def upload(self, update: Tensor, local: Local) -> Tensor:
+        own = local.state["own control"]
+        if self.option == 1:
+            change = local.shard_gradient() - own
+        else:
+            travelled = local.lr * steps_worth(local.steps, self.momentum)
+            change = -local.broadcast["control"] - (local.model - local.start) / travelled
+        own += change
+        local.send("control", change * (1 / local.fleet_size if self.equal else local.fair_share))
+        return update
+
+    def combine(self, update: Tensor, sums: Vectors, state: Vectors) -> Tensor:
+        state["control"] += sums["control"]
+        return update

@@ -1,0 +1,44 @@
+"""What an operator does for a segment that is left behind: waive gates, or give it rounds."""
+
+import numpy as np
+
+from raysim.arrays import Floats, Ints
+from raysim.fleet.fleet import Fleet
+from raysim.job.schema import Job
+from raysim.job.segment import Dedicated
+
+
+class Operations:
+    def __init__(self, job: Job, fleet: Fleet) -> None:
+        self._fleet, self._least = fleet, job.round.min_clients
+        segments = enumerate(job.segments.values())
+        self.dedicated: dict[int, Dedicated] = {
+            at: s.dedicated for at, s in segments if s.dedicated
+        }
+        self._last_round = dict.fromkeys(self.dedicated, 0)
+        self._had = np.zeros(len(job.segments))
+        self._lagging = np.zeros(len(job.segments), bool)
+
+    def observe(self, cohort: Ints, effective_weight: Floats) -> None:
+        """A segment lags while its share of the effective weight so far is below its fair share."""
+        if self.dedicated or self._fleet.waivers:
+            self._had += self._fleet.by_segment(cohort, effective_weight)
+            due = self._fleet.segment_shares * self._had.sum()
+            self._lagging = (self._had < due * (1 - 1e-9)) | (self._had == 0)
+            for segment, waiver in self._fleet.waivers.items():
+                waiver.lagging = bool(self._lagging[segment])
+
+    def dedicate(self, number: int, eligible: Ints) -> int | None:
+        """The segment that gets this round: the longest waiting of those due and there."""
+        if not self.dedicated:
+            return None
+        there = self._fleet.by_segment(eligible)
+        for segment in sorted(self.dedicated, key=self._last_round.__getitem__):
+            every = self.dedicated[segment].every
+            is_due = (
+                number - self._last_round[segment] >= every if every else self._lagging[segment]
+            )
+            if is_due and there[segment] >= self._least:
+                self._last_round[segment] = number
+                return segment
+        return None

@@ -1,0 +1,125 @@
+"""Every method once more, as its formula reads: one client at a time, in NumPy doubles.
+
+The model is softmax regression. From raysim it takes only the data, the starting weights, which
+clients did how many steps, and the order of each shuffle.
+"""
+
+import math
+from collections import defaultdict
+
+import numpy as np
+
+from raysim.data.load import load_data
+from raysim.draws import Draws
+from raysim.models.builtin import build
+from raysim.models.flat import flatten
+
+
+def chances(model, x):
+    logits = x @ model[:-10].reshape(10, -1).T + model[-10:]
+    odds = np.exp(logits - logits.max(axis=1, keepdims=True))
+    return odds / odds.sum(axis=1, keepdims=True)
+
+
+def gradient(model, x, y):
+    error = (chances(model, x) - np.eye(10)[y]) / len(y)
+    return np.concatenate([(error.T @ x).ravel(), error.sum(axis=0)])
+
+
+def batches(job, number, client, model, x, y):
+    size = len(y) if job.local.batch_size == "all" else job.local.batch_size
+    epochs = job.local.epochs or job.local.steps
+    for epoch in range(epochs):
+        order = np.argsort(
+            Draws(job.seed, "batches").bits(number, client, epoch, np.arange(len(y)))
+        )
+        if "fedbss" in job.algorithm.name and number > job.algorithm.warmup:
+            p = chances(model, x)
+            loss = -np.log(p[np.arange(len(y)), y])
+            easy = loss <= loss[np.argmin(p.max(axis=1) - p.min(axis=1))]
+            rest = [row for row in np.argsort(loss) if not easy[row]]
+            share = round((1 - math.cos(math.pi * (epoch + 1) / epochs)) / 2, 12)
+            order = [row for row in order if easy[row] or row in rest[: int(share * len(rest))]]
+        yield from (order[at : at + size] for at in range(0, len(order), size))
+
+
+def local_update(job, lr, x, rows, labels, plan, correction):
+    local, y = job.local, x.copy()
+    velocity = square = 0
+    for step, batch in enumerate(plan, 1):
+        g = gradient(y, rows[batch], labels[batch]) + correction
+        g = g + (job.algorithm.mu or 0) * (y - x) + local.weight_decay * y
+        if local.optimizer == "adam":
+            velocity, square = 0.9 * velocity + 0.1 * g, 0.999 * square + 0.001 * g**2
+            y -= lr * velocity / (1 - 0.9**step) / (np.sqrt(square / (1 - 0.999**step)) + 1e-8)
+        else:
+            velocity = local.momentum * velocity + g
+            y -= lr * velocity
+    return y - x
+
+
+def final_model(job, updates):
+    census, shards = load_data(job)
+    x = flatten(build(job, census)).double().numpy()
+    names, keys, rho = job.algorithm.name, job.algorithm, job.local.momentum
+    n, p = job.clients, census.train_rows / census.train_rows.sum()
+    h, controls = np.zeros((2, n, len(x)))
+    m = v = 0
+    counters, records = np.zeros(n), defaultdict(list)
+    for number, cohort in updates.groupby("round"):
+        accepted = cohort[cohort["outcome"].isin(["complete", "partial"])]
+        s, tau = accepted["client"].to_numpy(), accepted["steps_done"].to_numpy()
+        omega = np.array([np.mean(records[i] or [1]) for i in s])
+        counters += 1
+        for i in range(n):
+            if i in s or counters[i] == keys.cutoff:
+                records[i].append(counters[i])
+                counters[i] = 0
+        if not len(s):
+            continue
+
+        lr = job.local.lr * job.local.lr_decay ** (number - 1)
+        a = np.array([sum((1 - rho ** (k + 1)) / (1 - rho) for k in range(t)) for t in tau])
+        c = controls.mean(axis=0) if keys.weighting == "equal" else p @ controls
+        deltas = np.zeros((len(s), len(x)))
+        for at, i in enumerate(s):
+            own = shards.rows("train", np.array([i])).copied()
+            plan = list(batches(job, number, i, x, own.x, own.y))[: tau[at]]
+            assert len(plan) == tau[at]
+            deltas[at] = local_update(job, lr, x, own.x, own.y, plan, c - controls[i])
+            if keys.option == 1:
+                controls[i] = gradient(x, own.x, own.y)
+            elif keys.option == 2:
+                controls[i] = controls[i] - c - deltas[at] / (a[at] * lr)
+
+        w = {
+            "samples": p[s] / p[s].sum(),
+            "equal": np.full(len(s), 1 / len(s)),
+            "population": p[s],
+            "fedau": p[s] * omega,
+            "segments": accepted["weight"].to_numpy(),  # checked in test_absence.py
+        }[keys.weighting]
+        delta = w @ deltas
+        if "fednova" in names and keys.mu:
+            delta = (w @ tau) * (w / ((1 - (1 - lr * keys.mu) ** tau) / (lr * keys.mu))) @ deltas
+        elif "fednova" in names:
+            delta = (w @ a) * (w / a) @ deltas
+        elif "fedvarp" in names:
+            delta = p @ h + w @ (deltas - h[s])
+        elif "fedstale" in names:
+            delta = keys.beta * p @ h + (p[s] * omega) @ (deltas - keys.beta * h[s])
+        h[s] = deltas
+        if "mifa" in names:
+            delta = p @ h
+
+        if job.server.optimizer == "momentum":
+            delta = m = 0.9 * m + delta
+        elif job.server.optimizer != "sgd":
+            m = 0.9 * m + 0.1 * delta
+            if job.server.optimizer == "adam":
+                v = 0.99 * v + 0.01 * delta**2
+            else:
+                v = v - 0.01 * delta**2 * np.sign(v - delta**2)
+            delta = m / (np.sqrt(v) + 0.001)
+        x = x + job.server.lr * delta
+    return x
