@@ -33,11 +33,11 @@ class Funnel:
         shares = totals["fair_share"][eligible]
         totals["after_gates"][eligible] += shares / shares.sum()
         credit = totals["fair_share"][cohort] / shares.sum() * len(eligible) / len(cohort)
-        totals["after_selection"][cohort] += credit
+        np.add.at(totals["after_selection"], cohort, credit)
         for stage, survives in zip(_LOSSES, _SURVIVES, strict=True):
-            totals[stage][cohort] += credit * survives[weighed.closing.outcome]
-        totals["after_weighting"][cohort] += weighed.weight
-        totals["after_work"][cohort] += weighed.effective_weight
+            np.add.at(totals[stage], cohort, credit * survives[weighed.closing.outcome])
+        np.add.at(totals["after_weighting"], cohort, weighed.weight)
+        np.add.at(totals["after_work"], cohort, weighed.effective_weight)
 
     def shares(self) -> dict[str, Floats]:
         """[clients] for each stage, scaled to total 1."""

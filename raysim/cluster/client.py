@@ -50,10 +50,12 @@ class ClientActor:
     async def evaluate(self, model: Array) -> Scores:
         return self._host.evaluate(model)
 
-    async def play(self, sent: Array, work: Work, delay: float) -> tuple[Reply, float] | None:
-        """One client's round on the wall clock."""
+    async def play(
+        self, race: int, sent: Array, work: Work, delay: float
+    ) -> tuple[Reply, float] | None:
+        """One client's work on the wall clock. `race` is the number by which it is called off."""
         train = functools.partial(self._host.train, sent, work, True)
-        return await self._delays.play(work.number, train, delay)
+        return await self._delays.play(race, train, delay)
 
     async def call_off(self, number: int) -> None:
         self._delays.call_off(number)

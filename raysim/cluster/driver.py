@@ -8,6 +8,7 @@ from typing import Any
 
 from raysim.cluster.process import settle, whereabouts
 from raysim.cluster.remote import Actor, RemoteClients
+from raysim.cluster.streaming import StreamingClock
 from raysim.cluster.wall import WallClock
 from raysim.engine.clock import Clock, VirtualClock
 from raysim.engine.setup import Setup
@@ -25,9 +26,10 @@ class DriverActor:
 
         self._stop = threading.Event()
         clients = RemoteClients(actors, self._stop)
-        is_wall = setup.job.clock == "wall"
+        job = setup.job
+        wall = StreamingClock if "fedbuff" in job.algorithm.name else WallClock
         clock: Clock = (
-            WallClock(clients, setup.job.time_scale) if is_wall else VirtualClock(clients)
+            wall(clients, job.time_scale) if job.clock == "wall" else VirtualClock(clients)
         )
         self._simulation = Simulation(setup, clients, clock, self._stop)
         return {"role": "driver", **whereabouts()}

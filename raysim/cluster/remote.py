@@ -61,6 +61,10 @@ class RemoteClients:
         shared = share(model)
         return self._gather([actor.evaluate.remote(shared) for actor in self._actors])
 
+    def call_off(self, race: int) -> None:
+        calls = [actor.call_off.remote(race) for actor in self._actors]
+        ray.wait(calls, num_returns=len(calls), timeout=_GLANCE_SECONDS * 10)
+
     def wait(self, calls: list[Ref], count: int, until: float) -> list[Ref]:
         """The calls that have answered, once `count` have or `time.monotonic()` is `until`."""
         while calls:

@@ -7,16 +7,20 @@ count.
 """
 
 import time
+from collections.abc import Mapping
 
 import numpy as np
 import ray
 
 from raysim.arrays import Array
 from raysim.cluster.remote import Ref, RemoteClients, share
+from raysim.engine.clock import Replies
 from raysim.engine.messages import Reply, Stopped, Work
 from raysim.fleet.ticks import NEVER, SECOND, ticks
+from raysim.schedule.buffer import BufferSchedule
 from raysim.schedule.closing import Closing, Invitation, close
 from raysim.schedule.ledger import Weighed
+from raysim.schedule.waiting import Opening
 
 GRACE_SECONDS = 0.5
 _CLEARING_SECONDS = 10
@@ -54,9 +58,17 @@ class WallClock:
         self.idle(max(0, closing.length - ticks((time.monotonic() - began) / self._time_scale)))
         return closing
 
-    def collect(self, weighed: Weighed, sent: Array, measure: bool) -> list[Reply]:
-        places = np.flatnonzero(weighed.closing.accepted).tolist()
-        return [self._replies[at].weighted(float(weighed.weight[at]), measure) for at in places]
+    def fill(self, schedule: BufferSchedule, opening: Opening, sent: Array) -> Closing:
+        raise TypeError("FedBuff runs on the streaming clock")
+
+    def collect(self, weighed: Weighed, sent: Mapping[int, Array], measure: bool) -> Replies:
+        return [
+            (np.array([at]), self._replies[at].weighted(float(weighed.weight[at]), measure))
+            for at in np.flatnonzero(weighed.closing.accepted).tolist()
+        ]
+
+    def finish(self) -> None:
+        """Every round has called off its own work."""
 
     def notes(self) -> list[str]:
         if not self._overruns:
@@ -74,7 +86,9 @@ class WallClock:
             if arrival[place] > invitation.deadline and spent > self._real(invitation.deadline):
                 break
             actor, own = self._clients.actor_of(work.clients[place]), work.of(np.array([place]))
-            self._pending[actor.play.remote(model, own, self._real(arrival[place]) - spent)] = place
+            self._pending[
+                actor.play.remote(work.number, model, own, self._real(arrival[place]) - spent)
+            ] = place
 
     def _await_those_due(self, invitation: Invitation, began: float) -> None:
         while True:

@@ -7,7 +7,7 @@ import numpy as np
 
 from raysim.arrays import Floats
 from raysim.audit.funnel import Funnel
-from raysim.engine.timeline import timeline
+from raysim.engine.timeline import schedule_for, timeline
 from raysim.engine.tracer import Tracer
 from raysim.engine.weigher import Weigher
 from raysim.fleet.fleet import Fleet
@@ -16,7 +16,6 @@ from raysim.job.variants import ideal_twin
 from raysim.results.tables import FUNNEL
 from raysim.rules.choose import rules_for
 from raysim.schedule.ledger import Ledger, Weighed
-from raysim.schedule.rounds import Schedule
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,7 @@ class Auditor:
             fleet = self._fleet.under(job)
             ideal = Auditor(job, fleet)
             for step in timeline(
-                Schedule(job, fleet, ideal.ledger), Weigher(job, fleet, rules_for(job))
+                schedule_for(job, fleet, ideal.ledger), Weigher(job, fleet, rules_for(job))
             ):
                 if stop.is_set() or not isinstance(step, Weighed):
                     break

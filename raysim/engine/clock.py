@@ -1,12 +1,17 @@
 """What differs between the clocks: whether time is really spent, and when clients train."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
-from raysim.arrays import Array
+from raysim.arrays import Array, Ints
 from raysim.engine.messages import Clients, Reply, Work
+from raysim.schedule.buffer import BufferSchedule
 from raysim.schedule.closing import Closing, Invitation, close
 from raysim.schedule.ledger import Weighed
+from raysim.schedule.waiting import Opening
+
+Replies = list[tuple[Ints, Reply]]  # each with its clients' places in the cohort
 
 
 class Clock(Protocol):
@@ -16,8 +21,17 @@ class Clock(Protocol):
     def play(self, invitation: Invitation, sent: Array) -> Closing:
         """Run the round until it closes."""
 
-    def collect(self, weighed: Weighed, sent: Array, measure: bool) -> list[Reply]:
-        """The accepted clients' weighted uploads, with their updates' norms if `measure`."""
+    def fill(self, schedule: BufferSchedule, opening: Opening, sent: Array) -> Closing:
+        """With no rounds: run until the buffer is full."""
+
+    def collect(self, weighed: Weighed, sent: Mapping[int, Array], measure: bool) -> Replies:
+        """The accepted clients' weighted uploads, with their updates' norms if `measure`.
+
+        `sent` holds what was broadcast, by round.
+        """
+
+    def finish(self) -> None:
+        """Call off any work that is still going on."""
 
     def notes(self) -> list[str]:
         """What the user should know about how time was kept."""
@@ -35,10 +49,18 @@ class VirtualClock:
     def play(self, invitation: Invitation, sent: Array) -> Closing:
         return close(invitation, invitation.arrival)
 
-    def collect(self, weighed: Weighed, sent: Array, measure: bool) -> list[Reply]:
-        if not weighed.closing.accepted.any():
-            return []
-        return self.clients.train(sent, Work.of_accepted(weighed), measure)
+    def fill(self, schedule: BufferSchedule, opening: Opening, sent: Array) -> Closing:
+        return schedule.play(opening)
+
+    def finish(self) -> None:
+        return
+
+    def collect(self, weighed: Weighed, sent: Mapping[int, Array], measure: bool) -> Replies:
+        return [
+            (places[work.clients.searchsorted(reply.clients)], reply)
+            for places, work in Work.of_accepted(weighed)
+            for reply in self.clients.train(sent[work.number], work, measure)
+        ]
 
     def notes(self) -> list[str]:
         return []

@@ -1,5 +1,6 @@
 """Everything that passes between the driver and the clients, besides the model. No rows do."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Literal, Protocol
 
@@ -21,11 +22,22 @@ class Work:
     weights: Floats
 
     @staticmethod
-    def of_accepted(weighed: Weighed) -> "Work":
-        invitation, accepted = weighed.closing.invitation, weighed.closing.accepted
-        return Work(invitation.number, invitation.clients, invitation.steps, weighed.weight).of(
-            accepted
-        )
+    def of_accepted(weighed: Weighed) -> Iterator[tuple[Ints, "Work"]]:
+        """The accepted work, and its places in the cohort, in lots that share a model.
+
+        `number` is the round whose model that was. No client is twice in a lot.
+        """
+        invitation = weighed.closing.invitation
+        left = weighed.closing.accepted.copy()
+        while left.any():
+            age = int(invitation.staleness[left].max())
+            places = np.flatnonzero(left & (invitation.staleness == age))
+            places = places[np.unique(invitation.clients[places], return_index=True)[1]]
+            left[places] = False
+            whole = Work(
+                invitation.number - age, invitation.clients, invitation.steps, weighed.weight
+            )
+            yield places, whole.of(places)
 
     def of(self, which: Array) -> "Work":
         return Work(self.number, self.clients[which], self.steps[which], self.weights[which])

@@ -11,7 +11,7 @@ from torch import nn
 from raysim.data.shards import Census, Shards
 from raysim.engine.record import Recorder
 from raysim.engine.setup import Setup
-from raysim.engine.timeline import timeline
+from raysim.engine.timeline import schedule_for, timeline
 from raysim.engine.weigher import Weigher
 from raysim.errors import InputError
 from raysim.fleet.fleet import Fleet
@@ -21,7 +21,7 @@ from raysim.models.cost import cost_of
 from raysim.results.progress import Ending, Progress
 from raysim.rules.choose import rules_for
 from raysim.rules.rule import Rule
-from raysim.schedule.rounds import Schedule, selector_for
+from raysim.schedule.rounds import selector_for
 from raysim.schedule.selection import Selector
 from raysim.schedule.waiting import End
 
@@ -60,7 +60,7 @@ class Planner:
         recorder = Recorder(self._setup, fleet)
         job = self._setup.job
         schedule, weigher = (
-            Schedule(job, fleet, recorder.ledger),
+            schedule_for(job, fleet, recorder.ledger),
             Weigher(job, fleet, rules_for(job)),
         )
         recorder.start()

@@ -9,7 +9,8 @@ import numpy as np
 
 from raysim.arrays import Floats, Ints
 from raysim.engine.auditor import Auditor
-from raysim.engine.messages import Reply, Scores
+from raysim.engine.clock import Replies
+from raysim.engine.messages import Scores
 from raysim.engine.scores import by_group, joined
 from raysim.engine.server import Stepped
 from raysim.engine.setup import Setup
@@ -38,8 +39,8 @@ class Learned:
     """What training gave in a round."""
 
     stepped: Stepped
-    replies: list[Reply]
-    errors: dict[int, str]  # by client
+    replies: Replies
+    errors: dict[int, str]  # by place in the cohort
     scores: list[Scores] | None
 
 
@@ -103,14 +104,13 @@ class Recorder:
         invitation, clients = closing.invitation, closing.invitation.clients
         losses, norms = np.full((2, len(clients)), np.nan)
         errors = np.full(len(clients), None)
-        for reply in learned.replies if learned else []:
-            places = np.searchsorted(clients, reply.clients)
+        for places, reply in learned.replies if learned else []:
             losses[places], norms[places] = reply.train_loss, reply.update_norm
-        for client, error in sorted(learned.errors.items()) if learned else []:
-            errors[np.searchsorted(clients, client)] = error
+        for place, error in sorted(learned.errors.items()) if learned else []:
+            errors[place] = error
             self._failures += 1
             self._first_error = (
-                self._first_error or f"client {client}, round {invitation.number}: {error}"
+                self._first_error or f"client {clients[place]}, round {invitation.number}: {error}"
             )
         return {
             "round": np.full(len(clients), invitation.number),
@@ -119,6 +119,7 @@ class Recorder:
             "outcome": closing.outcome,
             "steps_assigned": invitation.steps_assigned,
             "steps_done": closing.steps_done,
+            "staleness": invitation.staleness,
             "seconds": closing.worked / SECOND,
             "seconds_needed": invitation.pace.ticks_for(invitation.steps_assigned) / SECOND,
             "weight": weighed.weight,

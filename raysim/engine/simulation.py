@@ -7,12 +7,13 @@ import numpy as np
 import torch
 
 from raysim.arrays import Array, Floats, Ints
-from raysim.engine.clock import Clock
-from raysim.engine.messages import Clients, Reply, Stopped
+from raysim.engine.clock import Clock, Replies
+from raysim.engine.messages import Clients, Stopped
 from raysim.engine.plan import fleet_for
 from raysim.engine.record import Learned, Recorder
 from raysim.engine.server import Server
 from raysim.engine.setup import Setup
+from raysim.engine.timeline import schedule_for
 from raysim.engine.weigher import Weigher
 from raysim.errors import RunError
 from raysim.models.builtin import build
@@ -20,8 +21,9 @@ from raysim.models.flat import as_safetensors, flatten
 from raysim.results.folder import MODEL, write_atomically
 from raysim.results.progress import Ending, Progress
 from raysim.rules.choose import rules_for
+from raysim.schedule.buffer import BufferSchedule
+from raysim.schedule.closing import Closing
 from raysim.schedule.ledger import Weighed
-from raysim.schedule.rounds import Schedule
 from raysim.schedule.waiting import End, Opening
 
 
@@ -33,9 +35,10 @@ class Simulation:
         self._model = flatten(self._module).numpy() if setup.weights is None else setup.weights
         fleet, self._rules = fleet_for(setup, self._module), rules_for(job)
         self._recorder = Recorder(setup, fleet)
-        self._schedule = Schedule(job, fleet, self._recorder.ledger, self._heed_stop)
+        self._schedule = schedule_for(job, fleet, self._recorder.ledger, self._heed_stop)
         self._weigher = Weigher(job, fleet, self._rules)
         self.server = Server(self._rules, self._model)
+        self._sent: dict[int, Array] = {}  # by round, for as long as a client works on it
 
     @property
     def progress(self) -> Progress:
@@ -56,6 +59,7 @@ class Simulation:
         except Stopped:
             pass
         finally:
+            self._clock.finish()
             saved = as_safetensors(torch.tensor(self._model), self._module)
             write_atomically(self._setup.folder / MODEL, saved)
             self._recorder.finish(self._stop)
@@ -72,26 +76,23 @@ class Simulation:
 
     def _round(self, opening: Opening) -> Opening | End:
         model, number = self._model, opening.number
-        chooses_rows = any(rule.chooses_rows(number) for rule in self._rules)
-        invitation = self._schedule.invite(
-            opening, _Probes(self._clients, model, number, chooses_rows)
-        )
-        sent = self.server.broadcast(model)
-        weighed = self._weigher.weigh(self._clock.play(invitation, sent))
+        weighed = self._weigher.weigh(self._play(opening))
 
         # The last round is always evaluated, and only the wait for the next one can tell.
         upcoming = self._schedule.after(weighed.closing, weighed.effective_weight)
         every = self._setup.job.evaluate.every
         evaluated = isinstance(upcoming, End) or (every > 0 and number % every == 0)
 
-        weighed, replies, errors = self._collect(weighed, sent, measure=evaluated)
-        stepped = self.server.step(model, replies)
+        weighed, replies, errors = self._collect(weighed, measure=evaluated)
+        stepped = self.server.step(model, [reply for _, reply in replies])
         if not np.isfinite(stepped.moved):
             raise RunError(f"The model diverged in round {number}. Lower local.lr or server.lr.")
         scores = self._clients.evaluate(stepped.model) if evaluated else None
 
         if replies and any(rule.client_state for rule in self._rules):
-            self._clients.commit(number, invitation.clients[weighed.closing.accepted])
+            self._clients.commit(
+                number, weighed.closing.invitation.clients[weighed.closing.accepted]
+            )
         self._weigher.record(weighed)
         self._recorder.add(weighed, Learned(stepped, replies, errors, scores))
         self._model = stepped.model
@@ -99,21 +100,34 @@ class Simulation:
             self._clock.idle(upcoming.start - weighed.closing.end)
         return upcoming
 
-    def _collect(
-        self, weighed: Weighed, sent: Array, measure: bool
-    ) -> tuple[Weighed, list[Reply], dict[int, str]]:
+    def _play(self, opening: Opening) -> Closing:
+        number, schedule = opening.number, self._schedule
+        oldest = schedule.oldest if isinstance(schedule, BufferSchedule) else number
+        self._sent = {past: sent for past, sent in self._sent.items() if past >= oldest}
+        sent = self._sent[number] = self.server.broadcast(self._model)
+        if isinstance(schedule, BufferSchedule):
+            return self._clock.fill(schedule, opening, sent)
+        chooses_rows = any(rule.chooses_rows(number) for rule in self._rules)
+        probes = _Probes(self._clients, self._model, number, chooses_rows)
+        return self._clock.play(schedule.invite(opening, probes), sent)
+
+    def _collect(self, weighed: Weighed, measure: bool) -> tuple[Weighed, Replies, dict[int, str]]:
         """Weights depend on who is accepted, so if clients fail the rest are weighed again."""
-        cohort, errors = weighed.closing.invitation.clients, dict[int, str]()
+        cohort, errors = np.arange(len(weighed.weight)), dict[int, str]()
         while True:
-            replies = self._clock.collect(weighed, sent, measure)
-            failed = {client: error for reply in replies for client, error in reply.errors.items()}
+            replies = self._clock.collect(weighed, self._sent, measure)
+            failed = {
+                int(places[reply.clients.searchsorted(client)]): error
+                for places, reply in replies
+                for client, error in reply.errors.items()
+            }
             if not failed:
                 break
             errors |= failed
             weighed = self._weigher.weigh(weighed.closing.without(np.isin(cohort, [*failed])))
         loss = np.full(len(cohort), np.nan)
-        for reply in replies:
-            loss[np.searchsorted(cohort, reply.clients)] = reply.loss_rms
+        for places, reply in replies:
+            loss[places] = reply.loss_rms
         return replace(weighed, loss=loss), replies, errors
 
 

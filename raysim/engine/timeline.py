@@ -1,20 +1,29 @@
 """A job's rounds with no training: who is invited, who makes it, and with what weight."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from raysim.engine.weigher import Weigher
-from raysim.schedule.closing import close
-from raysim.schedule.ledger import Weighed
+from raysim.fleet.fleet import Fleet
+from raysim.job.schema import Job
+from raysim.schedule.buffer import BufferSchedule
+from raysim.schedule.ledger import Ledger, Weighed
 from raysim.schedule.rounds import Schedule
 from raysim.schedule.waiting import End, Opening
 
 
-def timeline(schedule: Schedule, weigher: Weigher) -> Iterator[Weighed | End]:
+def schedule_for(
+    job: Job, fleet: Fleet, ledger: Ledger, pause: Callable[[], None] = lambda: None
+) -> Schedule | BufferSchedule:
+    if "fedbuff" in job.algorithm.name:
+        return BufferSchedule(job, fleet, pause)
+    return Schedule(job, fleet, ledger, pause)
+
+
+def timeline(schedule: Schedule | BufferSchedule, weigher: Weigher) -> Iterator[Weighed | End]:
     """Each round, and then how the run ends. The caller adds each to the schedule's ledger."""
     upcoming = schedule.first()
     while isinstance(upcoming, Opening):
-        invitation = schedule.invite(upcoming)
-        closing = close(invitation, invitation.arrival)
+        closing = schedule.play(upcoming)
         weighed = weigher.weigh(closing)
         upcoming = schedule.after(closing, weighed.effective_weight)
         weigher.record(weighed)

@@ -7,7 +7,7 @@ owed to that segment.
 
 import numpy as np
 
-from raysim.arrays import Floats
+from raysim.arrays import Floats, Ints
 from raysim.audit.funnel import scaled
 from raysim.data.generated import Bowls
 from raysim.data.shards import Census
@@ -57,7 +57,7 @@ class Tracer:
         self._path.append(traced)
 
     def _step(self, weighed: Weighed) -> Floats:
-        replies = [self._reply(weighed)] if weighed.closing.accepted.any() else []
+        replies = [self._reply(weighed, *lot) for lot in Work.of_accepted(weighed)]
         return self._server.step(self.traced, replies).model
 
     def influence(self) -> Floats:
@@ -65,18 +65,14 @@ class Tracer:
         rounds = len(self._path) - 1
         return scaled(np.sum(self._path[1 + rounds // 2 :] or self._path, axis=0))
 
-    def _reply(self, weighed: Weighed) -> Reply:
-        work = Work.of_accepted(weighed)
+    def _reply(self, weighed: Weighed, places: Ints, work: Work) -> Reply:
+        start = self._path[work.number - 1]
         if self._host is None:
             # Plain steps on the bowl carry a client exactly `progress` of the way to its target.
-            pulls = self._fleet.by_segment(
-                weighed.closing.invitation.clients, weighed.effective_weight
-            )
+            pulls = self._fleet.by_segment(work.clients, weighed.effective_weight[places])
             unknown = np.empty(0)
-            return Reply(
-                work.clients, pulls - pulls.sum() * self.traced, unknown, unknown, unknown, {}
-            )
-        reply = self._host.train(self._server.broadcast(self.traced), work, measure=False)
+            return Reply(work.clients, pulls - pulls.sum() * start, unknown, unknown, unknown, {})
+        reply = self._host.train(self._server.broadcast(start), work, measure=False)
         for error in reply.errors.values():
             raise RunError(error)
         if self._host.states.names:

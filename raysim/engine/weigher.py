@@ -54,6 +54,7 @@ class Weigher:
             fair_share=fleet.fair_share[clients],
             steps=closing.steps_done[accepted],
             progress=weighed.progress[accepted],
+            staleness=closing.invitation.staleness[accepted],
             fleet_size=fleet.size,
             segment_shares=fleet.segment_shares,
         )

@@ -37,7 +37,7 @@ class Fleet:
         self._jitter = Draws(job.seed, "noise")
         self.availability = np.array([segment.availability for segment in segments])[self.segment]
         self._dropout = np.array([segment.dropout for segment in segments])
-        self._always_available = bool((self.availability == 1).all())
+        self.always_available = bool((self.availability == 1).all())
         self._presence = Draws(job.seed, "availability")
         self._silence = Draws(job.seed, "dropout")
         self.waivers = {
@@ -74,7 +74,7 @@ class Fleet:
 
     def available(self, clients: Ints, number: int, attempt: Key) -> Bools:
         """The `availability` coin for one attempt to start a round, or a column of attempts."""
-        if self._always_available:
+        if self.always_available:
             return np.ones(np.broadcast_shapes(np.shape(attempt), clients.shape), bool)
         return self._presence.uniform(number, attempt, clients) < self.availability[clients]
 

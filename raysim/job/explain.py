@@ -108,6 +108,7 @@ def _nearest_key(path: list[str], root: type[BaseModel]) -> str:
     word = {"learning_rate": "lr"}.get(word, word)
     siblings = _fields(parents, root)
     homes = list(_homes(word, root))
+    homes = [home for home in homes if home.count(".") < 3] or homes
     if word not in siblings and 0 < len(homes) <= 2:
         return f"Did you mean {' or '.join(homes)}?"
     return suggest(word, siblings, prefix="".join(f"{part}." for part in parents))

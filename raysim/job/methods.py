@@ -10,6 +10,7 @@ _ALGORITHM_KEYS: dict[str, dict[str, Any]] = {
     "scaffold": {"option": 2},
     "fedbss": {"warmup": 50},
     "fedstale": {"beta": 0.5},
+    "fedbuff": {"buffer": 10},
     "fedau": {"cutoff": None},
     "segments": {"cap": 4.0},
 }
@@ -28,6 +29,8 @@ _UNSOUND = [
     (_MEMORIES, ["fednova"], "the remembered updates would not be normalised"),
     (["fedsgd"], ["fedprox", "fedbss", "fednova"], "with a single step the other changes nothing"),
     (["fednova"], ["population", "fedau", "segments"], "its τ_eff needs weights that sum to 1"),
+    (["fedbuff"], [*_MEMORIES, "scaffold"], "a client's state assumes one update a round"),
+    (["fedbuff"], ["fednova", "fedbss", "fedau", "segments"], "it is defined for whole rounds"),
     (["fednova"], ["local Adam"], "its normalisation holds for SGD only"),
     (["scaffold option 2"], ["local Adam"], "an Adam update is no sum of gradients; use option 1"),
     (["scaffold option 2"], ["fedprox"], "the pull would leak into the controls; use option 1"),
@@ -38,6 +41,8 @@ def resolve_methods(job: Job) -> dict[str, Any]:
     """The job's tables that the choice of methods fills in."""
     algorithm = _algorithm(job.algorithm)
     _check_together(job, algorithm)
+    if "fedbuff" in algorithm.name:
+        _check_no_rounds(job)
     return {
         "algorithm": algorithm,
         "local": _local(job),
@@ -99,6 +104,26 @@ def _check_together(job: Job, keys: Algorithm) -> None:
         raise KeyProblem("local.steps", "fedbss chooses rows by epoch. Use local.epochs.")
     if "fedbss" in used and job.data.source == "quadratic":
         raise KeyProblem("algorithm.name", "fedbss needs classes, and quadratic data has none.")
+
+
+def _check_no_rounds(job: Job) -> None:
+    """FedBuff's `round` keys are `clients`, `require`, and a fixed deadline for each client."""
+    keys = job.round.model_dump(exclude_defaults=True, exclude={"clients", "require", "stragglers"})
+    unused = [
+        f"round.{key}" for key in keys if not isinstance(keys[key], float) or key != "deadline"
+    ]
+    for name, segment in job.segments.items():
+        unused += [f"segments.{name}.dedicated"] * bool(segment.dedicated)
+        unused += [f"segments.{name}.relax"] * bool(
+            segment.relax and segment.relax.when == "lagging"
+        )
+    for key in unused:
+        fix = (
+            "Give one fixed deadline."
+            if key == "round.deadline"
+            else f"Remove it, or --set {key}=none."
+        )
+        raise KeyProblem(key, f"fedbuff has no rounds for this to act on. {fix}")
 
 
 def _local(job: Job) -> Local:

@@ -30,7 +30,7 @@ RuleName = Annotated[
     str,
     one_of_or_reference(
         *("fedavg", "fedsgd", "fedprox", "fednova", "scaffold", "fedbss"),
-        *("mifa", "fedvarp", "fedstale"),
+        *("mifa", "fedvarp", "fedstale", "fedbuff"),
     ),
 ]
 SelectorName = Annotated[
@@ -95,6 +95,7 @@ class Algorithm(Table):
     option: Annotated[int, Field(ge=1, le=2)] | None = None
     warmup: Annotated[int, Field(ge=0)] | None = None
     beta: Share | None = None
+    buffer: Annotated[int, Field(ge=1, le=100_000)] | None = None
     cutoff: Count | None = None
     cap: Annotated[float, Field(ge=1)] | None = None
     args: dict[str, Any] | None = None  # The parameters of a user's rules; written beside the name.

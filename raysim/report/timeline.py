@@ -30,18 +30,20 @@ def timeline(run: Run, round: int | None = None) -> Figure:
     for outcome, shade in zip(OUTCOMES, _COLOURS, strict=True):
         if (these := (shown["outcome"] == outcome).to_numpy()).any():
             axes.barh(places[these], shown["seconds"][these], 0.7, color=shade, label=outcome)
-    if deadline != end - start:
+    streaming = "fedbuff" in run.job["algorithm"]["name"]
+    if deadline != end - start and not streaming:
         axes.axvline(end - start, color=INK, linestyle=":", label="round closed")
     if not np.isnan(deadline):
         axes.axvline(deadline, color=INK, label="deadline")
     # A client that needs an hour must not squash the round into a line.
-    reach = float(np.nanmax([deadline, end - start]))
+    reach = float(np.nanmax([deadline, shown["seconds"].max() if streaming else end - start]))
     axes.set_xlim(0, 1.05 * min(max(reach, shown["seconds_needed"].max()), 2 * reach) or 1)
     names = run.clients["name"].to_numpy()[shown["client"]]
     axes.set_yticks(places, [label(name) for name in names], fontsize=9)
     axes.set_ylim(len(shown) - 0.5, -0.5)
     axes.grid(axis="y", visible=False)
     some = f" ({len(shown)} of its {len(cohort):,} clients)" if len(shown) < len(cohort) else ""
-    axes.set_xlabel(f"seconds from the start of round {round}{some}")
+    since = "each one's own start, in" if streaming else "the start of"
+    axes.set_xlabel(f"seconds from {since} round {round}{some}")
     style.legend(figure, axes)
     return figure

@@ -44,7 +44,7 @@ ROUNDS = _schema(
 UPDATES = _schema(
     (_INT, "round client"),
     (_TEXT, "segment outcome"),
-    (_INT, "steps_assigned steps_done"),
+    (_INT, "steps_assigned steps_done staleness"),
     (_FLOAT, "seconds seconds_needed weight progress effective_weight train_loss update_norm"),
     (_TEXT, "error"),
 )

@@ -5,10 +5,11 @@ from raysim.job.plugins import instantiate
 from raysim.job.schema import Job
 from raysim.rules.fedau import FedAU
 from raysim.rules.fedbss import FedBSS
+from raysim.rules.fedbuff import FedBuff
 from raysim.rules.fednova import FedNova
 from raysim.rules.fedprox import FedProx
 from raysim.rules.optimizers import Adam, Momentum, WeightDecay
-from raysim.rules.rule import Rule
+from raysim.rules.rule import Rule, overrides
 from raysim.rules.scaffold import Scaffold
 from raysim.rules.segments import BySegment
 from raysim.rules.server import ServerAdam, ServerMomentum, ServerSGD, ServerYogi
@@ -19,6 +20,12 @@ from raysim.rules.weighting import Equal, Population, Samples
 def rules_for(job: Job) -> list[Rule]:
     """The weighting, the algorithm's rules as listed, the clients' optimiser, and the server's."""
     rules = [_weighting(job), *_algorithm(job), *_local(job), _server(job)]
+    for rule in rules if "fedbuff" in job.algorithm.name else []:
+        if rule.client_state or overrides(rule, "chooses_rows"):
+            raise InputError(
+                f"algorithm.name: fedbuff cannot go with {type(rule).__name__}, which keeps client "
+                "state or chooses rows."
+            )
     for kind in ("server_state", "client_state"):
         names = [name for rule in rules for name in getattr(rule, kind)]
         for name in {name for name in names if names.count(name) > 1}:
@@ -45,6 +52,7 @@ def _algorithm(job: Job) -> list[Rule]:
         "fednova": [FedNova(momentum, keys.mu or 0)],
         "scaffold": [Scaffold(keys.option or 2, momentum, keys.weighting == "equal")],
         "fedbss": [FedBSS(keys.warmup or 0)],
+        "fedbuff": [FedBuff()],
         "mifa": [Stale(1)],
         "fedvarp": [Stale(1)],
         "fedstale": [Stale(keys.beta or 0)],

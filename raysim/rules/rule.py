@@ -24,6 +24,7 @@ class Cohort:
     fair_share: Floats
     steps: Ints
     progress: Floats
+    staleness: Ints  # server steps since each got its model; 0 except under FedBuff
     fleet_size: int
     segment_shares: Floats  # [segments]
 

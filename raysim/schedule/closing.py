@@ -34,7 +34,8 @@ class Invitation:
     deadline: int  # ticks from the start, or NEVER
     dedicated: int | None  # the only segment that is invited, if the round is its own
     only_asked: int  # clients that were sent the model for their loss, and not invited
-    clients: Ints  # rising
+    clients: Ints  # rising; only under FedBuff can one appear twice
+    staleness: Ints  # server steps since each got its model
     pace: Pace
     steps_assigned: Ints
     steps: Ints  # that it sets out to do: fewer than assigned under `partial`

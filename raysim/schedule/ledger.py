@@ -44,9 +44,9 @@ class Ledger:
         self.rounds += 1
         self.present[invitation.present] += 1
         self.eligible[invitation.eligible] += 1
-        self.selected[invitation.clients] += 1
-        self.accepted[invitation.clients] += weighed.closing.accepted
-        self.effective_weight[invitation.clients] += weighed.effective_weight
+        np.add.at(self.selected, invitation.clients, 1)
+        np.add.at(self.accepted, invitation.clients[weighed.closing.accepted], 1)
+        np.add.at(self.effective_weight, invitation.clients, weighed.effective_weight)
         self.last_round[invitation.clients] = invitation.number
         if weighed.loss is not None:
             heard = invitation.clients[weighed.closing.accepted]

@@ -14,7 +14,7 @@ from raysim.fleet.ticks import NEVER, SECOND, ticks
 from raysim.job.plugins import instantiate
 from raysim.job.schema import Job
 from raysim.job.values import is_reference
-from raysim.schedule.closing import Closing, Invitation
+from raysim.schedule.closing import Closing, Invitation, close
 from raysim.schedule.ledger import Ledger
 from raysim.schedule.oort import Oort
 from raysim.schedule.operations import Operations
@@ -81,13 +81,20 @@ class Schedule:
             return End()
         return self._wait.for_enough(number + 1, max(closing.end, start + self._interval))
 
-    def invite(self, opening: Opening, probes: Probes | None = None) -> Invitation:
+    def play(self, opening: Opening) -> Closing:
+        """The round on the virtual clock, with no probes."""
+        invitation = self.invite(opening)
+        return close(invitation, invitation.arrival)
+
+    def invite(
+        self, opening: Opening, probes: Probes | None = None, places: int | None = None
+    ) -> Invitation:
         """With no probes, what reads losses gives way: to uniform selection, and to every row."""
         fleet, rules, number = self._fleet, self._job.round, opening.number
         asked: list[Ints] = []
         segment = self._operations.dedicate(number, opening.eligible)
         if segment is None:
-            clients = self._select(opening, rules.places, probes, asked)
+            clients = self._select(opening, places or rules.places, probes, asked)
             deadline = deadline_for(self._job, fleet, number, clients)
         else:
             own = replace(
@@ -117,6 +124,7 @@ class Schedule:
             dedicated=segment,
             only_asked=len(np.setdiff1d(np.concatenate(asked), clients)) if asked else 0,
             clients=clients,
+            staleness=np.zeros(len(clients), np.int64),
             pace=pace,
             steps_assigned=assigned,
             steps=steps,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from raysim.arrays import Ints
+from raysim.arrays import Bools, Ints
 from raysim.fleet.fleet import Fleet
 from raysim.fleet.ticks import DAY, END_OF_TIME, NEVER, SECOND, describe
 
@@ -40,11 +40,19 @@ class Wait:
     redraw: int  # ticks between draws of `availability`
     limit: int  # no round starts at this time or later
     pause: Callable[[], None]  # called between looks; it may raise, to stop the run
+    busy: Ints | None = None  # clients that do not count
+
+    @property
+    def _able(self) -> Bools:
+        able = self.fleet.availability > 0
+        if self.busy is not None:
+            able[self.busy] = False
+        return able
 
     def for_enough(self, number: int, earliest: int) -> Opening | End:
         now, looks = earliest, 0
         while now < min(self.limit, END_OF_TIME):
-            present = np.flatnonzero(self.fleet.gates.open_at(now) & (self.fleet.availability > 0))
+            present = np.flatnonzero(self.fleet.gates.open_at(now) & self._able)
             attempt = (now - earliest) // self.redraw
             eligible = present[self.fleet.available(present, number, attempt)]
             if len(eligible) >= self.need:
@@ -57,6 +65,8 @@ class Wait:
                 later = min(earliest + lucky * self.redraw, change, NEVER - 1)
             looks += 1
             later = later if looks < EXACT_LOOKS else max(later, now + (now - earliest) // 100)
+            if self.busy is not None and len(self.busy) and later >= self.limit:
+                return End()
             if later == NEVER:
                 return End(self._blame(earliest, now, present, "can never be met", for_good=True))
             if later >= self.limit and number == 1:
@@ -71,7 +81,7 @@ class Wait:
 
     def _when_gates_allow(self, now: int, present: Ints) -> int:
         """The earliest time by which enough of the absent clients could have come."""
-        absent = self.fleet.availability > 0
+        absent = self._able
         absent[present] = False
         openings = self.fleet.gates.next_change(now)[absent]
         last = self.need - len(present) - 1

@@ -1,0 +1,68 @@
+"""The wall clock with no rounds: each client's call runs on across the server's steps."""
+
+import time
+
+import numpy as np
+import ray
+
+from raysim.arrays import Array
+from raysim.cluster.remote import Ref, RemoteClients, share
+from raysim.cluster.wall import GRACE_SECONDS, WallClock
+from raysim.engine.messages import Reply, Work
+from raysim.fleet.ticks import ticks
+from raysim.schedule.buffer import BufferSchedule, Task
+from raysim.schedule.closing import Closing, Outcome
+from raysim.schedule.waiting import Opening
+
+# To the actors, the whole run is one round that is called off at its end.
+_RACE = 1
+
+
+class StreamingClock(WallClock):
+    def __init__(self, clients: RemoteClients, time_scale: float) -> None:
+        super().__init__(clients, time_scale)
+        self._calls: dict[int, Ref] = {}  # by task
+        self._landed: dict[int, Reply] = {}
+        self._slow: set[int] = set()
+        self._began: float | None = None
+
+    def fill(self, schedule: BufferSchedule, opening: Opening, sent: Array) -> Closing:
+        self._began, self._sent = self._began or time.monotonic(), share(sent)
+        return schedule.play(opening, self)
+
+    def finish(self) -> None:
+        self._clients.call_off(_RACE)
+
+    def launch(self, task: Task) -> None:
+        if task.outcome <= Outcome.PARTIAL:
+            self.idle(max(0, task.wave.start - self._now()))
+            work = Work(
+                task.number, task.wave.clients, task.wave.steps, np.ones(len(task.wave.due))
+            )
+            own, delay = work.of(np.array([task.place])), self._real(task.end - self._now())
+            actor = self._clients.actor_of(task.client)
+            self._calls[task.serial] = actor.play.remote(_RACE, self._sent, own, delay)
+
+    def ends(self, task: Task) -> int:
+        self.idle(max(0, task.end - self._now()))
+        call = self._calls.get(task.serial)
+        if call is None or task.outcome > Outcome.PARTIAL:
+            self._calls.pop(task.serial, None)
+            return task.end
+        if self._clients.wait([call], 1, time.monotonic() + GRACE_SECONDS):
+            self._landed[task.serial], took = ray.get(self._calls.pop(task.serial))
+            end = task.wave.start + ticks(took / self._time_scale)
+        else:
+            end = self._now()
+        if end > task.end and task.serial not in self._slow:
+            self._slow.add(task.serial)
+            self._overruns += 1
+        return end
+
+    def holds(self, tasks: list[Task]) -> None:
+        landed = ((at, self._landed.pop(task.serial, None)) for at, task in enumerate(tasks))
+        self._replies = {at: reply for at, reply in landed if reply}
+
+    def _now(self) -> int:
+        assert self._began
+        return ticks((time.monotonic() - self._began) / self._time_scale)
