@@ -95,7 +95,7 @@ def execute(
                 folder.add_notes(["torch found no CUDA device, so training ran on the CPU."])
             ending = crew.run(watch)
         folder.add_notes(ending.notes)
-        folder.update(ended_early=ending.ended_early)
+        folder.update(ended_early=ending.ended_early, method_remembers=ending.remembers)
         if crew.trains and ending.rounds:
             _run_twins(crew, prepared, folder, ending.rounds, progress, report)
         if report:

@@ -29,7 +29,7 @@ class Run(RunTables):
     @property
     def finding(self) -> str:
         """Who was served worst and why, in plain words."""
-        return " ".join(sentences(self._findings))
+        return " ".join(sentences_of(self))
 
     @property
     def summary(self) -> pd.Series:
@@ -77,4 +77,4 @@ def finding_of(run: Run) -> Finding:
 
 
 def sentences_of(run: Run) -> list[str]:
-    return sentences(run._findings)
+    return sentences(run._findings, bool(run.info.get("method_remembers")))

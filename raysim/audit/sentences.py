@@ -16,16 +16,23 @@ _CAUSES = {
 }
 
 
-def sentences(findings: list[Finding]) -> list[str]:
-    """The headline first, and then what qualifies it."""
+def sentences(findings: list[Finding], remembers: bool) -> list[str]:
+    """The headline first, and then what qualifies it.
+
+    Under a method that `remembers` absent clients, weights no longer say whose model it is.
+    """
     finding, *hidden = findings
     if finding.nobody_heard:
         blame = f". The cause is {_cause(finding)}" if finding.cause else ""
         return [f"No update was accepted, so nobody shaped the model{blame}."]
-    said = (
-        [_headline(finding), *_qualifications(finding)] if finding.is_real else [_no_gap(finding)]
-    )
-    return said + [f"Among the clients the gap is wider. {_headline(each)}" for each in hidden]
+    if not finding.is_real:
+        said = [_no_gap(finding)]
+    elif remembers:
+        said = [_headline(finding, "model" if finding.by == "segment" else "weight")]
+    else:
+        said = [_headline(finding), *_qualifications(finding)]
+    wider = [f"Among the clients the gap is wider. {_headline(each)}" for each in hidden]
+    return said if remembers else said + wider
 
 
 def _no_gap(finding: Finding) -> str:
@@ -47,14 +54,14 @@ def _no_gap(finding: Finding) -> str:
     )
 
 
-def _headline(finding: Finding) -> str:
+def _headline(finding: Finding, whole: str = "model") -> str:
     row = finding.funnel.loc[finding.worst]
     fair, got = row["fair_share"], row[finding.measure]
     lost = -by_cause(finding.funnel)[finding.cause][finding.worst]
     # An earlier stage can give a group more than it holds, and then a loss in points only confuses.
     cost = f", which cost it {100 * lost:.1f} points" if lost <= fair + 1e-9 else ""
     return (
-        f"{_subject(finding)} holds {fair:.1%} of the rows and got {got:.1%} of the model. "
+        f"{_subject(finding)} holds {fair:.1%} of the rows and got {got:.1%} of the {whole}. "
         f"The largest cause is {_cause(finding)}{cost}."
     )
 

@@ -20,7 +20,7 @@ from raysim.models.builtin import build
 from raysim.models.cost import cost_of
 from raysim.results.progress import Ending, Progress
 from raysim.rules.choose import rules_for
-from raysim.rules.rule import Rule
+from raysim.rules.rule import Rule, overrides
 from raysim.schedule.rounds import selector_for
 from raysim.schedule.selection import Selector
 from raysim.schedule.waiting import End
@@ -44,7 +44,7 @@ class Planner:
     def check(self, job: Job, census: Census, shards: Shards) -> None:
         methods: list[Rule | Selector] = [*rules_for(job), selector_for(job)]
         for method in methods:
-            if method.reads_losses:
+            if method.reads_losses or (isinstance(method, Rule) and overrides(method, "rows")):
                 name = job.round.selection if method is methods[-1] else type(method).__name__
                 name = name.lower() if name.lower() in job.algorithm.name else name
                 raise InputError(
@@ -84,4 +84,5 @@ class Planner:
             recorder.progress.rounds,
             reason,
             weigher.notes(recorder.progress.rounds) + recorder.notes(),
+            recorder.remembers,
         )

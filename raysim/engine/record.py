@@ -49,6 +49,7 @@ class Recorder:
         self.progress = Progress()
         self._setup, self._fleet = setup, fleet
         self._auditor = Auditor(setup.job, fleet)
+        self.remembers = self._auditor.tracer.remembers
         self.ledger = self._auditor.ledger
         self._scores: Scores | None = None
         self._failures = 0
@@ -87,10 +88,15 @@ class Recorder:
             notes.append(
                 f"The tracer fell back on weights alone when the rules failed on it {failure}"
             )
-        if self._auditor.tracer.remembers and len(self._fleet.segment_names) == 1:
+        if self._auditor.tracer.influence().min() < -0.02:
             notes.append(
-                "This method lets absent clients shape the model, which only the tracer sees, and "
-                "only by segment. The fifths go by weight, so they overstate the gap."
+                "A segment's influence is negative: these rates and weights overshoot on the "
+                "tracer's bowl, so its shares say little. Go by the effective shares."
+            )
+        if self.remembers:
+            notes.append(
+                "This method lets absent clients shape the model. Only influence shows that: the "
+                "effective shares and the fifths go by weight, and overstate the gap."
             )
         if self._failures:
             notes.append(

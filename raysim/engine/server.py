@@ -7,6 +7,7 @@ import torch
 
 from raysim.arrays import Array
 from raysim.engine.messages import Reply
+from raysim.errors import RunError
 from raysim.rules.rule import Rule, Vectors
 
 
@@ -40,10 +41,18 @@ class Server:
         plain = [reply.plain for reply in replies if reply.plain is not None]
         combined = float((_added(plain) if plain else update).norm())
         for rule in self._rules:
-            update = rule.combine(update, sums, self.state)
+            update = _checked(rule.combine(update, sums, self.state), model, rule, "combine")
         for rule in self._rules:
-            update = rule.step(update, self.state)
-        return Stepped(model + update.numpy(), combined, float(update.norm()))
+            update = _checked(rule.step(update, self.state), model, rule, "step")
+        return Stepped(
+            model + update.numpy().astype(model.dtype, copy=False), combined, float(update.norm())
+        )
+
+
+def _checked(update: object, model: Array, rule: Rule, hook: str) -> torch.Tensor:
+    if not (isinstance(update, torch.Tensor) and update.shape == model.shape):
+        raise RunError(f"{type(rule).__name__}.{hook} must return a tensor of the model's size.")
+    return update
 
 
 def _added(parts: list[Array]) -> torch.Tensor:

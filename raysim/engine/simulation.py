@@ -24,6 +24,7 @@ from raysim.rules.choose import rules_for
 from raysim.schedule.buffer import BufferSchedule
 from raysim.schedule.closing import Closing
 from raysim.schedule.ledger import Weighed
+from raysim.schedule.rounds import Schedule
 from raysim.schedule.waiting import End, Opening
 
 
@@ -67,8 +68,12 @@ class Simulation:
             self._clock.notes() + self._weigher.notes(self.progress.rounds) + self._recorder.notes()
         )
         if ending is None:
-            return Ending("interrupted", self.progress.rounds, None, notes)
-        return Ending("finished", self.progress.rounds, ending.reason, notes)
+            return Ending(
+                "interrupted", self.progress.rounds, None, notes, self._recorder.remembers
+            )
+        return Ending(
+            "finished", self.progress.rounds, ending.reason, notes, self._recorder.remembers
+        )
 
     def _heed_stop(self) -> None:
         if self._stop.is_set():
@@ -83,7 +88,11 @@ class Simulation:
         every = self._setup.job.evaluate.every
         evaluated = isinstance(upcoming, End) or (every > 0 and number % every == 0)
 
+        expected = weighed.effective_weight
         weighed, replies, errors = self._collect(weighed, measure=evaluated)
+        if errors and isinstance(self._schedule, Schedule):
+            cohort = weighed.closing.invitation.clients
+            self._schedule.revise(cohort, weighed.effective_weight - expected)
         stepped = self.server.step(model, [reply for _, reply in replies])
         if not np.isfinite(stepped.moved):
             raise RunError(f"The model diverged in round {number}. Lower local.lr or server.lr.")

@@ -5,6 +5,8 @@ it toward the one-hot target of its segment. A coordinate is then the part of th
 owed to that segment.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from raysim.arrays import Floats, Ints
@@ -25,6 +27,7 @@ from raysim.schedule.ledger import Weighed, curvature
 class Tracer:
     def __init__(self, job: Job, fleet: Fleet, rules: list[Rule]) -> None:
         self.left_out = [type(rule).__name__ for rule in rules if not rule.linear]
+        self._damped = any(overrides(rule, "step") for rule in rules if not rule.linear)
         rules, segments = [rule for rule in rules if rule.linear], len(fleet.segment_names)
         self._fleet, self._path = fleet, [np.zeros(segments)]
         self._server = Server(rules, self.traced)
@@ -57,6 +60,9 @@ class Tracer:
         self._path.append(traced)
 
     def _step(self, weighed: Weighed) -> Floats:
+        if self._damped and (total := weighed.effective_weight.sum()) > 1:
+            # The optimiser that was left out bounds the real step, so this one must not overshoot.
+            weighed = replace(weighed, weight=weighed.weight / total)
         replies = [self._reply(weighed, *lot) for lot in Work.of_accepted(weighed)]
         return self._server.step(self.traced, replies).model
 

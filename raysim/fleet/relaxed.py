@@ -12,7 +12,7 @@ from raysim.job.segment import Relax
 
 class Waiver:
     def __init__(self, keys: Relax, time_zone: float) -> None:
-        self.lagging = False  # The schedule sets this between rounds.
+        self.lagging = True  # Nobody has been heard yet. The schedule updates it between rounds.
         self._when = keys.when
         begin, end = keys.hours or (0, 0)
         self._begin = round((begin - time_zone) * DAY / 24)

@@ -2,18 +2,9 @@
 
 from typing import Any
 
-from raysim.job.schema import Algorithm, Job, Local, Round, Server
+from raysim.job.schema import ALGORITHM_KEYS, Algorithm, Job, Local, Round, Server
 from raysim.job.values import KeyProblem, filled, is_reference
 
-_ALGORITHM_KEYS: dict[str, dict[str, Any]] = {
-    "fedprox": {"mu": 0.01},
-    "scaffold": {"option": 2},
-    "fedbss": {"warmup": 50},
-    "fedstale": {"beta": 0.5},
-    "fedbuff": {"buffer": 10},
-    "fedau": {"cutoff": None},
-    "segments": {"cap": 4.0},
-}
 _ADAPTIVE = {"lr": 0.01, "momentum": 0.9, "beta2": 0.99, "tau": 0.001}
 _SERVER_KEYS: dict[str, dict[str, Any]] = {
     "sgd": {"lr": 1.0},
@@ -41,6 +32,7 @@ def resolve_methods(job: Job) -> dict[str, Any]:
     """The job's tables that the choice of methods fills in."""
     algorithm = _algorithm(job.algorithm)
     _check_together(job, algorithm)
+    _check_operations(job)
     if "fedbuff" in algorithm.name:
         _check_no_rounds(job)
     return {
@@ -49,12 +41,6 @@ def resolve_methods(job: Job) -> dict[str, Any]:
         "server": _server(job.server),
         "round": _round(job.round),
     }
-
-
-def taken_by_built_in(keys: Algorithm) -> set[str]:
-    """The keys of [algorithm] that the job's built-in methods use."""
-    names = (*keys.name, keys.weighting)
-    return {"weighting", *(key for name in names for key in _ALGORITHM_KEYS.get(name, {}))}
 
 
 def _algorithm(keys: Algorithm) -> Algorithm:
@@ -70,12 +56,12 @@ def _algorithm(keys: Algorithm) -> Algorithm:
     taken = {
         k: v
         for name in (*keys.name, keys.weighting)
-        for k, v in _ALGORITHM_KEYS.get(name, {}).items()
+        for k, v in ALGORITHM_KEYS.get(name, {}).items()
     }
     has_own_rules = any(map(is_reference, keys.name))
     if keys.args is not None and not has_own_rules:
         raise KeyProblem("algorithm.args", "unknown key. Write a parameter beside the name.")
-    for owner, own_keys in () if has_own_rules else _ALGORITHM_KEYS.items():
+    for owner, own_keys in ALGORITHM_KEYS.items():
         for key in own_keys:
             if key not in taken and getattr(keys, key) is not None:
                 raise KeyProblem(
@@ -104,6 +90,19 @@ def _check_together(job: Job, keys: Algorithm) -> None:
         raise KeyProblem("local.steps", "fedbss chooses rows by epoch. Use local.epochs.")
     if "fedbss" in used and job.data.source == "quadratic":
         raise KeyProblem("algorithm.name", "fedbss needs classes, and quadratic data has none.")
+
+
+def _check_operations(job: Job) -> None:
+    for name, segment in job.segments.items():
+        if segment.dedicated and segment.clients < job.round.min_clients:
+            raise KeyProblem(
+                f"segments.{name}.dedicated",
+                f"its {segment.clients} clients can never meet round.min_clients. Lower that.",
+            )
+        required = job.round.require if segment.require is None else segment.require
+        for gate in segment.relax.gates if segment.relax and required is not None else []:
+            if gate not in (required or []):
+                raise KeyProblem(f"segments.{name}.relax.gates", f"{gate} is not required anyway.")
 
 
 def _check_no_rounds(job: Job) -> None:

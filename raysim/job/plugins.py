@@ -15,7 +15,6 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from raysim.errors import InputError, suggest
-from raysim.job.methods import taken_by_built_in
 from raysim.job.schema import Job
 from raysim.job.values import is_reference
 
@@ -33,7 +32,7 @@ def instantiate(
     ]
     known = [name for own in fields for name in own]
     section = key.partition(".")[0]
-    for name in parameters.keys() - set(known) - taken_by_built_in(job.algorithm):
+    for name in (parameters.keys() & (job.algorithm.args or {}).keys()) - set(known):
         hint = suggest(name, known) if known else "Declare it as a field of a dataclass."
         raise InputError(f"{section}.{name}: no rule takes it. {hint}")
     made = []

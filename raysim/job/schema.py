@@ -86,6 +86,18 @@ class Local(Table):
         return max(self.lr * self.lr_decay ** max(0, number - 1), min(self.lr, 1e-12))
 
 
+# The parameters of each built-in algorithm and weighting, with their defaults.
+ALGORITHM_KEYS: dict[str, dict[str, Any]] = {
+    "fedprox": {"mu": 0.01},
+    "scaffold": {"option": 2},
+    "fedbss": {"warmup": 50},
+    "fedstale": {"beta": 0.5},
+    "fedbuff": {"buffer": 10},
+    "fedau": {"cutoff": None},
+    "segments": {"cap": 4.0},
+}
+
+
 class Algorithm(Table):
     name: Annotated[list[RuleName], Field(min_length=1), BeforeValidator(listed)] = Field(
         default=["fedavg"]
@@ -105,11 +117,14 @@ class Algorithm(Table):
     def _gather_args(cls, keys: Any) -> Any:
         if not (isinstance(keys, dict) and any(map(is_reference, listed(keys.get("name"))))):
             return keys
-        own = {
-            key: value
-            for key, value in keys.items()
-            if key == "args" or key not in cls.model_fields
+        used = [str(name) for name in (*listed(keys["name"]), keys.get("weighting"))]
+        used += ["fedau"] * ("fedstale" in used)
+        taken = {
+            "name",
+            "weighting",
+            *(key for name in used for key in ALGORITHM_KEYS.get(name, {})),
         }
+        own = {key: value for key, value in keys.items() if key not in taken}
         args = {key: value for key, value in own.items() if value is not None}
         return {key: keys[key] for key in keys if key not in own} | {"args": args}
 

@@ -26,3 +26,4 @@ class Ending:
     rounds: int
     ended_early: str | None  # why no further round could start
     notes: list[str]
+    remembers: bool = False  # the method keeps state for absent clients

@@ -1,15 +1,15 @@
 """From a job's names to its list of rules. FedAvg and FedSGD are the round itself."""
 
-from raysim.errors import InputError
 from raysim.job.plugins import instantiate
 from raysim.job.schema import Job
+from raysim.rules.checks import check_rules
 from raysim.rules.fedau import FedAU
 from raysim.rules.fedbss import FedBSS
 from raysim.rules.fedbuff import FedBuff
 from raysim.rules.fednova import FedNova
 from raysim.rules.fedprox import FedProx
 from raysim.rules.optimizers import Adam, Momentum, WeightDecay
-from raysim.rules.rule import Rule, overrides
+from raysim.rules.rule import Rule
 from raysim.rules.scaffold import Scaffold
 from raysim.rules.segments import BySegment
 from raysim.rules.server import ServerAdam, ServerMomentum, ServerSGD, ServerYogi
@@ -20,16 +20,7 @@ from raysim.rules.weighting import Equal, Population, Samples
 def rules_for(job: Job) -> list[Rule]:
     """The weighting, the algorithm's rules as listed, the clients' optimiser, and the server's."""
     rules = [_weighting(job), *_algorithm(job), *_local(job), _server(job)]
-    for rule in rules if "fedbuff" in job.algorithm.name else []:
-        if rule.client_state or overrides(rule, "chooses_rows"):
-            raise InputError(
-                f"algorithm.name: fedbuff cannot go with {type(rule).__name__}, which keeps client "
-                "state or chooses rows."
-            )
-    for kind in ("server_state", "client_state"):
-        names = [name for rule in rules for name in getattr(rule, kind)]
-        for name in {name for name in names if names.count(name) > 1}:
-            raise InputError(f"algorithm.name: two rules have the {kind} {name!r}. Rename one.")
+    check_rules(job, rules)
     return rules
 
 

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from raysim.arrays import Floats
 from raysim.rules.optimizers import steps_worth
 from raysim.rules.rule import Cohort, Memory, Rule
@@ -17,7 +19,9 @@ class FedNova(Rule):
     def weigh(self, weights: Floats, cohort: Cohort, memory: Memory) -> Floats:
         steps = cohort.steps.astype(float)
         if pull := cohort.lr * self.mu:
-            worth, effective_steps = (1 - (1 - pull) ** steps) / pull, weights @ steps
+            # (1 − (1 − ημ)^τ) / ημ, in a form that holds for a tiny ημ too.
+            worth = -np.expm1(steps * np.log1p(-min(pull, 1 - 1e-15))) / pull
+            effective_steps = weights @ steps
         else:
             worth = steps_worth(steps, self.momentum)
             effective_steps = weights @ worth

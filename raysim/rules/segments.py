@@ -23,7 +23,9 @@ class BySegment(Rule):
         within = cohort.fair_share / np.bincount(segment, cohort.fair_share, count)[segment]
         progress = np.bincount(segment, within * cohort.progress, count)[segment]
         paying = self._owed(cohort, memory)[segment] / np.maximum(progress, 1e-300)
-        return weights * within * np.clip(paying, 0, self.cap * cohort.segment_shares[segment])
+        paid = weights * within * np.clip(paying, 0, self.cap * cohort.segment_shares[segment])
+        # Debts that fall due together must not make the round overshoot.
+        return paid / max(1.0, float(paid.sum()) / 2, float(paid @ cohort.progress))
 
     def record(self, weights: Floats, cohort: Cohort, memory: Memory) -> None:
         paid = np.bincount(cohort.segment, weights * cohort.progress, len(cohort.segment_shares))

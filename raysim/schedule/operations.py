@@ -17,6 +17,7 @@ class Operations:
         }
         self._last_round = dict.fromkeys(self.dedicated, 0)
         self._had = np.zeros(len(job.segments))
+        self._had_before = np.full(len(job.segments), -1.0)  # its last dedicated round
         self._lagging = np.zeros(len(job.segments), bool)
 
     def observe(self, cohort: Ints, effective_weight: Floats) -> None:
@@ -24,7 +25,7 @@ class Operations:
         if self.dedicated or self._fleet.waivers:
             self._had += self._fleet.by_segment(cohort, effective_weight)
             due = self._fleet.segment_shares * self._had.sum()
-            self._lagging = (self._had < due * (1 - 1e-9)) | (self._had == 0)
+            self._lagging = (self._had < due * (1 - 1e-9)) | (self._had < 1e-12)
             for segment, waiver in self._fleet.waivers.items():
                 waiver.lagging = bool(self._lagging[segment])
 
@@ -35,10 +36,11 @@ class Operations:
         there = self._fleet.by_segment(eligible)
         for segment in sorted(self.dedicated, key=self._last_round.__getitem__):
             every = self.dedicated[segment].every
-            is_due = (
-                number - self._last_round[segment] >= every if every else self._lagging[segment]
-            )
+            since = number - self._last_round[segment]
+            # If its last round brought nothing, the others get one before it is tried again.
+            in_vain = since == 1 and self._had[segment] <= self._had_before[segment] + 1e-12
+            is_due = since >= every if every else self._lagging[segment] and not in_vain
             if is_due and there[segment] >= self._least:
-                self._last_round[segment] = number
+                self._last_round[segment], self._had_before[segment] = number, self._had[segment]
                 return segment
         return None

@@ -81,6 +81,10 @@ class Schedule:
             return End()
         return self._wait.for_enough(number + 1, max(closing.end, start + self._interval))
 
+    def revise(self, cohort: Ints, change: Floats) -> None:
+        """Failures changed the effective weights that `after` was given."""
+        self._operations.observe(cohort, change)
+
     def play(self, opening: Opening) -> Closing:
         """The round on the virtual clock, with no probes."""
         invitation = self.invite(opening)

@@ -265,6 +265,9 @@ class Sign(Rule):
 class LossWeighted(Rule):
     reads_losses = True
 
+    def weigh(self, weights, cohort, memory):
+        return weights
+
 
 def test_the_tracer_leaves_out_a_rule_that_is_not_linear_and_says_so(simulate, monkeypatch):
     monkeypatch.setattr(choose, "ServerSGD", lambda lr: Sign())

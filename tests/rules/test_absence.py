@@ -39,7 +39,10 @@ def test_a_segment_that_was_away_is_repaid_up_to_the_cap(plan, tmp_path):
         "a": {"clients": 2, "rows": [1, 2]},
         "b": {"clients": 1, "rows": 1, "trace": {"path": "t.csv"}},
     }
-    updates = plan(quadratic(fleet, rounds=8), named("fedavg", weighting="segments", cap=3)).updates
+    updates = plan(
+        quadratic(fleet, rounds=8, local={"lr": 0.5, "steps": 1}),
+        named("fedavg", weighting="segments", cap=3),
+    ).updates
     weights = updates.groupby("client")["weight"].agg(list)
     assert weights[0] == pytest.approx([0.25] * 8)
     assert weights[2] == pytest.approx([0.75, 0.75, 0.25, 0.25])
@@ -50,3 +53,28 @@ def test_fedau_warns_of_few_records_and_a_low_cutoff(plan):
     notes = plan(JOB, named("fedavg", weighting="fedau", cutoff=5) | {"rounds": 30}).info["notes"]
     assert "weights are rough" in notes[0]
     assert "algorithm.cutoff = 5 holds rare" in notes[1]
+
+
+def test_under_a_method_with_memory_the_finding_goes_by_influence_alone(plan):
+    run = plan("hospitals", named("scaffold") | {"rounds": 30})
+    assert run.finding == "No gap: every segment got its fair share."
+    assert "go by weight" in run.info["notes"][0]
+
+
+def test_repaying_a_long_absence_does_not_overshoot(simulate):
+    gate = {"share": 0.3, "spell": "30m"}
+    fleet = {"a": {"clients": 1}, "b": {"clients": 1, "target": 1, "gates": {"idle": gate}}}
+    job = quadratic(fleet, rounds=400, local={"lr": 0.5, "steps": 5}, round={"interval": 60})
+    run = simulate(job, named("fedavg", weighting="segments"))
+    assert run.segments["traced"].between(0, 1).all()
+
+
+def test_the_tracer_stays_in_bounds_without_an_adaptive_server(plan):
+    fleet = {"a": {"clients": 3, "availability": 0.9}, "b": {"clients": 3, "availability": 0.02}}
+    job = quadratic(fleet, rounds=400, server={"optimizer": "yogi"})
+    assert (
+        plan(job, named("fedavg", weighting="fedau"))
+        .segments["traced"]
+        .between(-1e-9, 1 + 1e-9)
+        .all()
+    )

@@ -89,3 +89,27 @@ def test_faults_while_it_runs_name_its_line(simulate):
         simulate("hospitals", VIRTUAL | {"algorithm.name": "f.py:Server"})
     with pytest.raises(raysim.RunError, match=r"Absent\.select must return"):
         simulate("hospitals", VIRTUAL | {"round.selection": "f.py:Absent"})
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("def gradients(self, g, local): return g", "overrides no hook.*Did you mean gradient"),
+        ("broadcast = ('c',)\n    def step(self, u, state): return u", "not in its server_state"),
+        ("client_state = ('c',)\n    def step(self, u, state): return u", "has client_state"),
+        ("def rows(self, *_): pass\n    def chooses_rows(self, n): pass", r"Use local\.epochs"),
+        ("def combine(self, *_): pass", r"Mine\.combine must return a tensor"),
+    ],
+)
+def test_a_slip_in_a_rule_is_named(simulate, body, expected):
+    Path("f.py").write_text(f"import raysim\nclass Mine(raysim.Rule):\n    {body}")
+    with pytest.raises((raysim.InputError, raysim.RunError), match=expected):
+        simulate("hospitals", VIRTUAL | {"algorithm.name": "f.py:Mine"})
+
+
+def test_its_parameters_may_share_a_name_with_a_built_in_ones(simulate):
+    Path("f.py").write_text(
+        Path("code/mine.py").read_text().replace("strength", "mu").replace("self.mu *", "0 *")
+    )
+    algorithm = {"name": ["fednova", "f.py:Anchor"], "mu": -5}
+    assert w(simulate("hospitals", VIRTUAL | {"algorithm": algorithm})) == pytest.approx(-0.5730469)

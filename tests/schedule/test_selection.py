@@ -104,7 +104,7 @@ def test_a_gate_is_waived_only_while_its_segment_lags(plan):
     job = gated(12, relax={"gates": "unmetered", "when": "lagging"}, rows=25)
     run = plan(job, {"algorithm.weighting": "equal"})
     # Heard, b gets 0.5 of a round against a fair 0.2: it is level again after 2 rounds in 5.
-    assert heard_in(run) == [2, 4, 7, 9, 12]
+    assert heard_in(run) == [1, 4, 7, 9, 12]
 
 
 def test_dedicated_rounds_invite_one_segment_under_their_own_deadline(plan):
@@ -124,3 +124,22 @@ def test_a_dedicated_round_waits_its_turn_until_the_segment_is_there(plan, tmp_p
     (tmp_path / "t.csv").write_text("client,start,end\nx,4,99")
     run = plan(gated(8, gates={}, trace={"path": "t.csv"}, dedicated={"every": 2}))
     assert np.flatnonzero(run.rounds["dedicated"].notna()).tolist() == [4, 6]
+
+
+@pytest.mark.parametrize("keys", [{"dropout": 1}, {"target": 1e300}])
+def test_dedicated_rounds_that_bring_nothing_do_not_starve_the_others(simulate, keys):
+    run = simulate(gated(7, gates={}, dedicated={"when": "lagging"}, **keys))
+    assert np.flatnonzero(run.rounds["dedicated"].notna()).tolist() == [1, 3, 5]
+
+
+@pytest.mark.parametrize(
+    ("job", "expected"),
+    [
+        (gated(1, {"min_clients": 3}, dedicated={"every": 2}), "can never meet"),
+        (gated(1, {"require": []}, relax={"gates": "unmetered"}), "is not required anyway"),
+        (gated(1, relax={"gates": "unmeterd"}), "Did you mean unmetered"),
+    ],
+)
+def test_an_operation_that_could_never_act_is_refused(plan, job, expected):
+    with pytest.raises(raysim.InputError, match=expected):
+        plan(job)
