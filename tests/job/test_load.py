@@ -159,3 +159,7 @@ def test_cluster_files_and_the_actors_flag_are_checked():
     Path("gpu.toml").write_text("gpu_per_actor = 0.25")
     with pytest.raises(InputError, match=r"gpu\.toml: .* Did you mean gpus_per_actor\?"):
         load_resources("gpu.toml", None)
+
+
+def test_the_remedies_are_measured_on_the_phones_job():
+    assert load_job("remedies", {"variants": None}) == load_job("phones", {"audit.twins": []})
