@@ -6,7 +6,7 @@ from raysim.audit.groups import by_cause
 WORK_MATTERS = 0.05
 _CAUSES = {
     "gates": "not being eligible (gates and availability)",
-    "selection": "selection",
+    "selection": "selection, as it had fewer turns",
     "dropout": "dropout",
     "over-selection": "over-selection",
     "deadline": "the deadline",
@@ -77,7 +77,7 @@ def _subject(finding: Finding) -> str:
 
 def _cause(finding: Finding) -> str:
     if finding.cause == "deadline" and finding.mostly_abandoned:
-        return "rounds abandoned for want of round.min_clients"
+        return "rounds abandoned with too few updates"
     return _CAUSES[finding.cause]
 
 

@@ -11,7 +11,7 @@ from raysim.cluster.wall import GRACE_SECONDS, WallClock
 from raysim.engine.messages import Reply, Work
 from raysim.fleet.ticks import ticks
 from raysim.schedule.buffer import BufferSchedule, Task
-from raysim.schedule.closing import Closing, Outcome
+from raysim.schedule.closing import Closing
 from raysim.schedule.waiting import Opening
 
 # To the actors, the whole run is one round that is called off at its end.
@@ -32,9 +32,11 @@ class StreamingClock(WallClock):
 
     def finish(self) -> None:
         self._clients.call_off(_RACE)
+        if calls := [*self._calls.values()]:
+            ray.wait(calls, num_returns=len(calls), timeout=10 * GRACE_SECONDS)
 
     def launch(self, task: Task) -> None:
-        if task.outcome <= Outcome.PARTIAL:
+        if task.arrives:
             self.idle(max(0, task.wave.start - self._now()))
             work = Work(
                 task.number, task.wave.clients, task.wave.steps, np.ones(len(task.wave.due))
@@ -46,7 +48,7 @@ class StreamingClock(WallClock):
     def ends(self, task: Task) -> int:
         self.idle(max(0, task.end - self._now()))
         call = self._calls.get(task.serial)
-        if call is None or task.outcome > Outcome.PARTIAL:
+        if call is None or not task.arrives:
             self._calls.pop(task.serial, None)
             return task.end
         if self._clients.wait([call], 1, time.monotonic() + GRACE_SECONDS):

@@ -18,8 +18,11 @@ class Weigher:
         self._rules: list[tuple[Rule, Memory]] = [(rule, {}) for rule in rules]
 
     def weigh(self, closing: Closing) -> Weighed:
-        lr = self._local.lr_in(closing.invitation.number)
-        covered = progress(closing.steps_done, lr, self._curvature, self._local.momentum)
+        invitation, covered = closing.invitation, np.zeros(len(closing.outcome))
+        for age in np.unique(invitation.staleness).tolist():
+            these, lr = invitation.staleness == age, self._local.lr_in(invitation.number - age)
+            steps = closing.steps_done[these]
+            covered[these] = progress(steps, lr, self._curvature, self._local.momentum)
         weighed = Weighed(closing, np.zeros(len(covered)), covered)
         if closing.accepted.any():
             cohort = self._cohort(weighed)

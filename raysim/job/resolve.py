@@ -184,9 +184,10 @@ def _check_gates(job: Job) -> None:
 
 
 def _check_length(job: Job) -> None:
-    if job.rounds:
+    is_buffered = "fedbuff" in job.algorithm.name
+    if job.rounds and not is_buffered:
         return
-    if not job.duration:
+    if not (job.rounds or job.duration):
         raise KeyProblem("rounds", 'is missing. Give rounds = 100, or duration = "7d", or both.')
     for name, segment in job.segments.items():
         key = "seconds_per_step" if segment.seconds_per_row is None else "seconds_per_row"
@@ -196,7 +197,9 @@ def _check_length(job: Job) -> None:
         if not job.round.interval and (min(speed) if isinstance(speed, list) else speed) == 0:
             raise KeyProblem(
                 f"segments.{name}.{key}",
-                "at 0 a round can take no time, so duration may never pass. "
+                "at 0 a client would take every turn of fedbuff, and time would stand still."
+                if is_buffered
+                else "at 0 a round can take no time, so duration may never pass. "
                 "Set rounds or round.interval too.",
             )
 

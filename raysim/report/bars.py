@@ -82,8 +82,7 @@ def funnel(*runs: Run, group: str | None = None) -> Figure:
     axes.set_xticks(places, [_STAGES[stage] for stage in stages], fontsize=9)
     axes.set_ylabel(f"share of {label(group)}")
     axes.yaxis.set_major_formatter(style.percent())
-    axes.margins(y=0.12)
-    axes.set_ylim(bottom=0)
+    axes.set_ylim(min(0, axes.dataLim.y0), 1.12 * axes.dataLim.y1)
     style.legend(figure, axes)
     return figure
 

@@ -20,8 +20,8 @@ from raysim.schedule.closing import Closing, Invitation, Outcome
 from raysim.schedule.rounds import Schedule
 from raysim.schedule.waiting import End, Opening, Wait
 
-# A buffer that is still not full after so many times the usual number of attempts is abandoned.
-_PATIENCE = 100
+# A buffer is abandoned once so many attempts in a row have brought nothing, if none will.
+_PATIENCE = 2000
 
 
 @dataclass(order=True)
@@ -35,6 +35,10 @@ class Task:
     number: int = field(compare=False)  # the round in which it began
     wave: Invitation = field(compare=False)  # of the clients that began with it
     place: int = field(compare=False)  # in that wave
+
+    @property
+    def arrives(self) -> bool:
+        return self.outcome <= Outcome.PARTIAL
 
     @property
     def client(self) -> int:
@@ -59,6 +63,11 @@ class BufferSchedule:
         self._job, self._fleet, self._pause = job, fleet, pause
         self._buffer, self._places = job.algorithm.buffer, job.round.clients or fleet.size
         self._limit = max(1, ticks(job.duration)) if job.duration else NEVER
+        # A client that is unavailable stays so for about as long as its work would take.
+        unsure = np.flatnonzero(fleet.availability < 1)
+        self._redraw = (
+            max(1, int(np.median(fleet.expected_ticks(unsure)))) if len(unsure) else SECOND
+        )
         self._inviter = Schedule(job, fleet)
         self._working: list[Task] = []
         self._waves = self._serial = 0
@@ -79,8 +88,8 @@ class BufferSchedule:
 
     def play(self, opening: Opening, launcher: Launcher | None = None) -> Closing:
         ended: list[Task] = []
-        now, arrivals = opening.start, 0
-        while arrivals < self._buffer and len(ended) < _PATIENCE * (self._buffer + self._places):
+        now, arrivals, in_vain = opening.start, 0, 0
+        while arrivals < self._buffer and not self._is_hopeless(in_vain):
             self._pause()
             self._refill(opening.number, now, launcher)
             if not self._working:
@@ -91,28 +100,37 @@ class BufferSchedule:
                 heapq.heappush(self._working, _delayed(task, later))
                 continue
             ended.append(task)
-            arrivals += task.outcome <= Outcome.PARTIAL
+            arrivals += task.arrives
+            in_vain = 0 if task.arrives else in_vain + 1
         ended.sort(key=lambda task: task.client)
         if launcher:
             launcher.holds(ended)
         return self._closing(opening, ended, now, is_full=arrivals == self._buffer)
 
+    def _is_hopeless(self, in_vain: int) -> bool:
+        return in_vain > _PATIENCE + self._places and not any(
+            task.arrives for task in self._working
+        )
+
     def _opening(self, number: int, now: int) -> Opening | End:
         if not self._working and isinstance(end := self._next_free(now, self._limit), End):
             return end
         present = np.flatnonzero(self._fleet.gates.open_at(now) & (self._fleet.availability > 0))
-        return Opening(number, now, present, present[self._fleet.available(present, number, -1)])
+        return Opening(
+            number, now, present, present[self._fleet.available(present, 0, now // self._redraw)]
+        )
 
     def _next_free(self, now: int, limit: int) -> Opening | End:
         """When a client that is not at work is next eligible, before `limit`."""
         busy = np.array([task.client for task in self._working], np.int64)
-        wait = Wait(self._fleet, 1, SECOND, limit, self._pause, busy)
+        wait = Wait(self._fleet, 1, self._redraw, limit, self._pause, busy)
         return wait.for_enough(self._waves + 1, now)
 
     def _refill(self, number: int, now: int, launcher: Launcher | None) -> None:
         """Fill empty places with the clients that are eligible before the next task ends."""
         while empty := self._places - len(self._working):
-            free = self._next_free(now, self._working[0].end if self._working else NEVER)
+            next_end = self._working[0].end if self._working else NEVER
+            free = self._next_free(now, min(next_end, self._limit))
             if isinstance(free, End):
                 self._stalled = None if self._working else free
                 return
@@ -127,8 +145,7 @@ class BufferSchedule:
                 heapq.heappush(self._working, task)
                 if launcher:
                     launcher.launch(task)
-            # Whoever is left out now has missed this draw of `availability`.
-            now = free.start + (1 if self._fleet.always_available else SECOND)
+            now = free.start + 1
 
     def _closing(self, opening: Opening, tasks: list[Task], end: int, is_full: bool) -> Closing:
         def each(read: Callable[[Invitation], Array]) -> Array:

@@ -40,7 +40,8 @@ class Wait:
     redraw: int  # ticks between draws of `availability`
     limit: int  # no round starts at this time or later
     pause: Callable[[], None]  # called between looks; it may raise, to stop the run
-    busy: Ints | None = None  # clients that do not count
+    # With no rounds: the clients at work, who do not count. `availability` then goes by the clock.
+    busy: Ints | None = None
 
     @property
     def _able(self) -> Bools:
@@ -51,18 +52,19 @@ class Wait:
 
     def for_enough(self, number: int, earliest: int) -> Opening | End:
         now, looks = earliest, 0
+        coin, origin = (number, earliest) if self.busy is None else (0, 0)
         while now < min(self.limit, END_OF_TIME):
             present = np.flatnonzero(self.fleet.gates.open_at(now) & self._able)
-            attempt = (now - earliest) // self.redraw
-            eligible = present[self.fleet.available(present, number, attempt)]
+            attempt = (now - origin) // self.redraw
+            eligible = present[self.fleet.available(present, coin, attempt)]
             if len(eligible) >= self.need:
                 return Opening(number, now, present, eligible)
             if len(present) < self.need:
                 later = self._when_gates_allow(now, present)
             else:
-                lucky = self._next_lucky_attempt(number, attempt, present)
+                lucky = self._next_lucky_attempt(coin, attempt, present)
                 change = int(self.fleet.gates.next_change(now).min())
-                later = min(earliest + lucky * self.redraw, change, NEVER - 1)
+                later = min(origin + lucky * self.redraw, change, NEVER - 1)
             looks += 1
             later = later if looks < EXACT_LOOKS else max(later, now + (now - earliest) // 100)
             if self.busy is not None and len(self.busy) and later >= self.limit:
@@ -107,7 +109,5 @@ class Wait:
             rarest = int(np.argmin(fleet.availability))
             name = fleet.segment_names[fleet.segment[rarest]]
             cause = f"segments.{name}.availability is {fleet.availability[rarest]:g}"
-        return (
-            f"After {describe(earliest / SECOND)}, round.min_clients = {self.need} "
-            f"{verdict}: {cause}."
-        )
+        need = f"round.min_clients = {self.need}" if self.busy is None else "the need for a client"
+        return f"After {describe(earliest / SECOND)}, {need} {verdict}: {cause}."

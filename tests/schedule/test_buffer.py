@@ -107,6 +107,7 @@ def test_real_work_that_outlasts_a_clients_deadline_is_late(on_ray):
     ("changes", "expected"),
     [
         ({"round.over_select": 1.5}, "round.over_select: fedbuff has no rounds"),
+        ({"segments.b.seconds_per_step": 0}, "time would stand still"),
         ({"round.deadline": {"percentile": 50}}, "Give one fixed deadline"),
         ({"algorithm.name": ["fedbuff", "scaffold"]}, "fedbuff cannot go with scaffold"),
     ],
@@ -114,3 +115,32 @@ def test_real_work_that_outlasts_a_clients_deadline_is_late(on_ray):
 def test_what_needs_rounds_is_refused(changes, expected):
     with pytest.raises(InputError, match=expected):
         load_job(BUSY, changes)
+
+
+def test_availability_keeps_a_client_away_however_long_its_work_takes(plan):
+    each = {"clients": 10, "seconds_per_step": 600}
+    run = plan(buffered({"rare": each | {"availability": 0.1}, "there": each}, 200, 5))
+    assert run.audit["after_deadline"][0] == pytest.approx(1 / 11, abs=0.02)
+
+
+def test_one_clients_quick_losses_do_not_cost_the_others_their_updates(plan):
+    fleet = {
+        "lost": {"clients": 1, "seconds_per_step": 0.004, "dropout": 1},
+        "b": {"clients": 1, "seconds_per_step": 10},
+    }
+    assert plan(buffered(fleet, 1, 1)).rounds["accepted"].tolist() == [1]
+
+
+def test_no_work_starts_after_the_duration(plan):
+    run = plan(buffered({"a": {"clients": 2, "seconds_per_step": 10}}, None, 5, duration=60))
+    assert run.rounds[["end", "accepted", "abandoned"]].to_numpy().tolist() == [
+        [30, 5, 0],
+        [50, 5, 0],
+        [60, 0, 2],
+    ]
+
+
+def test_a_stale_update_made_its_progress_at_the_rate_of_its_own_model(plan):
+    fleet = {"a": {"clients": 2, "seconds_per_step": [1, 10.5]}}
+    run = plan(buffered(fleet, 11, 1, local={"lr": 0.5, "steps": 1, "lr_decay": 0.7}))
+    assert run.updates.iloc[-1][["staleness", "progress"]].tolist() == [10, 0.5]
