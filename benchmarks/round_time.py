@@ -1,6 +1,6 @@
 """Time a whole raysim round against a plain one-core PyTorch loop over the same clients.
 
-    python benchmarks/round_time.py [WORKLOAD ...] [--rounds 60] [--repeats 3]
+    python benchmarks/round_time.py [WORKLOAD ...] [--rounds 40] [--repeats 3]
 
 The two alternate. The loop replays raysim's cohorts on the same shards, from the same weights, so
 their accuracies should be close; only the order of the batches differs.
@@ -91,7 +91,7 @@ def compare(name: str, rounds: int, repeats: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(WORKLOADS))
-    parser.add_argument("--rounds", type=int, default=60)
+    parser.add_argument("--rounds", type=int, default=40)
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
     if unknown := set(arguments.workloads) - set(WORKLOADS):
