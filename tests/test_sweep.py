@@ -113,6 +113,7 @@ def test_every_setting_is_checked_before_anything_runs(job, keys, expected):
 
 
 @pytest.mark.usefixtures("shared_ray")
+@pytest.mark.slow
 def test_a_failed_run_does_not_stop_the_others():
     job = quadratic({"a": {"clients": 1, "target": 1e10}})
     with pytest.raises(raysim.RunError, match=r"1 of 2 runs .*\n.*diverged"):

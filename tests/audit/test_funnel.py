@@ -72,6 +72,7 @@ def test_a_fair_fleet_of_equal_shards_has_no_gap(plan):
 
 
 @pytest.mark.parametrize("segments", [1, 4])
+@pytest.mark.slow
 def test_sampling_alone_is_seldom_called_a_gap_and_its_scale_is_right(plan, segments):
     speed = {"distribution": "uniform", "low": 1, "high": 2}
     each = {"clients": 40 // segments, "availability": 0.5, "seconds_per_step": speed}
@@ -95,6 +96,7 @@ def test_sampling_alone_is_seldom_called_a_gap_and_its_scale_is_right(plan, segm
         (1, {"gates": {"idle": {"share": 0.5, "spell": "10m"}}}, {"interval": "1h"}),
     ],
 )
+@pytest.mark.slow
 def test_other_luck_among_equal_clients_is_seldom_called_a_gap(plan, segments, each, rules):
     fleet = {f"s{number}": {"clients": 20 // segments} | each for number in range(segments)}
     job = quadratic(fleet, rounds=120, round=rules, local={"lr": 0.02, "steps": 8})

@@ -93,10 +93,12 @@ def test_ctrl_c_and_its_like_keep_the_finished_rounds(watched, scenario):
     assert "Interrupted" in output
 
 
+@pytest.mark.slow
 def test_ctrl_c_while_ray_starts(watched):
     assert watched("interrupt-early", *ENDLESS)[0] == 130
 
 
+@pytest.mark.slow
 def test_a_lost_actor_fails_the_run_and_keeps_its_rounds(watched):
     status, output = watched("lose-actor", *ENDLESS)
     run = raysim.load("out")

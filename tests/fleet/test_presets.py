@@ -29,6 +29,7 @@ def test_the_phone_preset_has_the_real_phones_gates(gate, share, percentiles, by
     assert hourly[list(by_hour)] == pytest.approx(list(by_hour.values()), abs=0.04)
 
 
+@pytest.mark.slow
 def test_all_three_gates_are_as_seldom_open_as_on_real_phones():
     is_open = sampled(PHONES, GATES, TIMES)
     owners, _ = spells(PHONES | {"clients": 500}, GATES, days=5)
@@ -41,6 +42,7 @@ def test_all_three_gates_are_as_seldom_open_as_on_real_phones():
 @pytest.mark.parametrize(
     ("require", "minutes", "factor"), [(["charging"], [16, 170], 1.15), (GATES, [3.3, 84], 1.7)]
 )
+@pytest.mark.slow
 def test_spells_have_about_the_real_median_and_90th_percentile(require, minutes, factor):
     _, lengths = spells(PHONES | {"clients": 500}, require, days=5)
     assert np.abs(np.log(np.percentile(lengths, [50, 90]) / minutes)).max() < np.log(factor)
