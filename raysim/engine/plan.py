@@ -64,11 +64,11 @@ class Planner:
             Weigher(job, fleet, rules_for(job)),
         )
         recorder.start()
-        shown, reason = time.monotonic(), None
+        shown, end = time.monotonic(), None
         try:
             for step in timeline(schedule, weigher):
                 if isinstance(step, End):
-                    reason = step.reason
+                    end = step
                 else:
                     recorder.add(step, None)
                 if time.monotonic() > shown + 0.2 or isinstance(step, End):
@@ -79,10 +79,4 @@ class Planner:
             recorder.abandon()
             raise
         recorder.finish(stop)
-        return Ending(
-            "finished",
-            recorder.progress.rounds,
-            reason,
-            weigher.notes(recorder.progress.rounds) + recorder.notes(),
-            recorder.remembers,
-        )
+        return recorder.ending(end, weigher.notes(recorder.progress.rounds))

@@ -18,10 +18,11 @@ from raysim.engine.totals import write_totals
 from raysim.fleet.fleet import Fleet
 from raysim.fleet.ticks import NEVER, SECOND
 from raysim.results.live import LiveTables
-from raysim.results.progress import Progress
+from raysim.results.progress import Ending, Progress
 from raysim.results.tables import OUTCOMES
 from raysim.schedule.closing import Outcome
 from raysim.schedule.ledger import Weighed
+from raysim.schedule.waiting import End
 
 Columns = dict[str, Any]
 _LEARNING = (
@@ -49,7 +50,6 @@ class Recorder:
         self.progress = Progress()
         self._setup, self._fleet = setup, fleet
         self._auditor = Auditor(setup.job, fleet)
-        self.remembers = self._auditor.tracer.remembers
         self.ledger = self._auditor.ledger
         self._scores: Scores | None = None
         self._failures = 0
@@ -80,7 +80,17 @@ class Recorder:
         seconds = self.progress.seconds
         write_totals(self._setup, self._fleet, self._auditor, self._scores, seconds, stop)
 
-    def notes(self) -> list[str]:
+    def ending(self, end: End | None, notes: list[str]) -> Ending:
+        """How the run ended, with these notes before the recorder's. No `end` means interrupted."""
+        return Ending(
+            status="finished" if end else "interrupted",
+            rounds=self.progress.rounds,
+            ended_early=end.reason if end else None,
+            notes=notes + self._notes(),
+            remembers=self._auditor.tracer.remembers,
+        )
+
+    def _notes(self) -> list[str]:
         notes = []
         if left_out := self._auditor.tracer.left_out:
             notes.append(f"The tracer leaves out what is not linear: {', '.join(left_out)}.")
@@ -93,7 +103,7 @@ class Recorder:
                 "A segment's influence is negative: these rates and weights overshoot on the "
                 "tracer's bowl, so its shares say little. Go by the effective shares."
             )
-        if self.remembers:
+        if self._auditor.tracer.remembers:
             notes.append(
                 "This method lets absent clients shape the model. Only influence shows that: the "
                 "effective shares and the fifths go by weight, and overstate the gap."

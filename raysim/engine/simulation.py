@@ -64,16 +64,8 @@ class Simulation:
             saved = as_safetensors(torch.tensor(self._model), self._module)
             write_atomically(self._setup.folder / MODEL, saved)
             self._recorder.finish(self._stop)
-        notes = (
-            self._clock.notes() + self._weigher.notes(self.progress.rounds) + self._recorder.notes()
-        )
-        if ending is None:
-            return Ending(
-                "interrupted", self.progress.rounds, None, notes, self._recorder.remembers
-            )
-        return Ending(
-            "finished", self.progress.rounds, ending.reason, notes, self._recorder.remembers
-        )
+        notes = self._clock.notes() + self._weigher.notes(self.progress.rounds)
+        return self._recorder.ending(ending, notes)
 
     def _heed_stop(self) -> None:
         if self._stop.is_set():

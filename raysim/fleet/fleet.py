@@ -127,7 +127,7 @@ def _required_gates(
             )
     if segment.relax and waiver:
         gates |= {gate: Relaxed(gates[gate], waiver) for gate in segment.relax.gates}
-    required = job.round.require if segment.require is None else segment.require
+    required = job.required_gates(name)
     return {
         gate: process for gate, process in gates.items() if required is None or gate in required
     }

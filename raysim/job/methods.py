@@ -99,7 +99,7 @@ def _check_operations(job: Job) -> None:
                 f"segments.{name}.dedicated",
                 f"its {segment.clients} clients can never meet round.min_clients. Lower that.",
             )
-        required = job.round.require if segment.require is None else segment.require
+        required = job.required_gates(name)
         for gate in segment.relax.gates if segment.relax and required is not None else []:
             if gate not in (required or []):
                 raise KeyProblem(f"segments.{name}.relax.gates", f"{gate} is not required anyway.")

@@ -224,6 +224,11 @@ class Job(Table):
     def clients(self) -> int:
         return sum(segment.clients for segment in self.segments.values())
 
+    def required_gates(self, segment: str) -> list[str] | None:
+        """The gates that must be open for a segment; `None` for all that it has."""
+        own = self.segments[segment].require
+        return self.round.require if own is None else own
+
     def as_dict(self) -> dict[str, Any]:
         """The keys that have a value, as a job file would give them."""
         tables: dict[str, Any] = _without_empty(self.model_dump(exclude_none=True))
