@@ -3,6 +3,8 @@
 import difflib
 from collections.abc import Iterable
 
+_NAMES_SHOWN = 8
+
 
 class InputError(ValueError):
     """A job, flag or file is wrong. The message names the place and the fix."""
@@ -16,6 +18,10 @@ class MachineError(RunError):
     """The machines failed, and not the job, so the same run can go on later."""
 
 
+class DivergedError(RunError):
+    """The model has blown up, so the same run would only do so again."""
+
+
 def suggest(word: str, choices: Iterable[str], prefix: str = "") -> str:
     """Name the choice nearest to a wrong word, or list them all when none is near."""
     by_lowercase = {choice.lower(): choice for choice in choices}
@@ -25,3 +31,14 @@ def suggest(word: str, choices: Iterable[str], prefix: str = "") -> str:
     if near:
         return f"Did you mean {prefix}{by_lowercase[near[0]]}?"
     return f"Choose from: {', '.join(by_lowercase.values()) or 'nothing'}."
+
+
+def how_to_install(extra: str) -> str:
+    """By way of the clone, as no package index is known to hold this distribution."""
+    return f'In raysim\'s clone, run pip install ".[{extra}]"'
+
+
+def some_of(names: list[str]) -> str:
+    """The first few, in a message."""
+    more = len(names) - _NAMES_SHOWN
+    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")

@@ -15,12 +15,14 @@ from raysim.data.shards import Census, Shards
 from raysim.engine.setup import Setup
 from raysim.errors import InputError
 from raysim.fleet.recorded.assign import Recorded, read_recorded
+from raysim.job.privacy import is_capped
 from raysim.job.resolve import counted, with_segments
 from raysim.job.schema import Job
 from raysim.job.values import is_reference
 from raysim.job.variants import as_one_client
 from raysim.models.blueprint import Blueprint
 from raysim.models.size import check_suits
+from raysim.schedule.accounting import calibrated
 from raysim.schedule.rounds import selector_for
 
 
@@ -59,12 +61,8 @@ def prepare(
 ) -> Prepared:
     """`data` is what was handed to `raysim.run`."""
     job = job.model_copy(update={"variants": {}})
-    if any(map(is_reference, [*job.algorithm.name, job.round.selection])):
-        from raysim.rules.choose import rules_for
-
-        # The user's files are run here first, so that a fault in them is found before Ray starts.
-        rules_for(job)
-        selector_for(job)
+    if job.has_users_methods:
+        _check_methods(job)  # So that a fault in the user's files is found before Ray starts.
     shards: Shards
     if is_reference(job.data.source) or "data.source" in job.given:
         job = with_segments(job, counted(job.segments))
@@ -75,12 +73,22 @@ def prepare(
     check_suits(job, census)
     if "fedbss" in job.algorithm.name and census.task != "classification":
         raise InputError("algorithm.name: fedbss needs classes, and this data's y holds floats.")
-    return _played(job, census, shards, _blueprint(job, census, shards))
+    if job.privacy and is_capped(job):
+        _check_methods(job)  # A cap refuses more, and shows only once the fleet's size is known.
+    return _played(calibrated(job), census, shards, _blueprint(job, census, shards))
+
+
+def _check_methods(job: Job) -> None:
+    from raysim.rules.choose import rules_for
+
+    rules_for(job)
+    selector_for(job)
 
 
 def _blueprint(job: Job, census: Census, shards: Shards) -> Blueprint:
     keys = job.model
-    if keys.always_stacks and not (keys.weights or keys.metrics or job.local.trainer == "loop"):
+    asks = keys.weights or keys.metrics or job.local.trainer == "loop" or job.algorithm.layers
+    if keys.always_stacks and not asks:
         return Blueprint()  # Torch takes seconds to load, and there is nothing to find out.
     from raysim.engine.examine import examine
 

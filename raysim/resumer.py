@@ -15,7 +15,7 @@ from raysim.job.schema import Job
 from raysim.prepared import Prepared
 from raysim.results import checkpoint
 from raysim.results.folder import CHECKPOINT, JOB, MODEL, RunFolder, job_digest
-from raysim.results.live import part_that_ends
+from raysim.results.live import ends_at
 from raysim.results.locks import sole_driver
 from raysim.results.tables import FINAL, LIVE
 
@@ -73,8 +73,7 @@ def as_it_began(folder: RunFolder, prepared: Prepared) -> Prepared:
         if found := checkpoint.latest(folder.path):
             for _ in checkpoint.read(found):
                 pass  # A damaged one is refused before anything is changed.
-            for name in LIVE:
-                part_that_ends(folder.path / f"{name}.parquet", checkpoint.round_of(found))
+            ends_at(folder.path, checkpoint.round_of(found))
     start = folder.path / CHECKPOINT / checkpoint.START
     if folder.info["format_version"] == 1:
         _keep_format_1(folder.path)

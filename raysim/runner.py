@@ -9,7 +9,7 @@ from typing import Any, Protocol
 from raysim.data.function import Recipe, Survey
 from raysim.data.shards import Shards
 from raysim.engine.setup import Setup
-from raysim.errors import InputError, MachineError, RunError
+from raysim.errors import DivergedError, InputError, MachineError, RunError
 from raysim.job.cluster import Resources
 from raysim.job.tracebacks import described, is_users
 from raysim.job.variants import ideal_twin, pooled_twin
@@ -151,5 +151,5 @@ def _as_told(error: Exception) -> Exception:
 
 def _say_where(error: BaseException, path: Path, crew: Crew) -> None:
     error.__notes__ = [f"The rounds that were finished are in {path}"]
-    if crew.trains and checkpoint.latest(path) and "diverged" not in str(error):
+    if crew.trains and checkpoint.latest(path) and not isinstance(error, DivergedError):
         error.__notes__.append(f"To go on from there: raysim resume {shlex.quote(str(path))}")

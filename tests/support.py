@@ -142,6 +142,13 @@ class CrewWithoutRay:
     def evaluate(self, model):
         return [host.evaluate(model) for host in self.hosts]
 
+    def personalize(self, shared, clients):
+        parts = [(host, np.intersect1d(clients, host.clients)) for host in self.hosts]
+        return [host.personalize(shared, own) for host, own in parts if len(own)]
+
+    def compare(self, shared, own):
+        return [host.comparer.sums(shared, own) for host in self.hosts]
+
     def states(self):
         return filter(None, (host.states.lot(0) for host in self.hosts))
 

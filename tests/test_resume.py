@@ -28,6 +28,13 @@ OFTEN = {"evaluate.every": 3}
 GATED = {"segments.b.gates.charging": {"share": 0.5, "spell": 30}}
 CASES = METHODS | {
     "fedbuff": {"algorithm": {"name": "fedbuff", "buffer": 3}, "round": {"clients": 5}} | GATED,
+    "private": {"privacy": {"clip": 0.3, "noise_multiplier": 1}, "round.min_clients": 1},
+    "sampled and compressed": {
+        "privacy": {"clip": 0.3, "noise_multiplier": 1, "sampling_rate": 0.2},
+        "compression": {"bits": 3, "top_k": 0.5},
+        "round": {},
+    },
+    "ditto": {"algorithm.name": "ditto"},
     "operations": GATED
     | {
         "segments.b.dedicated": {"when": "lagging"},

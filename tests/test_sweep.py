@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ from scipy import stats
 import raysim
 from raysim.job.load import bundled_jobs
 from raysim.job.overrides import parse_varied
+from raysim.report.summary import print_sweep
 from tests.support import command, quadratic, w
 
 JOB = quadratic(
@@ -130,3 +132,10 @@ def test_one_seed_gives_a_mean_and_no_interval():
 def test_vary_splits_on_commas_outside_brackets_and_quotes():
     varied = parse_varied(["a=[1, 2],[3]", 'b=30,2m,{ percentile = 80 },"x,y"'])
     assert varied == {"a": [[1, 2], [3]], "b": [30, "2m", {"percentile": 80}, "x,y"]}
+
+
+def test_runs_that_ended_early_are_named(capsys):
+    job = JOB | {"privacy": {"clip": 1, "noise_multiplier": 2}}
+    print_sweep(planned(job, vary={"privacy.epsilon": [3, 99]}))
+    (note,) = " ".join(capsys.readouterr().out.split()).split("Note: ")[1:]
+    assert re.match(r"privacy\.epsilon ?= ?3\b.* ended after 2 rounds\. The privacy budget", note)

@@ -33,7 +33,7 @@ class Funnel:
         there = index_of(eligible, len(totals["fair_share"]))
         shares = totals["fair_share"][there]
         totals["after_gates"][there] += shares / (total := shares.sum())
-        credit = totals["fair_share"][cohort] / total * len(eligible) / len(cohort)
+        credit = totals["fair_share"][cohort] / total * len(eligible) / max(1, len(cohort))
         np.add.at(totals["after_selection"], cohort, credit)
         for stage, survives in zip(_LOSSES, _SURVIVES, strict=True):
             np.add.at(totals[stage], cohort, credit * survives[weighed.closing.outcome])

@@ -4,6 +4,7 @@ import itertools
 from typing import Any
 
 import pandas as pd
+from pandas.api.typing import DataFrameGroupBy
 
 from raysim.errors import InputError, suggest
 from raysim.results.tables import FUNNEL, IDEAL_FUNNEL
@@ -88,17 +89,41 @@ def _in_bins(clients: pd.DataFrame, values: pd.Series, bins: int) -> pd.DataFram
 
 
 def _summed(clients: pd.DataFrame, group: pd.Series) -> pd.DataFrame:
-    scored = clients["test_rows"].where(clients["test_loss"].notna())
-    parts = clients[["rows", *FUNNEL, *IDEAL_FUNNEL]].assign(
-        clients=1,
-        never_heard=(clients["accepted"] == 0).astype(int),
-        scored=scored,
-        test_loss=clients["test_loss"] * scored,
-        test_accuracy=clients["test_accuracy"] * scored,
+    """Each column is combined as it is for a segment."""
+    shares = [*FUNNEL, *IDEAL_FUNNEL, *clients.columns.intersection(["after_clipping"])]
+    parts = clients[["rows", *shares]].assign(
+        clients=1, never_heard=(clients["accepted"] == 0).astype(int)
     )
-    sums = parts.groupby(group, dropna=False, observed=True).sum(min_count=1)
-    for score in ("test_loss", "test_accuracy"):
-        sums[score] /= sums["scored"]
-    order = ["clients", "rows", "never_heard", *FUNNEL, *IDEAL_FUNNEL, "test_loss", "test_accuracy"]
+
+    def grouped(table: pd.DataFrame) -> "DataFrameGroupBy[Any, Any]":
+        return table.groupby(group, dropna=False, observed=True)
+
+    table = grouped(parts[["clients", "rows", "never_heard", *shares]]).sum(min_count=1)
+    for names, weight in _averaged(clients):
+        values = clients[names]
+        sums = grouped(values.mul(weight, axis=0)).sum(min_count=1)
+        table[names] = sums / grouped(values.notna().mul(weight, axis=0)).sum()
+    if "personal_loss" in clients:
+        # A model that diverged has no loss, and a mean of the others would hide that.
+        diverged = clients["personal_loss"].isna() & clients["test_loss"].notna()
+        has_one = grouped(diverged.to_frame()).any().to_numpy()[:, 0]
+        table.loc[has_one, ["personal_loss", "personal_loss_on_others"]] = float("nan")
+    if "epsilon" in clients:
+        table[["epsilon"]] = grouped(clients[["epsilon"]]).max()
     # Grouping by a column that is also summed, such as rows, keeps the group's value.
-    return sums[[column for column in order if column != group.name]].reset_index()
+    return table[[column for column in table if column != group.name]].reset_index()
+
+
+def _averaged(clients: pd.DataFrame) -> list[tuple[list[str], pd.Series]]:
+    """The columns that are means, and what a client counts for in them."""
+    rows, segment = clients["test_rows"], clients["segment"]
+    scored = rows.where(clients["test_loss"].notna(), 0)
+    # Under evaluate.sample, a scored client stands for the unscored of its segment.
+    stands_for = rows.groupby(segment).transform("sum") / scored.groupby(segment).transform("sum")
+    scores = [
+        name
+        for name in clients.columns
+        if name != "test_rows" and name.startswith(("test_", "personal_", "shared_"))
+    ]
+    of_updates = [name for name in ("clipped", "compression_error") if name in clients]
+    return [(scores, scored * stands_for), (of_updates, clients["accepted"])]

@@ -41,6 +41,9 @@ def summarise(run: RunTables, finding: Finding, twins: dict[str, RunTables]) -> 
         "bytes": int(rounds["bytes_down"].sum() + rounds["bytes_up"].sum()),
         "bytes_wasted": int(rounds["bytes_wasted"].sum()),
     }
+    figures["epsilon"] = _last(rounds["epsilon"]) if "epsilon" in rounds else math.nan
+    for name in ("personal_loss", "personal_accuracy"):
+        figures[name] = _total(run, name) if name in audit else math.nan
     for name in ("ideal", "pooled"):
         scores = twins[name].rounds["test_accuracy"] if name in twins else pd.Series()
         figures[f"{name}_accuracy"] = _last(scores)
@@ -50,6 +53,14 @@ def summarise(run: RunTables, finding: Finding, twins: dict[str, RunTables]) -> 
 def time_to_accuracy(rounds: pd.DataFrame, target: float) -> float:
     reached = rounds["end"][rounds["test_accuracy"] >= target]
     return float(reached.iloc[0]) if len(reached) else math.nan
+
+
+def _total(run: RunTables, score: str) -> float:
+    """Over the segments, by all their test rows, as the shared model's scores are."""
+    audit = run.audit.set_index("segment")
+    rows = run.clients.groupby("segment")["test_rows"].sum().reindex(audit.index)
+    scored = rows > 0  # A NaN among these is a model that diverged, and must show.
+    return float(np.average(audit[score][scored], weights=rows[scored])) if rows.any() else math.nan
 
 
 def _last(values: pd.Series) -> float:

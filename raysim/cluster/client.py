@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from raysim.arrays import Array, Ints
+from raysim.arrays import Array, Floats, Ints
 from raysim.cluster.delays import Delays
 from raysim.cluster.held import Held
 from raysim.cluster.process import settle, whereabouts
 from raysim.cluster.pulse import Heart, Pulse
 from raysim.data.function import Recipe, Survey
 from raysim.data.shards import Shards, StoredShards
-from raysim.engine.messages import Lot, Question, Reply, Scores, Weights, Work
+from raysim.engine.messages import Lot, OwnModels, Question, Reply, Scores, Weights, Work
 from raysim.engine.setup import Setup
 from raysim.errors import RunError
 
@@ -84,6 +84,14 @@ class ClientActor:
     async def evaluate(self, model: Weights) -> Scores:
         with self._heart.busy():
             return self._host.evaluate(model)
+
+    async def personalize(self, shared: Weights, clients: Ints) -> tuple[OwnModels, Scores]:
+        with self._heart.busy():
+            return self._host.personalize(shared, clients)
+
+    async def compare(self, shared: Weights, own: OwnModels) -> Floats:
+        with self._heart.busy():
+            return self._host.comparer.sums(shared, own)
 
     async def commit(self, number: int, accepted: Ints) -> None:
         self._host.states.commit(number, accepted)

@@ -11,14 +11,14 @@ from typing import Any, Self
 
 import numpy as np
 import ray
-from ray.exceptions import RayError, RayTaskError
+from ray.exceptions import RayError
 
 from raysim.cluster.hiring import Hiring, Placer
 from raysim.cluster.joined import check_out_is_kept
 from raysim.cluster.pins import hosts_of, pinned
 from raysim.cluster.placement import Node, Placement, check_state_fits, place
 from raysim.cluster.pulse import Watch
-from raysim.cluster.remote import LOSSES, Ref
+from raysim.cluster.remote import LOSSES, Ref, cause_of
 from raysim.cluster.shipping import users_modules_by_value
 from raysim.cluster.staff import Lost, Staff, plain
 from raysim.data.function import Recipe, Survey
@@ -168,10 +168,10 @@ class Crew:
         try:
             answers: list[Any] = ray.get(calls)
         except RayError as error:
-            if not isinstance(_cause(error), LOSSES):
+            if not isinstance(cause_of(error), LOSSES):
                 raise
             self._roll_call()
-            raise Lost(f"An actor could not be reached: {type(_cause(error)).__name__}") from None
+            raise Lost(f"An actor could not be reached: {type(cause_of(error)).__name__}") from None
         return answers
 
     def _watch(self) -> Watch:
@@ -259,7 +259,7 @@ class Crew:
         except Lost as lost:
             raise MachineError(f"{lost}.") from None
         except RayError as error:
-            cause = _cause(error)
+            cause = cause_of(error)
             if isinstance(cause, InputError | RunError):
                 raise type(cause)(str(cause)) from None
             if isinstance(cause, OSError):
@@ -294,14 +294,10 @@ def _put(value: Any, job: Job) -> Ref:
 
 
 def _state_vectors(job: Job) -> int:
-    if job.algorithm.name == ["fedavg"]:
+    if job.algorithm.name == ["fedavg"] and not (
+        job.compression and job.compression.error_feedback
+    ):
         return 0  # The rules import torch, which the caller can do without.
     from raysim.rules.choose import rules_for
 
     return sum(len(rule.client_state) for rule in rules_for(job))
-
-
-def _cause(error: BaseException) -> BaseException:
-    while isinstance(error, RayTaskError):
-        error = error.cause
-    return error

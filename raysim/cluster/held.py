@@ -28,6 +28,7 @@ class Held:
         extras: dict[str, Array] = {}
         errors: dict[int, str] = {}
         states: dict[int, Array] = {}
+        measured: dict[str, Array] = {}
         for place, (ticket, client) in enumerate(zip(tickets, work.clients.tolist(), strict=True)):
             reply, weight = self._replies.get(ticket), float(work.weights[place])
             if reply is None or reply.errors:
@@ -40,6 +41,8 @@ class Held:
             _add(sums, "buffers", reply.buffers, 1)
             for name, values in reply.sums.items():
                 _add(extras, name, values, 1)
+            for name, values in reply.measured.items():
+                measured.setdefault(name, np.full(len(tickets), np.nan))[place] = values[0]
             states |= reply.states
         total, (loss, rms, norms) = sums.get("total", np.empty(0)), numbers
         return Reply(
@@ -53,6 +56,7 @@ class Held:
             extras,
             sums.get("buffers"),
             states,
+            measured,
         )
 
 

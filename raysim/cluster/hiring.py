@@ -57,10 +57,7 @@ class Hiring(contextlib.ExitStack):
                 if place(self._seen) == self.staff.placement:
                     return self.staff
         self.dismiss()
-        if not ray.is_initialized():
-            (machine,) = self._nodes(only_free=True)
-            with kept_to(self._resources.cpus):
-                self.enter_context(local_ray(int(machine.cpus), int(machine.gpus)))
+        self.start_ray()
         until = time.monotonic() + self._resources.wait
         while True:
             try:
@@ -81,6 +78,13 @@ class Hiring(contextlib.ExitStack):
                     f"file's wait. {missing}"
                 )
             time.sleep(0.5)
+
+    def start_ray(self) -> None:
+        """Start a private Ray, unless there is one to use."""
+        if not ray.is_initialized():
+            (machine,) = self._nodes(only_free=True)
+            with kept_to(self._resources.cpus):
+                self.enter_context(local_ray(int(machine.cpus), int(machine.gpus)))
 
     def dismiss(self) -> None:
         staff, self.staff = self.staff, None

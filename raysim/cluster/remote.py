@@ -14,10 +14,11 @@ from ray.exceptions import (
     ObjectLostError,
     OutOfMemoryError,
     RayActorError,
+    RayTaskError,
 )
 
-from raysim.arrays import Array, Bools, Ints
-from raysim.engine.messages import Lot, Question, Reply, Scores, Stopped, Weights, Work
+from raysim.arrays import Array, Bools, Floats, Ints
+from raysim.engine.messages import Lot, OwnModels, Question, Reply, Scores, Stopped, Weights, Work
 
 Ref = Any  # ray.ObjectRef
 Actor = Any  # ray.actor.ActorHandle
@@ -61,6 +62,19 @@ class RemoteClients:
     def evaluate(self, model: Weights) -> list[Scores]:
         shared = share(model)
         return self._gather(lambda: [actor.evaluate.remote(shared) for actor in self._actors])
+
+    def personalize(self, shared: Weights, clients: Ints) -> list[tuple[OwnModels, Scores]]:
+        model = share(shared)
+        return self._gather(
+            lambda: [
+                actor.personalize.remote(model, clients[own])
+                for actor, own in self._owning(clients)
+            ]
+        )
+
+    def compare(self, shared: Weights, own: OwnModels) -> list[Floats]:
+        model, models = share(shared), ray.put(own)
+        return self._gather(lambda: [actor.compare.remote(model, models) for actor in self._actors])
 
     # The next three go on when the run is told to stop, since its checkpoint depends on them.
 
@@ -114,3 +128,9 @@ class RemoteClients:
 def share(model: Weights) -> Ref:
     """A large model goes into the object store once; a small one is cheaper sent along."""
     return ray.put(model) if model.nbytes > _INLINE_BYTES else model
+
+
+def cause_of(error: BaseException) -> BaseException:
+    while isinstance(error, RayTaskError):
+        error = error.cause
+    return error

@@ -45,6 +45,12 @@ def read(data: Data) -> Dataset:
     is_row &= is_client[speaker]
     test = is_row & is_known & is_test
     notes += _left_out(is_client, is_known[is_row & ~is_test], is_known[is_row & is_test])
+    if test.any():
+        commonest = np.bincount(tokens[train]).argmax()
+        notes += (
+            f'Always answering the commonest of the {data.tokens}, "{classes[commonest]}", has an '
+            f"accuracy of {np.mean(tokens[test] == commonest):.3f}.",
+        )
 
     # Padding goes before each speaker, so that no context reaches back to another's text.
     firsts = offsets(np.where(is_client, lengths + data.context, 0))[speaker] + place

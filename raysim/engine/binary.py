@@ -17,11 +17,6 @@ class Ranking:
     positives: Floats
     negatives: Floats
 
-    @staticmethod
-    def joined(parts: "list[Ranking]") -> "Ranking":
-        fields = (vars(part).values() for part in parts)
-        return Ranking(*map(np.concatenate, zip(*fields, strict=True)))
-
     def by(self, group: Ints) -> "Ranking":
         """Sorted, and merged within these groups, of which there is one for each entry."""
         order = np.lexsort((self.margin, group))

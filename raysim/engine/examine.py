@@ -20,7 +20,14 @@ from raysim.job.tracebacks import described
 from raysim.models.blueprint import Blueprint, Output
 from raysim.models.builtin import build
 from raysim.models.cost import flops_of
-from raysim.models.flat import Layout, averaged, flatten, flatten_buffers, trainable
+from raysim.models.flat import (
+    Layout,
+    averaged,
+    flatten,
+    flatten_buffers,
+    shared_parameters,
+    trainable,
+)
 from raysim.models.losses import Loss, classes_last, loss_for
 from raysim.models.own import copied, main_output
 from raysim.models.saved import as_safetensors, read_weights
@@ -57,6 +64,7 @@ def examine(job: Job, census: Census, example: Rows) -> Blueprint:
     try:
         with seeded(job.seed), warnings.catch_warnings(action="ignore"):
             x, output = _first_pass(module, x, [torch.int64] * tokens + [floats])
+            _check_what_is_sent(job, module)
             if job.model.weights:
                 read_weights(Path(job.model.weights), module)
             kind = _kind_of(job, census, main_output(output), y)
@@ -94,6 +102,20 @@ def _first_pass(module: nn.Module, x: Tensor, kinds: list[torch.dtype]) -> tuple
             errors.append(error)
     has_embedding = any(isinstance(each, nn.Embedding) for each in module.modules())
     raise errors[0 if has_embedding else -1]
+
+
+def _check_what_is_sent(job: Job, module: nn.Module) -> None:
+    shared_parameters(module, job.algorithm.layers)
+    if job.privacy and (buffers := averaged(module)):
+        fix = (
+            'Set model.norm = "group".'
+            if job.model.norm
+            else "Use GroupNorm in place of BatchNorm, and persistent=False for a constant."
+        )
+        raise InputError(
+            f"model: cannot go with privacy: its buffers, such as {next(iter(buffers))}, would be "
+            f"sent unclipped. {fix}"
+        )
 
 
 def _kind_of(job: Job, census: Census, output: Tensor, y: Tensor) -> Output:

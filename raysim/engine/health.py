@@ -6,7 +6,8 @@ import numpy as np
 
 from raysim.arrays import Floats, Ints
 from raysim.engine.messages import LOST
-from raysim.errors import RunError
+from raysim.errors import DivergedError, RunError
+from raysim.job.schema import Job
 from raysim.results.state import State
 from raysim.schedule.closing import Outcome
 from raysim.schedule.ledger import Weighed
@@ -15,12 +16,17 @@ NOT_FINITE = "The update or its loss is not finite."
 # So many rounds in a row, over so many clients that it is not the luck of a small cohort.
 _ROUNDS, _CLIENTS, _ROUNDS_WHOEVER = 5, 20, 50
 _SUSPICIOUS_LOSS, _RISE = 1e6, 1e6
-_ADVICE = "Lower local.lr or server.lr."
 
 
 class Health:
-    def __init__(self, fleet_size: int, losses_at_start: Callable[[Ints], Floats]) -> None:
-        self._enough_clients = min(_CLIENTS, fleet_size)
+    def __init__(self, job: Job, losses_at_start: Callable[[Ints], Floats]) -> None:
+        self._enough_clients = min(_CLIENTS, job.clients)
+        self._advice = "Lower local.lr or server.lr."
+        if job.privacy and (noise := job.privacy.noise_multiplier):
+            self._advice = (
+                f"If the noise did it, at a multiplier of {noise:g}: lower server.lr, privacy.clip "
+                "or privacy.noise_multiplier, or raise privacy.epsilon. Otherwise lower local.lr."
+            )
         self._losses_at_start = losses_at_start
         self._streak, self._clients, self._error = 0, set[int](), ""
         self._has_worked = False
@@ -35,13 +41,15 @@ class Health:
         invitation, accepted = weighed.closing.invitation, weighed.closing.accepted
         diverged = f"The model diverged in round {invitation.number}"
         if not np.isfinite(moved):
-            raise RunError(f"{diverged}. {_ADVICE}")
+            raise DivergedError(f"{diverged}. {self._advice}")
         assert weighed.loss is not None
         if accepted.any() and (loss := weighed.loss[accepted].min()) > _SUSPICIOUS_LOSS:
             # A loss has no natural scale, so it is held against the first model's on the same rows.
             first = self._losses_at_start(np.unique(invitation.clients[accepted])[:_CLIENTS]).max()
             if loss > _RISE * max(first, 1):
-                raise RunError(f"{diverged}: a loss of {first:.3g} is now {loss:.3g}. {_ADVICE}")
+                raise DivergedError(
+                    f"{diverged}: a loss of {first:.3g} is now {loss:.3g}. {self._advice}"
+                )
 
     def check_round(self, weighed: Weighed, first_error: str | None) -> None:
         closing = weighed.closing
@@ -59,5 +67,7 @@ class Health:
             raise self._stop("Every client that trained failed")
 
     def _stop(self, what: str) -> RunError:
-        advice = f" The model may have diverged. {_ADVICE}" * self._error.endswith(NOT_FINITE)
-        return RunError(f"{what}. The last: {self._error}{advice}")
+        said = f"{what}. The last: {self._error}"
+        if self._error.endswith(NOT_FINITE):
+            return DivergedError(f"{said} The model may have diverged. {self._advice}")
+        return RunError(said)

@@ -7,25 +7,36 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from raysim.arrays import Array, Floats, Ints
 from raysim.data.shards import Census, Shards
 from raysim.draws import Draws
+from raysim.engine.comparer import Comparer
 from raysim.engine.health import NOT_FINITE
-from raysim.engine.messages import Reply, Scores, Stopped, Weights, Work
+from raysim.engine.messages import OwnModels, Reply, Scores, Stopped, Weights, Work
 from raysim.engine.sample import scored_clients
 from raysim.engine.scorer import Scorer
+from raysim.engine.scores import joined
 from raysim.engine.shelf import CLIENTS_AT_ONCE, Shelf
 from raysim.engine.states import ClientStates
+from raysim.fleet.fleet import assigned_steps
 from raysim.job.schema import Job
 from raysim.job.tracebacks import described
 from raysim.models.blueprint import Blueprint
 from raysim.models.builtin import build
-from raysim.models.flat import Layout, averaged, flatten, flatten_buffers, trainable
+from raysim.models.flat import (
+    Layout,
+    averaged,
+    flatten,
+    flatten_buffers,
+    shared_parameters,
+    trainable,
+)
 from raysim.models.losses import Loss, loss_for
 from raysim.models.own import copied
 from raysim.rules.choose import rules_for
+from raysim.rules.personal import Personal
 from raysim.rules.rule import Rule, Vectors
 from raysim.training.batches import Batch, Group
 from raysim.training.local import LocalTraining, Received
@@ -50,10 +61,12 @@ class Host:
         self.clients, blueprint = clients, blueprint or Blueprint()
         self._halted = halted or threading.Event()
         self._job, self._census, self._device = job, census, torch.device(device)
-        self._rules = rules_for(job) if rules is None else rules
+        self._module = module = build(job, census, blueprint.weights).to(self._device)
+        if rules is None:
+            rules = rules_for(job, shared_parameters(module, job.algorithm.layers))
+        self._rules = rules
         self.states = ClientStates([name for rule in self._rules for name in rule.client_state])
         self._batch_size = 2**62 if job.local.batch_size == "all" else job.local.batch_size
-        self._module = module = build(job, census, blueprint.weights).to(self._device)
         floats = next(iter(trainable(module).values())).dtype
         inputs = torch.int64 if blueprint.takes_tokens else floats
         self._shelf = Shelf(shards, clients, self._device, inputs, floats)
@@ -70,23 +83,22 @@ class Host:
 
     def warm_up(self) -> Reply:
         """Take two steps and forget them, so that no round pays for torch's first call."""
-        model = flatten(self._module).cpu().numpy()
-        buffers = flatten_buffers(averaged(self._module)).cpu().numpy()
-        extras = {name: np.zeros_like(model) for rule in self._rules for name in rule.broadcast}
+        model = first_model(self._module)
+        zeros = np.zeros_like(model.parameters)
+        extras = {name: zeros for rule in self._rules for name in rule.broadcast}
         work = Work(0, self.clients[:1], np.array([2]), np.ones(1))
-        return self.train(Weights(model, buffers, extras), work, measure=True)
+        return self.train(replace(model, broadcast=extras), work, measure=True)
 
     def train(
         self, sent: Weights, work: Work, measure: bool, stop: threading.Event | None = None
     ) -> Reply:
-        # Copies: the arrays may be Ray's, and shared with every other reader.
-        here = functools.partial(torch.tensor, device=self._device)
-        broadcast = {name: here(each) for name, each in sent.broadcast.items()}
-        received = Received(here(sent.parameters), here(sent.buffers), broadcast)
+        received = self._received(sent)
         sums: Vectors = {"total": torch.zeros_like(received.start)}
         numbers = np.full((3, len(work.clients)), np.nan)
         errors: dict[int, str] = {}
-        for first in self._groups(sent, work):
+        measured: dict[str, Floats] = {}
+        chooses_rows = any(rule.chooses_rows(work.number) for rule in self._rules)
+        for first in self._groups(work, sent if chooses_rows else None):
             waiting = [first]
             while waiting:
                 group = waiting.pop()
@@ -99,6 +111,9 @@ class Host:
                     numbers[:2, places] = trained.loss.cpu().numpy()
                     if trained.norm is not None:
                         numbers[2, places] = trained.norm.cpu().numpy()
+                    for name, values in trained.measured.items():
+                        whole = measured.setdefault(name, np.full(len(work.clients), np.nan))
+                        whole[places] = values.cpu().numpy()
                 elif len(places) == 1:
                     errors[int(group.clients[0])] = trained
                 else:
@@ -110,7 +125,9 @@ class Host:
         extras = {name[5:]: each for name, each in arrays.items() if name.startswith("sent ")}
         loss, square, norm = numbers
         rms = np.sqrt(square)
-        return Reply(work.clients, total, loss, rms, norm, errors, plain, extras, buffers)
+        return Reply(
+            work.clients, total, loss, rms, norm, errors, plain, extras, buffers, measured=measured
+        )
 
     def restore(self, clients: Ints, states: Array) -> None:
         self.states.restore(clients, states, self._device)
@@ -121,6 +138,37 @@ class Host:
     @functools.cached_property
     def _scored(self) -> Ints:
         return np.intersect1d(scored_clients(self._job, self._census), self.clients, True)
+
+    def personalize(self, shared: Weights, clients: Ints) -> tuple[OwnModels, Scores]:
+        """Their personal models, and how those do on their own test rows."""
+        keys = self._job.personalization
+        assert keys
+        received = self._received(first_model(self._module) if keys.method == "local" else shared)
+        models = received.start.repeat(len(clients), 1)
+        buffers = received.buffers.repeat(len(clients), 1)
+        for rule in self._rules:
+            if isinstance(rule, Personal):
+                kept = self.states.copies(clients, received.start)
+                models = rule.own_models(received.start, kept.state, kept.is_new)
+        if keys.method and keys.lr:
+            local = self._job.local.model_copy(update={"steps": keys.steps, "epochs": keys.epochs})
+            steps = assigned_steps(local, self._census.train_rows[clients])
+            for group in self._groups(Work(0, clients, steps, np.ones(len(clients)))):
+                places = clients.searchsorted(group.clients)
+                own, batches = (
+                    models[places],
+                    functools.partial(_batches, group, None, self._halted),
+                )
+                with self._scorer.blaming(group.clients, "personalized"):
+                    moved = self._training.alone(received, group, batches, own, keys.lr)
+                models[places], buffers[places] = own, moved.to(self._device)
+        made = OwnModels(clients, models.cpu().numpy(), buffers.cpu().numpy())
+        each = [self._scorer.scores(made[at], clients[at : at + 1]) for at in range(len(clients))]
+        return made, joined(each)
+
+    @functools.cached_property
+    def comparer(self) -> Comparer:
+        return Comparer(self._job, self._census, self.clients, self._shelf, self._scorer)
 
     def losses(self, model: Weights, number: int, clients: Ints) -> Floats:
         """[clients] The model's mean loss on their training rows."""
@@ -142,8 +190,17 @@ class Host:
         # A client that is left no row at all, as when its losses are NaN, trains on every one.
         return (chosen | ~chosen.any()).cpu().numpy()
 
-    def _groups(self, start: Weights, work: Work) -> Iterator[Group]:
-        """Stacks of clients with similar work, so that little of a stack is padding."""
+    def _received(self, sent: Weights) -> Received:
+        # Copies: the arrays may be Ray's, and shared with every other reader.
+        here = functools.partial(torch.tensor, device=self._device)
+        broadcast = {name: here(each) for name, each in sent.broadcast.items()}
+        return Received(here(sent.parameters), here(sent.buffers), broadcast)
+
+    def _groups(self, work: Work, start: Weights | None = None) -> Iterator[Group]:
+        """Stacks of clients with similar work, so that little of a stack is padding.
+
+        `start` is given if rules are to choose the clients' rows by it.
+        """
         order = np.lexsort((-self._census.train_rows[work.clients], -work.steps))
         shuffle = Draws(self._job.seed, "batches")
         for first in range(0, len(order), CLIENTS_AT_ONCE):
@@ -163,7 +220,7 @@ class Host:
                 inputs=self._shelf.inputs,
                 augment=Draws(self._job.seed, "augment") if self._job.data.augment else None,
             )
-            if any(rule.chooses_rows(work.number) for rule in self._rules):
+            if start:
                 chosen = [self._chosen_rows(start, work.number, each) for each in clients.tolist()]
                 rest = replace(rest, chosen=chosen)
             while len(rest.clients):
@@ -181,7 +238,7 @@ class Host:
         stop: threading.Event | None,
     ) -> Trained | str:
         """The group's result, or what went wrong."""
-        batches = _batches(group, stop, self._halted)
+        batches = functools.partial(_batches, group, stop, self._halted)
         state = self.states.copies(group.clients, received.start)
         try:
             trained = self._training.train(received, group, batches, state, weights, measure)
@@ -194,6 +251,11 @@ class Host:
         parts += [] if trained.buffers is None else [trained.buffers]
         is_finite = torch.stack([part.sum() for part in parts]).sum().isfinite()
         return trained if is_finite else NOT_FINITE
+
+
+def first_model(module: nn.Module) -> Weights:
+    buffers = flatten_buffers(averaged(module))
+    return Weights(flatten(module).cpu().numpy(), buffers.cpu().numpy())
 
 
 def _add(sums: Vectors, trained: Trained) -> None:

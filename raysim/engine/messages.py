@@ -74,6 +74,7 @@ class Reply:
     sums: dict[str, Array] = field(default_factory=dict)  # what rules sent besides
     buffers: Floats | None = None  # [buffers + 1]: Σ say × buffers, and then Σ say
     states: dict[int, Array] = field(default_factory=dict)  # new, by client; on the wall clock
+    measured: dict[str, Floats] = field(default_factory=dict)  # by the rules, of each update
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,18 @@ class Scores:
     clients: Ints
     means: dict[str, Floats]  # [clients] each, and NaN where there is no value
     ranking: Ranking | None = None  # by segment, for two classes
+
+
+@dataclass(frozen=True)
+class OwnModels:
+    """Some clients' personal models. They leave their actors only to be scored on others' rows."""
+
+    clients: Ints
+    parameters: Array  # [clients, parameters]
+    buffers: Floats  # [clients, buffers]
+
+    def __getitem__(self, place: int) -> Weights:
+        return Weights(self.parameters[place], self.buffers[place])
 
 
 class Clients(Protocol):
@@ -97,6 +110,12 @@ class Clients(Protocol):
         """The round stands, so these clients keep their new state."""
 
     def evaluate(self, model: Weights) -> list[Scores]: ...
+
+    def personalize(self, shared: Weights, clients: Ints) -> list[tuple[OwnModels, Scores]]:
+        """Their personal models, and how those do on their own test rows."""
+
+    def compare(self, shared: Weights, own: OwnModels) -> list[Floats]:
+        """`Comparer.sums`, from every actor."""
 
     def states(self) -> Iterator[Lot]:
         """All that the clients remember, a few at a time."""

@@ -19,8 +19,10 @@ from raysim.fleet.fleet import Fleet
 from raysim.job.cluster import Resources
 from raysim.models.builtin import build
 from raysim.models.cost import cost_of
+from raysim.models.flat import shared_parameters
 from raysim.results.progress import Ending, Progress
 from raysim.rules.choose import rules_for
+from raysim.rules.compression import encoded_bytes
 from raysim.rules.rule import Rule, overrides
 from raysim.schedule.rounds import selector_for
 from raysim.schedule.selection import Selector
@@ -35,6 +37,9 @@ def fleet_for(setup: Setup, module: nn.Module | None = None) -> Fleet:
         vectors_down=1 + sum(len(rule.broadcast) for rule in rules),
         vectors_up=1 + sum(rule.extra_uploads for rule in rules),
     )
+    if job.compression:
+        values = shared_parameters(module, job.algorithm.layers)
+        cost = replace(cost, update=encoded_bytes(job.compression, values, cost.size // values))
     return Fleet(job, census.train_rows, cost, setup.recorded)
 
 
@@ -71,7 +76,7 @@ class Planner:
             schedule_for(job, fleet, recorder.ledger),
             Weigher(job, fleet, rules),
         )
-        recorder.start()
+        recorder.start(schedule.budget)
         shown, end = time.monotonic(), None
         try:
             for step in timeline(schedule, weigher):

@@ -7,13 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from raysim.arrays import offsets
 from raysim.data.shards import called
 from raysim.engine.auditor import Auditor
 from raysim.engine.clock import Replies
 from raysim.engine.messages import Scores
+from raysim.engine.personal import Personalized, personal_columns, personal_notes
 from raysim.engine.scores import Scoreboard, joined
 from raysim.engine.server import Stepped
 from raysim.engine.setup import Setup
+from raysim.engine.shaping import Shaping
 from raysim.engine.totals import write_totals
 from raysim.fleet.fleet import Fleet
 from raysim.fleet.ticks import NEVER, SECOND
@@ -21,8 +24,9 @@ from raysim.job.tracebacks import parted
 from raysim.results.live import LiveTables
 from raysim.results.progress import Ending, Progress
 from raysim.results.state import State
-from raysim.results.tables import OUTCOMES
+from raysim.results.tables import LIVE, OUTCOMES, with_columns, with_scores
 from raysim.rules.rule import Rule
+from raysim.schedule.budget import Budget
 from raysim.schedule.closing import Outcome
 from raysim.schedule.ledger import Weighed
 from raysim.schedule.waiting import End
@@ -48,6 +52,8 @@ class Recorder:
         self._auditor = Auditor(setup.job, fleet, rules)
         self.ledger = self._auditor.ledger
         self._board = Scoreboard(setup, fleet.segment)
+        self._shaping = Shaping(setup.job, fleet)
+        self.personalized: Personalized | None = None
         self._failures = 0
         self._first_error = ""
 
@@ -57,17 +63,27 @@ class Recorder:
             "auditor": self._auditor.state(),
             "scores": self._board.scores,
             "failures": (self._failures, self._first_error),
+            "shaping": self._shaping.state(),
         }
 
     def restore(self, state: State) -> None:
         self.progress, self._board.scores = state["progress"], state["scores"]
         self._failures, self._first_error = state["failures"]
         self._auditor.restore(state["auditor"])
+        self._shaping.restore(state.get("shaping", {}))
 
-    def start(self) -> None:
+    def start(self, budget: Budget | None) -> None:
         """Open the tables, cut back to the rounds that have been restored."""
+        self._budget = budget
+        # The budget moves on before a round stands, so the totals go by its last recorded state.
+        self._spent = budget.state() if budget else None
+        more = {"rounds": ["epsilon"] * bool(budget), "updates": self._shaping.measures}
+        schemas = {
+            name: with_columns(with_scores(schema, self._board.columns), more.get(name, []))
+            for name, schema in LIVE.items()
+        }
         self._tables = LiveTables(
-            self._setup.folder, self._fleet.segment_names, self._board.columns, self.progress.rounds
+            self._setup.folder, self._fleet.segment_names, schemas, self.progress.rounds
         )
         self._last_end = time.perf_counter()
 
@@ -81,6 +97,10 @@ class Recorder:
         updates = self._updates(weighed, learned)
         segments = self._segments(weighed)
         row = self._round(weighed) | self._learning(weighed, learned, updates)
+        if learned:
+            self._shaping.add(weighed, {name: updates[name] for name in self._shaping.measures})
+        if self._budget:
+            row["epsilon"], self._spent = self._budget.epsilon(), self._budget.state()
         now = time.perf_counter()
         row["wall_seconds"], self._last_end = now - self._last_end, now
         self._tables.append(updates=updates, segments=segments, rounds=row)
@@ -103,8 +123,17 @@ class Recorder:
 
     def finish(self, stop: threading.Event) -> None:
         """Write the totals, once closed."""
-        seconds = self.progress.seconds
-        write_totals(self._setup, self._fleet, self._auditor, self._board, seconds, stop)
+        setup, fleet, board = self._setup, self._fleet, self._board
+        clients = board.of_clients() | self._shaping.of_clients()
+        segments = board.of_segments() | self._shaping.of_segments()
+        if self._budget and self._spent:
+            self._budget.restore(self._spent)
+            clients["epsilon"] = spent = self._budget.of_clients()
+            segments["epsilon"] = np.maximum.reduceat(spent, offsets(fleet.segment_sizes))
+        if setup.job.personalization:
+            of_clients, of_segments = personal_columns(setup, fleet.segment, self.personalized)
+            clients, segments = clients | of_clients, segments | of_segments
+        write_totals(setup, fleet, self._auditor, clients, segments, self.progress.seconds, stop)
 
     def ending(self, end: End | None, notes: list[str]) -> Ending:
         """How the run ended, with these notes before the recorder's. No `end` means interrupted."""
@@ -117,7 +146,9 @@ class Recorder:
         )
 
     def _notes(self) -> list[str]:
-        notes = self._board.notes()
+        notes = self._board.notes() + personal_notes(
+            self._setup, self.ledger.accepted, self.personalized
+        )
         if left_out := self._auditor.tracer.left_out:
             notes.append(f"The tracer leaves out what is not linear: {', '.join(left_out)}.")
         if failure := self._auditor.tracer.failure:
@@ -146,8 +177,11 @@ class Recorder:
         invitation, clients = closing.invitation, closing.invitation.clients
         losses, norms = np.full((2, len(clients)), np.nan)
         errors, tracebacks = np.full((2, len(clients)), None)
+        measured = {name: np.full(len(clients), np.nan) for name in self._shaping.measures}
         for places, reply in learned.replies if learned else []:
             losses[places], norms[places] = reply.train_loss, reply.update_norm
+            for name, values in measured.items():
+                values[places] = reply.measured[name]
         for place, error in sorted(learned.errors.items()) if learned else []:
             errors[place], tracebacks[place] = parted(error)
         return {
@@ -167,6 +201,7 @@ class Recorder:
             "update_norm": norms,
             "error": errors,
             "traceback": tracebacks,
+            **measured,
         }
 
     def _segments(self, weighed: Weighed) -> Columns:

@@ -26,3 +26,13 @@ def stands_for(scored: Ints, test_rows: Ints, segment: Ints) -> Floats:
     count = int(segment[-1]) + 1
     seen = np.bincount(segment[scored], test_rows[scored], count)
     return np.asarray(np.bincount(segment, test_rows, count) / np.maximum(seen, 1))
+
+
+def rows_of_others(job: Job, census: Census) -> tuple[Ints, Ints]:
+    """A sample of the fleet's test rows: whose each is, rising, and which of that client's."""
+    assert job.personalization
+    total = int(census.test_rows.sum())
+    count = min(total, job.personalization.rows_of_others or total)
+    chosen = np.sort(Draws(job.seed, "others").generator().choice(total, count, replace=False))
+    owners = np.cumsum(census.test_rows).searchsorted(chosen, "right")
+    return owners, chosen - offsets(census.test_rows)[owners]

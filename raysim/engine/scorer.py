@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from raysim.arrays import Floats, Ints, ranges
-from raysim.data.shards import Census, Part, Rows, called
+from raysim.arrays import Floats, Ints, end_to_end, ranges
+from raysim.data.shards import Census, Part, called
 from raysim.engine.binary import Ranking
 from raysim.engine.messages import Scores, Stopped, Weights
 from raysim.engine.shelf import CLIENTS_AT_ONCE, Shelf
@@ -72,35 +72,45 @@ class Scorer:
         rankings = []
         with self._holding(model):
             for some in self._lots(clients):
-                with self._blaming(clients[some]):
+                with self.blaming(clients[some]):
                     own, ranking = self._means("test", clients[some])
                 for name, values in own.items():
                     means[name][some] = values
                 if ranking:
                     owners = clients[some][ranking.group]
                     rankings.append(ranking.by(self._segment_ends.searchsorted(owners, "right")))
-        return Scores(clients, means, Ranking.joined(rankings) if rankings else None)
+        return Scores(clients, means, end_to_end(rankings) if rankings else None)
 
     def losses(self, model: Weights, clients: Ints) -> Floats:
         """[clients] The mean on their training rows."""
         losses = np.empty(len(clients))
         with self._holding(model):
             for some in self._lots(clients):
-                with self._blaming(clients[some]):
+                with self.blaming(clients[some]):
                     losses[some] = self._means("train", clients[some])[0]["loss"]
         return losses
 
+    def sums(self, model: Weights, x: Tensor, y: Tensor, index: Ints, owner: int) -> Floats:
+        """[2] Of the loss and the accuracy, over these rows. `owner` is named if they fail."""
+        sums, own = np.zeros(2), self._metrics.get("accuracy")
+        with self._holding(model), self.blaming(np.array([owner])):
+            for each in self._score(index, x, y):
+                accuracy = own(each.output, each.y) if own else self._correct(each)
+                sums += [len(each.y) * float(v.double().mean()) for v in (each.losses, accuracy)]
+        return sums
+
     def of_rows(self, model: Weights, client: int) -> tuple[Tensor, Tensor]:
         """A score for each class, and the loss, for each of a client's training rows."""
-        with self._holding(model), self._blaming(np.array([client])):
-            rows = self._shelf.fetch("train", np.array([client]))
-            parts = list(self._score(*rows))
+        with self._holding(model), self.blaming(np.array([client])):
+            rows, x, y = self._shelf.fetch("train", np.array([client]))
+            index = ranges(rows.starts, rows.counts)
+            parts = list(self._score(index, x, y))
             output, losses = (
                 torch.cat([p.output for p in parts]),
                 torch.cat([p.losses for p in parts]),
             )
             if isinstance(self._loss, OwnLoss):  # It may give only the mean of what it is shown.
-                parts = list(self._score(*rows, rows_at_once=1))
+                parts = list(self._score(index, x, y, rows_at_once=1))
                 losses = torch.cat([part.losses for part in parts])
         if self._blueprint.output == "scores":
             return output, losses
@@ -115,7 +125,7 @@ class Scorer:
             yield
 
     @contextlib.contextmanager
-    def _blaming(self, clients: Ints) -> Iterator[None]:
+    def blaming(self, clients: Ints, doing: str = "scored") -> Iterator[None]:
         if not self._runs_users_code:
             yield
             return
@@ -126,7 +136,7 @@ class Scorer:
             raise
         except Exception as error:
             who = called(self._census, clients[0])
-            raise RunError(f"The model could not be scored on {who}: {described(error)}") from None
+            raise RunError(f"The model could not be {doing} on {who}: {described(error)}") from None
 
     @property
     def _runs_users_code(self) -> bool:
@@ -142,7 +152,7 @@ class Scorer:
         metrics = self._metrics if part == "test" else {}
         columns, kept = [], []
         rows, x, y = self._shelf.fetch(part, clients)
-        for scored in self._score(rows, x, y):
+        for scored in self._score(ranges(rows.starts, rows.counts), x, y):
             row = [scored.losses, self._correct(scored)]
             row += [self._margin(scored.output), scored.y] if is_binary else []
             columns.append(torch.stack([each.to(scored.losses.dtype) for each in row]))
@@ -163,9 +173,8 @@ class Scorer:
             means |= {name: float(metric(output, y).mean()) for name, metric in metrics.items()}
         return means, ranking
 
-    def _score(self, rows: Rows, x: Tensor, y: Tensor, rows_at_once: int = 0) -> Iterator[_Scored]:
-        index = torch.from_numpy(ranges(rows.starts, rows.counts)).to(x.device)
-        for at in index.split(rows_at_once or self._rows_at_once):
+    def _score(self, index: Ints, x: Tensor, y: Tensor, rows_at_once: int = 0) -> Iterator[_Scored]:
+        for at in torch.from_numpy(index).to(x.device).split(rows_at_once or self._rows_at_once):
             if self._halted.is_set():
                 raise Stopped
             output, labels = forward(self._module, take(x, at, self._shelf.inputs)), take(y, at)

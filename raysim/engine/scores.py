@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from raysim.arrays import Array, Floats, Ints
+from raysim.arrays import Array, Floats, Ints, end_to_end
 from raysim.engine.binary import Ranking
 from raysim.engine.messages import Scores
 from raysim.engine.sample import scored_clients, stands_for
@@ -17,14 +17,17 @@ def joined(parts: list[Scores]) -> Scores:
         name: np.concatenate([part.means[name] for part in parts])[order] for name in parts[0].means
     }
     rankings = [part.ranking for part in parts if part.ranking]
-    return Scores(clients[order], means, Ranking.joined(rankings) if rankings else None)
+    return Scores(clients[order], means, end_to_end(rankings) if rankings else None)
 
 
 class Scoreboard:
     """The latest scores, as columns. They are NaN where nothing was scored."""
 
-    def __init__(self, setup: Setup, segment: Ints) -> None:
-        self.columns = [f"test_{name}" for name in ("loss", "accuracy", *setup.score_names)]
+    def __init__(
+        self, setup: Setup, segment: Ints, prefix: str = "test_", names: list[str] | None = None
+    ) -> None:
+        self._prefix = prefix
+        self.columns = [prefix + name for name in names or ("loss", "accuracy", *setup.score_names)]
         self.scores: Scores | None = None
         self._own = [*(setup.job.model.metrics or {})]  # They replace any score of the same name.
         self._test_rows, self._segment = setup.census.test_rows, segment
@@ -62,7 +65,7 @@ class Scoreboard:
                 known = ~np.isnan(values) if name in self._own else np.ones(len(values), bool)
                 totals = np.bincount(owner[known], rows[known], groups)
                 sums = np.bincount(owner[known], (rows * values)[known], groups)
-                columns[f"test_{name}"] = sums / np.where(totals > 0, totals, np.nan)
+                columns[self._prefix + name] = sums / np.where(totals > 0, totals, np.nan)
         return columns
 
     def _rates(self, of_segment: Ints) -> dict[str, Floats]:
@@ -72,4 +75,4 @@ class Scoreboard:
         counts = more * ranking.positives, more * ranking.negatives
         groups = int(of_segment[-1]) + 1
         rates = Ranking(of_segment[ranking.group], ranking.margin, *counts).rates(groups)
-        return {f"test_{name}": each for name, each in rates.items() if name not in self._own}
+        return {self._prefix + name: each for name, each in rates.items() if name not in self._own}

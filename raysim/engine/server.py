@@ -8,6 +8,7 @@ import torch
 from raysim.arrays import Array
 from raysim.engine.messages import Reply, Weights
 from raysim.errors import RunError
+from raysim.rules.privacy import Noise
 from raysim.rules.rule import Rule, Vectors
 
 
@@ -21,6 +22,7 @@ class Stepped:
 class Server:
     def __init__(self, rules: list[Rule], like: Array) -> None:
         self._rules = rules
+        self._noise = [rule for rule in rules if isinstance(rule, Noise)]
         zeros = torch.from_numpy(np.zeros_like(like))
         self.state = {name: zeros.clone() for rule in rules for name in rule.server_state}
 
@@ -29,14 +31,14 @@ class Server:
         names = (name for rule in self._rules for name in rule.broadcast)
         return replace(model, broadcast={name: self.state[name].numpy().copy() for name in names})
 
-    def step(self, weights: Weights, replies: list[Reply]) -> Stepped:
-        if not replies:
+    def step(self, weights: Weights, replies: list[Reply], number: int) -> Stepped:
+        if not (replies or self._noise):
             return Stepped(weights, 0.0, 0.0)
         model, buffers = weights.parameters, weights.buffers
         if len(buffers):
             summed = _added([each.buffers for each in replies if each.buffers is not None]).numpy()
             buffers = summed[:-1] / summed[-1]
-        update = _added([reply.total for reply in replies])
+        update = _added([reply.total for reply in replies] or [np.zeros_like(model)])
         names = {name: None for reply in replies for name in reply.sums}
         sums: Vectors = {
             name: _added([reply.sums[name] for reply in replies if name in reply.sums])
@@ -44,6 +46,8 @@ class Server:
         }
         plain = [reply.plain for reply in replies if reply.plain is not None]
         combined = float((_added(plain) if plain else update).norm())
+        for noise in self._noise:
+            noise.add_to(update, number)
         for rule in self._rules:
             update = _checked(rule.combine(update, sums, self.state), model, rule, "combine")
         for rule in self._rules:

@@ -10,7 +10,9 @@ import torch
 from raysim.arrays import Floats, Ints
 from raysim.engine.clock import Clock, Replies
 from raysim.engine.health import Health
+from raysim.engine.host import first_model
 from raysim.engine.messages import Clients, Stopped, Weights
+from raysim.engine.personal import personalize
 from raysim.engine.plan import fleet_for
 from raysim.engine.record import Learned, Recorder
 from raysim.engine.saver import Saver
@@ -18,9 +20,8 @@ from raysim.engine.server import Server
 from raysim.engine.setup import Setup
 from raysim.engine.timeline import schedule_for
 from raysim.engine.weigher import Weigher
-from raysim.job.values import is_reference
 from raysim.models.builtin import build
-from raysim.models.flat import Layout, averaged, flatten, flatten_buffers
+from raysim.models.flat import Layout, shared_parameters
 from raysim.models.saved import as_safetensors
 from raysim.results.folder import MODEL, write_atomically
 from raysim.results.progress import Ending, Progress
@@ -45,35 +46,40 @@ class Simulation:
         job = setup.job
         self._setup, self._clients, self._clock, self._stop = setup, clients, clock, stop
         self._module = build(job, setup.census, setup.blueprint.weights)
-        self._model = self._first_model()
-        fleet, self._rules = fleet_for(setup, self._module), rules_for(job)
+        self._model = first_model(self._module)
+        fleet = fleet_for(setup, self._module)
+        self._rules = rules_for(job, shared_parameters(self._module, job.algorithm.layers))
         self._keeps_state = any(rule.client_state for rule in self._rules)
         self._recorder = Recorder(setup, fleet, self._rules)
         self._schedule = schedule_for(job, fleet, self._recorder.ledger, self._heed_stop)
         self._weigher = Weigher(job, fleet, self._rules)
         self._health = Health(
-            fleet.size, lambda some: clients.ask("losses", self._first_model(), 0, some)
+            job, lambda some: clients.ask("losses", first_model(self._module), 0, some)
         )
-        is_users = any(map(is_reference, [*job.algorithm.name, job.round.selection]))
         keepers = clients if self._keeps_state else None
-        self._saver = Saver(setup.folder, keepers, checkpoint_every, at_once=is_users)
+        self._saver = Saver(setup.folder, keepers, checkpoint_every, at_once=job.has_users_methods)
         self.server = Server(self._rules, self._model.parameters)
         self._sent: dict[int, Weights] = {}  # by round, for as long as a client works on it
         # What the next round will change before it stands, as it was; None while one is recorded.
         self._settled: State | None = None
+        self._personalized: float | None = None
 
     @property
     def progress(self) -> Progress:
-        return replace(self._recorder.progress, warning=self._saver.warning)
+        return replace(
+            self._recorder.progress, warning=self._saver.warning, personalized=self._personalized
+        )
 
     def run(self) -> Ending:
         """Run every round. However it ends, the tables and the model hold the same whole rounds."""
         saved = self._saver.load()
         if saved:
             self._restore(saved)
-        self._recorder.start()
+        self._recorder.start(self._schedule.budget)
         try:
             end = self._rounds(saved)
+            if self._setup.job.personalization and self.progress.rounds:
+                self._personalize()
         except Stopped:
             end = None
         except Exception:
@@ -112,7 +118,7 @@ class Simulation:
         closing = weighed.closing
         if errors and isinstance(self._schedule, Schedule):
             self._schedule.revise(closing.invitation.clients, weighed.effective_weight - expected)
-        stepped = self.server.step(model, [reply for _, reply in replies])
+        stepped = self.server.step(model, [reply for _, reply in replies], number)
         self._health.check_step(weighed, stepped.moved)
         scores = self._clients.evaluate(stepped.model) if evaluated else None
 
@@ -154,13 +160,16 @@ class Simulation:
             loss[places] = reply.loss_rms
         return replace(weighed, loss=loss), replies, errors
 
+    def _personalize(self) -> None:
+        def tell(share: float) -> None:
+            self._personalized = share
+
+        self._recorder.personalized = personalize(self._setup, self._clients, self._model, tell)
+        self._personalized = None
+
     def _heed_stop(self) -> None:
         if self._stop.is_set():
             raise Stopped
-
-    def _first_model(self) -> Weights:
-        buffers = flatten_buffers(averaged(self._module))
-        return Weights(flatten(self._module).numpy(), buffers.numpy())
 
     def _settle(self, closing: Closing, upcoming: Opening | End) -> None:
         """So that a run can stop in the middle of a round, and be saved as it was before it."""

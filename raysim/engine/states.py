@@ -7,6 +7,7 @@ from torch import Tensor
 from raysim.arrays import Array, Ints
 from raysim.engine.messages import LOT_BYTES, Lot
 from raysim.rules.rule import Vectors
+from raysim.training.local import STATELESS, Remembered
 
 
 class ClientStates:
@@ -15,13 +16,15 @@ class ClientStates:
         self.kept: dict[int, Tensor] = {}  # [names, parameters] by client
         self._proposed: dict[tuple[int, int], Tensor] = {}  # by round and client
 
-    def copies(self, clients: Ints, like: Tensor) -> Vectors:
-        """[clients, parameters] for each name."""
+    def copies(self, clients: Ints, like: Tensor) -> Remembered:
         if not self.names:
-            return {}
+            return STATELESS
+        is_new = like.new_tensor(
+            [[each not in self.kept] for each in clients.tolist()], dtype=torch.bool
+        )
         zeros = like.new_zeros(()).expand(len(self.names), len(like))
         stacked = torch.stack([self.kept.get(client, zeros) for client in clients.tolist()], 1)
-        return dict(zip(self.names, stacked, strict=True))
+        return Remembered(dict(zip(self.names, stacked, strict=True)), is_new)
 
     def propose(self, number: int, clients: Ints, state: Vectors) -> None:
         for place, client in enumerate(clients.tolist() if self.names else []):

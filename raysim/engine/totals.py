@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from raysim.arrays import Floats
 from raysim.engine.auditor import Auditor
-from raysim.engine.scores import Scoreboard
 from raysim.engine.setup import Setup
 from raysim.fleet.fleet import Fleet
 from raysim.fleet.ticks import DAY, SECOND
 from raysim.job.segment import client_names
-from raysim.results.tables import FINAL, IDEAL_FUNNEL, with_scores, write_table
+from raysim.results.tables import FINAL, IDEAL_FUNNEL, with_columns, write_table
 
 _MOST_DAYS = 14
 _GATE_READINGS = 5_000_000  # about as many are spent on the eligibility table
@@ -21,10 +21,12 @@ def write_totals(
     setup: Setup,
     fleet: Fleet,
     auditor: Auditor,
-    board: Scoreboard,
+    of_clients: dict[str, Floats],
+    of_segments: dict[str, Floats],
     seconds: float,
     stop: threading.Event,
 ) -> None:
+    """`of_clients` and `of_segments` hold the scores, and the columns that only some jobs have."""
     ledger, real, ideal = auditor.ledger, auditor.shares(), auditor.ideal_shares(stop)
     everyone, segments = np.arange(fleet.size), len(fleet.segment_names)
     test_rows, devices = setup.census.test_rows, fleet.devices
@@ -41,7 +43,7 @@ def write_totals(
             **{stage: fleet.by_segment(everyone, shares) for stage, shares in funnel.items()},
             "influence": real.influence,
             "ideal_influence": ideal.influence,
-            **board.of_segments(),
+            **of_segments,
         },
         # Last, as readers take it to mean that the others are there.
         "clients": {
@@ -58,11 +60,11 @@ def write_totals(
             "accepted": ledger.accepted,
             "effective_weight": ledger.effective_weight,
             **funnel,
-            **board.of_clients(),
+            **of_clients,
         },
     }
     for name, columns in tables.items():
-        schema = with_scores(FINAL[name], board.columns)
+        schema = with_columns(FINAL[name], [*columns])
         write_table(setup.folder / f"{name}.parquet", schema, columns, fleet.segment_names)
 
 

@@ -24,13 +24,25 @@ from raysim.job.model import Model
 from raysim.job.schema import Job
 from raysim.models.losses import SquaredError
 from raysim.results.state import State
+from raysim.rules.compression import Compress, CompressWithFeedback
+from raysim.rules.personal import Personal
+from raysim.rules.privacy import Clip, Noise
 from raysim.rules.rule import Rule, overrides
 from raysim.schedule.ledger import Weighed, curvature
+
+_CALLED: dict[type[Rule], str] = {
+    Clip: "clipping",
+    Noise: "noise",
+    Compress: "compression",
+    CompressWithFeedback: "compression",
+}
 
 
 class Tracer:
     def __init__(self, job: Job, fleet: Fleet, rules: list[Rule]) -> None:
-        self.left_out = [type(rule).__name__ for rule in rules if not rule.linear]
+        rules = [rule for rule in rules if not isinstance(rule, Personal)]
+        left_out = [type(rule) for rule in rules if not rule.linear]
+        self.left_out = [_CALLED.get(kind, kind.__name__) for kind in left_out]
         self._damped = any(overrides(rule, "step") for rule in rules if not rule.linear)
         rules, segments = [rule for rule in rules if rule.linear], len(fleet.segment_names)
         self._fleet, self._path = fleet, [np.zeros(segments)]
@@ -79,7 +91,8 @@ class Tracer:
             # The optimiser that was left out bounds the real step, so this one must not overshoot.
             weighed = replace(weighed, weight=weighed.weight / total)
         replies = [self._reply(weighed, *lot) for lot in Work.of_accepted(weighed)]
-        return self._server.step(Weights(self.traced), replies).model.parameters
+        number = weighed.closing.invitation.number
+        return self._server.step(Weights(self.traced), replies, number).model.parameters
 
     def influence(self) -> Floats:
         """[segments] The mean over the later half of the rounds, scaled to total 1."""

@@ -13,11 +13,12 @@ from raysim.job.values import per_client
 
 @dataclass(frozen=True)
 class ModelCost:
-    size: int = 0  # bytes of the parameters that train
+    size: int = 0  # bytes of the parameters that are shared
     flops: float = 0.0  # to train on one row
     vectors_down: int = 1  # of that size, for each client in a round
     vectors_up: int = 1
     buffers: int = 0  # bytes, which go both ways
+    update: int | None = None  # bytes of the first vector up, if it is compressed
 
     @property
     def bytes_down(self) -> int:
@@ -25,7 +26,7 @@ class ModelCost:
 
     @property
     def bytes_up(self) -> int:
-        return self.vectors_up * self.size + self.buffers
+        return (self.update or self.size) + (self.vectors_up - 1) * self.size + self.buffers
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ class Fleet:
         self.segment_shares: Floats = (
             np.add.reduceat(rows, offsets(self.segment_sizes)) / rows.sum()
         )
-        self.steps = _assigned_steps(job.local, rows)
+        self.steps = assigned_steps(job.local, rows)
         self.cost = cost or ModelCost()
         self.devices = devices_of(job, rows, self.cost, recorded.capacities)
         self._noise = np.array([segment.noise for segment in segments])
@@ -124,7 +124,7 @@ class Fleet:
         return np.bincount(self.segment[clients], values, minlength=len(self.segment_names))
 
 
-def _assigned_steps(local: Local, rows: Ints) -> Ints:
+def assigned_steps(local: Local, rows: Ints) -> Ints:
     if local.steps:
         return np.full(len(rows), local.steps)
     assert local.epochs

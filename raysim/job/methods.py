@@ -2,7 +2,16 @@
 
 from typing import Any
 
-from raysim.job.schema import ALGORITHM_KEYS, Algorithm, Job, Local, Round, Server
+from raysim.job.schema import (
+    ALGORITHM_KEYS,
+    KEEPERS,
+    Algorithm,
+    Compression,
+    Job,
+    Local,
+    Round,
+    Server,
+)
 from raysim.job.values import KeyProblem, filled, is_reference
 
 _ADAPTIVE = {"lr": 0.01, "momentum": 0.9, "beta2": 0.99, "tau": 0.001}
@@ -20,8 +29,14 @@ _UNSOUND = [
     (_MEMORIES, ["fednova"], "the remembered updates would not be normalised"),
     (["fedsgd"], ["fedprox", "fedbss", "fednova"], "with a single step the other changes nothing"),
     (["fednova"], ["population", "fedau", "segments"], "its τ_eff needs weights that sum to 1"),
-    (["fedbuff"], [*_MEMORIES, "scaffold"], "a client's state assumes one update a round"),
+    (
+        ["fedbuff"],
+        [*_MEMORIES, *KEEPERS, "scaffold"],
+        "a client's state assumes one update a round",
+    ),
     (["fedbuff"], ["fednova", "fedbss", "fedau", "segments"], "it is defined for whole rounds"),
+    (["ditto"], ["fedper"], "each keeps a client's own model in its own way"),
+    (["fedper"], ["fedprox", "scaffold"], "the client's own layers would be steered too"),
     (["fednova"], ["local Adam"], "its normalisation holds for SGD only"),
     (["scaffold option 2"], ["local Adam"], "an Adam update is no sum of gradients; use option 1"),
     (["scaffold option 2"], ["fedprox"], "the pull would leak into the controls; use option 1"),
@@ -40,6 +55,7 @@ def resolve_methods(job: Job) -> dict[str, Any]:
         "local": _local(job),
         "server": _server(job.server),
         "round": _round(job.round),
+        "compression": _compression(job),
     }
 
 
@@ -132,6 +148,22 @@ def _local(job: Job) -> Local:
             "contradicts local.epochs. Keep one: --set local.epochs=none removes that key.",
         )
     return local if local.steps else filled(local, {"epochs": 1})
+
+
+def _compression(job: Job) -> Compression | None:
+    keys = job.compression or Compression()
+    if keys.top_k is None:
+        if keys.error_feedback is not None:
+            raise KeyProblem("compression.error_feedback", "applies only to top_k. Remove it.")
+        return keys if keys.bits else None
+    keys = filled(keys, {"error_feedback": True})
+    if keys.error_feedback and "fedbuff" in job.algorithm.name:
+        raise KeyProblem(
+            "compression.top_k",
+            "its error feedback assumes one update a round, and fedbuff has no rounds. "
+            "Set compression.error_feedback = false.",
+        )
+    return keys
 
 
 def _server(keys: Server) -> Server:

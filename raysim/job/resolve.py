@@ -6,7 +6,9 @@ from raysim.errors import InputError, suggest
 from raysim.job.data import resolve_data
 from raysim.job.methods import resolve_methods
 from raysim.job.model import resolve_model
+from raysim.job.personal import resolve_personalization
 from raysim.job.presets import COMPUTE_KEYS
+from raysim.job.privacy import resolve_privacy
 from raysim.job.schema import DeadlineRule, Job
 from raysim.job.segment import Segment
 from raysim.job.sources import gather
@@ -30,7 +32,9 @@ def resolve(job: Job) -> Job:
     job = job.model_copy(
         update={"data": resolve_data(job.data), "model": resolve_model(job.model, job.data.source)}
     )
-    resolved = job.model_copy(update={**resolve_methods(job), "segments": _segments(job)})
+    job = job.model_copy(update=resolve_privacy(job))
+    job = job.model_copy(update={**resolve_methods(job), "segments": _segments(job)})
+    resolved = job.model_copy(update=resolve_personalization(job))
     model = job.model
     code = [model.kind, model.loss, *(model.metrics or {}).values(), job.data.source]
     for reference in filter(is_reference, [*job.algorithm.name, job.round.selection, *code]):
@@ -113,7 +117,8 @@ def _check_fleet(job: Job) -> None:
                 f"segments.{name}.dedicated",
                 f"its {segment.clients} clients can never meet round.min_clients. Lower that.",
             )
-    cohort = min(job.clients, (rules.clients or job.clients) * rules.over_select)
+    sampled = job.clients * ((job.privacy and job.privacy.sampling_rate) or 1)
+    cohort = min(sampled, (rules.clients or job.clients) * rules.over_select)
     if job.clock == "wall" and cohort > MAX_WALL_COHORT:
         raise KeyProblem(
             "round.clients",

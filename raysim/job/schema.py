@@ -2,10 +2,18 @@
 
 import fractions
 import math
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 import tomli_w
-from pydantic import BeforeValidator, Discriminator, Field, PrivateAttr, Tag, model_validator
+from pydantic import (
+    BeforeValidator,
+    Discriminator,
+    Field,
+    PrivateAttr,
+    Tag,
+    create_model,
+    model_validator,
+)
 
 from raysim.job.data import Data
 from raysim.job.model import Model
@@ -31,7 +39,7 @@ RuleName = Annotated[
     str,
     one_of_or_reference(
         *("fedavg", "fedsgd", "fedprox", "fednova", "scaffold", "fedbss"),
-        *("mifa", "fedvarp", "fedstale", "fedbuff"),
+        *("mifa", "fedvarp", "fedstale", "fedbuff", "ditto", "fedper"),
     ),
 ]
 SelectorName = Annotated[
@@ -67,12 +75,22 @@ ALGORITHM_KEYS: dict[str, dict[str, Any]] = {
     "fedbss": {"warmup": 50},
     "fedstale": {"beta": 0.5},
     "fedbuff": {"buffer": 10},
+    "ditto": {"lambda": 0.1},
+    "fedper": {"layers": 1},
     "fedau": {"cutoff": None},
     "segments": {"cap": 4.0},
 }
 
 
-class Algorithm(Table):
+if TYPE_CHECKING:
+    _WithLambda = Table
+else:  # A class's body cannot have a field of this name.
+    _WithLambda = create_model(
+        "_WithLambda", __base__=Table, **{"lambda": (NonNegative | None, None)}
+    )
+
+
+class Algorithm(_WithLambda):
     name: Annotated[list[RuleName], Field(min_length=1), BeforeValidator(listed)] = Field(
         default=["fedavg"]
     )
@@ -82,6 +100,7 @@ class Algorithm(Table):
     warmup: Annotated[int, Field(ge=0)] | None = None
     beta: Share | None = None
     buffer: Annotated[int, Field(ge=1, le=100_000)] | None = None
+    layers: Count | None = None
     cutoff: Count | None = None
     cap: Annotated[float, Field(ge=1)] | None = None
     args: dict[str, Any] | None = None  # The parameters of a user's rules; written beside the name.
@@ -160,6 +179,38 @@ class Round(Table):
         return math.ceil(fractions.Fraction(str(self.over_select)) * (self.clients or 2**62))
 
 
+class Privacy(Table):
+    clip: Annotated[float, Field(gt=0, le=1e30)]
+    noise_multiplier: Annotated[float, Field(ge=0, le=1e6)] | None = None
+    epsilon: Annotated[float, Field(gt=0, le=1e6)] | None = None
+    delta: Annotated[float, Field(ge=1e-10, lt=1)] | None = None
+    sampling_rate: Annotated[float, Field(ge=1e-9, le=1)] | None = None
+
+
+class Compression(Table):
+    bits: Annotated[int, Field(ge=1, le=16)] | None = None
+    top_k: Annotated[float, Field(gt=0, le=1)] | None = None
+    error_feedback: bool | None = None
+
+
+KEEPERS = ("ditto", "fedper")  # the algorithms that keep a model for each client
+
+
+class Personalization(Table):
+    method: Literal["finetune", "local"] | None = None
+    lr: Positive | None = None
+    steps: Count | None = None
+    epochs: Count | None = None
+    rows_of_others: Count | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _is_no_algorithm(cls, keys: Any) -> Any:
+        if isinstance(keys, dict) and (name := str(keys.get("method")).lower()) in KEEPERS:
+            raise KeyProblem("method", f'{name} changes the rounds. Set algorithm.name = "{name}".')
+        return keys
+
+
 class Evaluate(Table):
     every: Annotated[int, Field(ge=0)] = 10
     sample: Count | None = None
@@ -183,6 +234,9 @@ class Job(Table):
     algorithm: Algorithm = Algorithm()
     server: Server = Server()
     round: Round = Round()
+    privacy: Privacy | None = None
+    compression: Compression | None = None
+    personalization: Personalization | None = None
     evaluate: Evaluate = Evaluate()
     audit: Audit = Audit()
     segments: dict[str, Segment] = Field(default_factory=dict)
@@ -204,6 +258,10 @@ class Job(Table):
     @property
     def clients(self) -> int:
         return sum(segment.clients for segment in self.segments.values())
+
+    @property
+    def has_users_methods(self) -> bool:
+        return any(map(is_reference, [*self.algorithm.name, self.round.selection]))
 
     def required_gates(self, segment: str) -> list[str] | None:
         """The gates that must be open for a segment; `None` for all that it has."""

@@ -34,9 +34,13 @@ def respelled(tables: dict[str, Any], schema: type[BaseModel] = Job) -> dict[str
     return spelt
 
 
-def respelled_overrides(overrides: Mapping[str, Any], tables: dict[str, Any]) -> dict[str, Any]:
+def respelled_overrides(
+    overrides: Mapping[str, Any], tables: dict[str, Any], schema: type[BaseModel] = Job
+) -> dict[str, Any]:
     """The same for dotted keys that are about to change these tables."""
-    return _Speller(_has_own_rules(tables) or _has_own_rules(overrides)).dotted(overrides, "")
+    return _Speller(_has_own_rules(tables) or _has_own_rules(overrides)).dotted(
+        overrides, "", schema
+    )
 
 
 @dataclass(frozen=True)
@@ -62,14 +66,16 @@ class _Speller:
             _add(spelt, key, written, self.value(inner, inner_kind, f"{path}{key}."), path)
         return {key: inner for key, (_, inner) in spelt.items()}
 
-    def dotted(self, keys: Mapping[str, Any], path: str) -> dict[str, Any]:
+    def dotted(
+        self, keys: Mapping[str, Any], path: str, root: type[BaseModel] = Job
+    ) -> dict[str, Any]:
         spelt: dict[str, tuple[str, Any]] = {}
         for written, inner in keys.items():
             try:
                 parts = split_key(written)
             except InputError:
                 parts = []  # Said when it is applied.
-            kind: Any = Job
+            kind: Any = root
             key, at = written, 0
             for part in parts:
                 proper, kind = self._key(part, kind)

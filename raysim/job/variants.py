@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from raysim.job.schema import Job, Round
+from raysim.job.schema import KEEPERS, Job, Round
 from raysim.job.segment import Segment
 
 
@@ -33,6 +33,7 @@ def ideal_twin(job: Job, rounds: int) -> Job:
         "rounds": rounds,
         "duration": None,
         "clock": "virtual",
+        "privacy": job.privacy and job.privacy.model_copy(update={"epsilon": None}),
         "audit": job.audit.model_copy(update={"twins": []}),
         "round": Round(
             clients=rules.clients,
@@ -48,7 +49,16 @@ def ideal_twin(job: Job, rounds: int) -> Job:
 def pooled_twin(job: Job, rounds: int) -> Job:
     """The job on all rows as one client. It keeps its segments, which decide the rows."""
     twin = ideal_twin(job, rounds)
-    return twin.model_copy(update={"data": job.data.model_copy(update={"pooled": True})})
+    shared = [name for name in job.algorithm.name if name not in KEEPERS] or ["fedavg"]
+    changes = {
+        "data": job.data.model_copy(update={"pooled": True}),
+        "algorithm": job.algorithm.model_copy(
+            update={"name": shared, "lambda": None, "layers": None}
+        ),
+        # Pooled rows have nothing to hide, to upload or to keep apart.
+        **dict.fromkeys(("privacy", "compression", "personalization")),
+    }
+    return twin.model_copy(update=changes)
 
 
 def as_one_client(job: Job) -> Job:

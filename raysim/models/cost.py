@@ -6,14 +6,14 @@ from torch import Tensor, nn
 from raysim.fleet.devices import ModelCost
 from raysim.job.schema import Job
 from raysim.models.blueprint import Blueprint
-from raysim.models.flat import averaged, trainable
+from raysim.models.flat import averaged, shared_parameters, trainable
 
 
 def cost_of(job: Job, module: nn.Module, shape: tuple[int, ...], blueprint: Blueprint) -> ModelCost:
-    parameters = trainable(module).values()
-    flops = blueprint.flops or flops_of(job, module, next(iter(parameters)).new_zeros(1, *shape))
+    first = next(iter(trainable(module).values()))
+    flops = blueprint.flops or flops_of(job, module, first.new_zeros(1, *shape))
     return ModelCost(
-        size=sum(each.nbytes for each in parameters),
+        size=shared_parameters(module, job.algorithm.layers) * first.element_size(),
         buffers=sum(each.nbytes for each in averaged(module).values()),
         flops=3.0 * (flops or 0),  # The backward pass costs twice the forward one.
     )

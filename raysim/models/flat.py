@@ -4,8 +4,12 @@ One has the parameters that train, a tied one once. The other has the buffers, i
 parameters are in neither: they stay as the module was made.
 """
 
+from collections import Counter
+
 import torch
 from torch import Tensor, nn
+
+from raysim.errors import InputError
 
 
 def trainable(module: nn.Module) -> dict[str, nn.Parameter]:
@@ -61,3 +65,16 @@ class Layout:
         own = dict(module.named_parameters()) | dict(module.named_buffers())
         for name, values in (self.views(parameters) | self.buffers(buffers)).items():
             own[name].copy_(values)
+
+
+def shared_parameters(module: nn.Module, own_layers: int | None) -> int:
+    """How many come before the last so many layers. A layer is a module with parameters."""
+    sizes: Counter[str] = Counter()
+    for name, each in trainable(module).items():
+        sizes[name.rpartition(".")[0]] += each.numel()
+    if (own_layers or 0) >= len(sizes):
+        raise InputError(
+            f"algorithm.layers: the model has {len(sizes)}, so keeping {own_layers} on the client "
+            'leaves nothing to share. Keep fewer, or use a deeper model, such as "mlp".'
+        )
+    return sum([*sizes.values()][: len(sizes) - (own_layers or 0)])

@@ -7,9 +7,7 @@ import torch
 from safetensors import SafetensorError
 from torch import nn
 
-from raysim.errors import InputError
-
-_NAMES_SHOWN = 8
+from raysim.errors import InputError, some_of
 
 
 def as_safetensors(module: nn.Module) -> bytes:
@@ -38,11 +36,11 @@ def read_weights(path: Path, module: nn.Module) -> None:
         extra = [name for name in saved if name not in wanted]
         lacking = [name for name in wanted if name not in saved]
         said = [
-            f"{verb} {_listed(names)}"
+            f"{verb} {some_of(names)}"
             for verb, names in (("holds", extra), ("lacks", lacking))
             if names
         ]
-        raise InputError(f"{where} {' and '.join(said)}; the model has {_listed([*wanted])}.")
+        raise InputError(f"{where} {' and '.join(said)}; the model has {some_of([*wanted])}.")
     for name, tensor in saved.items():
         if tensor.shape != wanted[name].shape:
             raise InputError(
@@ -52,8 +50,3 @@ def read_weights(path: Path, module: nn.Module) -> None:
         if not tensor.isfinite().all() and wanted[name].isfinite().all():
             raise InputError(f"{where} has values in {name} that are not finite.")
     module.load_state_dict(whole | saved)
-
-
-def _listed(names: list[str]) -> str:
-    more = len(names) - _NAMES_SHOWN
-    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")

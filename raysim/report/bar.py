@@ -36,8 +36,10 @@ def progress_bar(
             progress.rounds / (job.rounds or math.inf),
             progress.seconds / (job.duration or math.inf),
         )
+        if progress.personalized is not None:
+            done = progress.personalized
         bar.update(task, completed=done, state=_state(job, progress))
-        if not is_live and tenths < int(done * 10) < 10:
+        if not is_live and tenths != int(done * 10) and 0 < int(done * 10) < 10:
             tenths = int(done * 10)
             console.print(f"{label} {done:4.0%} {_state(job, progress)}")
 
@@ -46,6 +48,8 @@ def progress_bar(
 
 
 def _state(job: Job, progress: Progress) -> str:
+    if progress.personalized is not None:
+        return "personalizing"
     parts = [f"round {progress.rounds}" + (f"/{job.rounds}" if job.rounds else "")]
     parts.append(describe(progress.seconds))
     if not math.isnan(progress.test_accuracy):

@@ -29,12 +29,12 @@ _STAGES = {
 def shares(*runs: Run) -> Figure:
     """Paired bars of fair share and effective weight, for the groups of the first run's finding."""
     names, by = style.run_names(runs), finding_of(runs[0]).by
-    first = _worst_first(_funnel_by(runs[0], by))
+    first = _worst_first(funnel_by(runs[0], by))
     places, thickness = np.arange(len(first)), 0.8 / (len(runs) + 1)
     figure, (axes,) = style.panels(_height(len(first), len(runs) + 1))
     series = [("fair share", first["fair_share"], GREY)]
     for index, (name, run) in enumerate(zip(names, runs, strict=True)):
-        own = _funnel_by(run, by).reindex(first.index)
+        own = funnel_by(run, by).reindex(first.index)
         got = own["after_work"]
         if not np.allclose(own["fair_share"], first["fair_share"], atol=0.002):
             at = places + (index + 1 - len(runs) / 2) * thickness
@@ -47,7 +47,7 @@ def shares(*runs: Run) -> Figure:
         )
         if len(first) <= 12:
             axes.bar_label(bars, fmt="{:.1%}", padding=3, fontsize=9)
-    _name_rows(figure, first, by)
+    name_rows(figure, first, by)
     axes.xaxis.set_major_formatter(style.percent())
     axes.set_xlabel("share of the rows, and of the effective weight")
     axes.margins(x=0.08)
@@ -62,7 +62,7 @@ def funnel(*runs: Run, group: str | None = None) -> Figure:
     if group not in finding.funnel.index:
         raise InputError(f"There is no group {group!r}. {suggest(group, finding.funnel.index)}")
     stages = [stage for stage in _STAGES if stage in finding.funnel]
-    rows = [_funnel_by(run, finding.by).reindex([group]).iloc[0] for run in runs]
+    rows = [funnel_by(run, finding.by).reindex([group]).iloc[0] for run in runs]
     places = np.arange(len(stages))
     figure, (axes,) = style.panels(3.6)
     if len(runs) == 1:
@@ -103,13 +103,13 @@ def causes(run: Run) -> Figure:
     axes.axvline(0, color=INK, linewidth=0.8)
     reach = 1.08 * max(gained.max(), -lost.min(), 0.5)
     axes.set_xlim(-reach, reach)
-    _name_rows(figure, groups, finding.by)
+    name_rows(figure, groups, finding.by)
     axes.set_xlabel("points of share lost (left) or gained (right)")
     style.legend(figure, axes)
     return figure
 
 
-def _funnel_by(run: Run, by: str) -> pd.DataFrame:
+def funnel_by(run: Run, by: str) -> pd.DataFrame:
     if by == "segment":
         return run.audit.set_index("segment")
     return run.fifths[run.fifths["by"] == by].set_index("group")
@@ -127,7 +127,7 @@ def _height(groups: int, bars: int) -> float:
     return 1.4 + groups * (0.24 if groups <= 12 else 0.1) * bars
 
 
-def _name_rows(figure: Figure, groups: pd.DataFrame, by: str) -> None:
+def name_rows(figure: Figure, groups: pd.DataFrame, by: str) -> None:
     axes = figure.axes[0]
     axes.set_yticks(range(len(groups)), [label(name) for name in groups.index])
     axes.set_ylim(len(groups) - 0.5, -0.5)

@@ -14,10 +14,11 @@ from matplotlib.figure import Figure
 from raysim.audit.run import Run, sentences_of
 from raysim.audit.sweep import Sweep
 from raysim.errors import InputError
-from raysim.report import bars, curves, style, words
+from raysim.report import bars, curves, effects, style, words
+from raysim.report.deployment import parts_of
+from raysim.report.grid import Grid, has_personal_scores
 from raysim.report.terminal import printable
 from raysim.report.timeline import timeline
-from raysim.report.words import Grid
 from raysim.results.folder import JOB, REPORT, write_atomically
 
 MOST_RUNS = 12
@@ -110,11 +111,18 @@ def _overlaid_sections(runs: Sequence[Run]) -> list[Section]:
     if trained := [run for run in runs if run.info["trainer"]]:
         caption = "It dies away as the model settles, and persists while cohorts disagree."
         sections.append(Section("The server's movement", caption, [curves.movement(*trained)]))
+    if any(map(effects.has_epsilon, runs)):
+        caption = "That of the client which has spent the most."
+        sections.append(Section("Privacy spent", caption, [effects.epsilon(*runs)]))
     return sections
 
 
 def _own_sections(run: Run) -> list[Section]:
-    sections = [
+    sections = [Section(part.title, part.caption, [], [part.grid]) for part in parts_of(run)]
+    if has_personal_scores(run):
+        caption = "A model that fits one client better can fit everyone else worse."
+        sections.append(Section("What personal models trade", caption, [effects.personal(run)]))
+    sections += [
         Section(
             "Eligibility over the day",
             "The share of each segment that could take part, by the run's clock.",
@@ -126,8 +134,10 @@ def _own_sections(run: Run) -> list[Section]:
             words.funnel_grid(run.audit, ["segment"]),
             words.funnel_grid(run.fifths, ["by", "group"]),
         ]
+        if len(run.updates):
+            caption = "The round with the most kinds of outcome."
+            sections.append(Section("One round", caption, [timeline(run)]))
         sections += [
-            Section("One round", "The round with the most kinds of outcome.", [timeline(run)]),
             Section(
                 "The funnel in numbers",
                 "By segment, and by fifths of the clients. Equal clients stay in one fifth.",

@@ -8,8 +8,11 @@ from pathlib import Path
 from raysim.audit.run import Run, finding_of
 from raysim.audit.sweep import Sweep
 from raysim.report import words
+from raysim.report.deployment import parts_of
 from raysim.report.terminal import console, count, number, print_table, printable
 from raysim.results.folder import REPORT
+
+_EARLY_SHOWN = 5
 
 
 def print_summary(run: Run) -> None:
@@ -21,6 +24,9 @@ def print_summary(run: Run) -> None:
         grids = [words.shares_grid(run), *([] if by == "segment" else [words.fifths_grid(run, by)])]
         for grid in grids:
             print_table(grid.headers, grid.rows)
+        for part in parts_of(run):
+            out.print(f"{part.title}: {part.caption}")
+            print_table(part.grid.headers, part.grid.rows)
     width = min(100, shutil.get_terminal_size().columns)
     out.print(textwrap.fill(printable(run.finding), width))
     for note in words.notes(run):
@@ -41,6 +47,7 @@ def print_sweep(sweep: Sweep) -> None:
             "test_loss": "loss",
             "never_heard": "never heard",
         }
+    measures |= {"personal_accuracy": "personal accuracy", "epsilon": "ε"}
     means = {
         title: sweep.means(column)
         for column, title in measures.items()
@@ -58,6 +65,14 @@ def print_sweep(sweep: Sweep) -> None:
     print_table([*map(printable, sweep.keys), "seeds", *means], rows, left=len(sweep.keys))
     if settings["seeds"].max() > 1:
         console().print("Means over the seeds, with 95% intervals.")
+    early = [run for run in sweep.runs if run.info.get("ended_early")]
+    for run in early[:_EARLY_SHOWN]:
+        said = (
+            f"{run.name} ended after {count(len(run.rounds), 'round')}. {run.info['ended_early']}"
+        )
+        console().print(f"Note: {printable(said)}")
+    if len(early) > _EARLY_SHOWN:
+        console().print(f"Note: {len(early):,} runs ended early in all.")
     console().print(f"Results of {count(len(sweep.runs), 'run')} are in {shown_path(sweep.path)}")
 
 

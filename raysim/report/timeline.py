@@ -22,6 +22,8 @@ def timeline(run: Run, round: int | None = None) -> Figure:
         raise InputError(f"There is no round {round or 1}: the run has {len(rounds):,}.")
     start, end, deadline = (float(rounds[name][round]) for name in ("start", "end", "deadline"))
     cohort = run.updates[run.updates["round"] == round].sort_values(["seconds_needed", "seconds"])
+    if cohort.empty:
+        raise InputError(f"Round {round} invited nobody.")
     shown = cohort.iloc[np.linspace(0, len(cohort) - 1, min(len(cohort), MOST_CLIENTS)).astype(int)]
     places = np.arange(len(shown))
 

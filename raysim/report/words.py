@@ -1,7 +1,6 @@
 """A run's figures as text, for the terminal and the page alike."""
 
 import math
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -9,17 +8,10 @@ import pandas as pd
 
 from raysim.audit.run import Run
 from raysim.fleet.ticks import describe
-from raysim.report.terminal import count, number
+from raysim.report.deployment import parts_of
+from raysim.report.grid import Grid, each, grid_of, metric_of
+from raysim.report.terminal import count, size
 from raysim.results.tables import OUTCOMES
-
-
-@dataclass(frozen=True)
-class Grid:
-    """A table of text. Its first `left` columns are names, and the others numbers."""
-
-    headers: list[str]
-    rows: list[list[str]]
-    left: int = 1
 
 
 def shares_grid(run: Run) -> Grid:
@@ -27,21 +19,21 @@ def shares_grid(run: Run) -> Grid:
     audit = run.audit
     if len(audit) > 8:
         audit = audit.iloc[np.argsort(audit["influence"] / audit["fair_share"], kind="stable")]
-    metric, form = _metric(run)
+    metric, form = metric_of(run)
     columns = {
         "segment": audit["segment"],
         "clients": audit["clients"].map("{:,}".format),
-        "fair share": _each(audit["fair_share"], ".1%"),
-        "effective share": _each(audit["after_work"], ".1%"),
-        "influence": _each(audit["influence"], ".1%"),
+        "fair share": each(audit["fair_share"], ".1%"),
+        "effective share": each(audit["after_work"], ".1%"),
+        "influence": each(audit["influence"], ".1%"),
     }
     if audit["test_loss"].notna().any():
-        columns[metric] = _each(audit[f"test_{metric}"], form)
+        columns[metric] = each(audit[f"test_{metric}"], form)
         if ideal := run.twins.get("ideal"):
-            columns["ideal twin"] = _each(ideal.audit[f"test_{metric}"][audit.index], form)
+            columns["ideal twin"] = each(ideal.audit[f"test_{metric}"][audit.index], form)
         for name in audit.filter(like="test_").columns[2:]:
-            columns[name.removeprefix("test_")] = _each(audit[name], ".3f")
-    return _grid(columns)
+            columns[name.removeprefix("test_")] = each(audit[name], ".3f")
+    return grid_of(columns)
 
 
 def funnel_grid(funnel: pd.DataFrame, names: list[str]) -> Grid:
@@ -52,23 +44,23 @@ def funnel_grid(funnel: pd.DataFrame, names: list[str]) -> Grid:
     columns["never heard"] = (
         funnel["never_heard"].astype(str) + " of " + funnel["clients"].astype(str)
     )
-    columns |= {name.replace("_", " "): _each(funnel[name], ".1%") for name in shares}
-    return _grid(columns, len(names))
+    columns |= {name.replace("_", " "): each(funnel[name], ".1%") for name in shares}
+    return grid_of(columns, len(names))
 
 
 def fifths_grid(run: Run, by: str) -> Grid:
     fifths = run.fifths[run.fifths["by"] == by]
-    metric, form = _metric(run)
+    metric, form = metric_of(run)
     columns = {
         f"clients by {by}": fifths["group"],
         "clients": fifths["clients"].map("{:,}".format),
         "never heard": fifths["never_heard"].map("{:,}".format),
-        "fair share": _each(fifths["fair_share"], ".1%"),
-        "effective share": _each(fifths["after_work"], ".1%"),
+        "fair share": each(fifths["fair_share"], ".1%"),
+        "effective share": each(fifths["after_work"], ".1%"),
     }
     if fifths["test_loss"].notna().any():
-        columns[metric] = _each(fifths[f"test_{metric}"], form)
-    return _grid(columns)
+        columns[metric] = each(fifths[f"test_{metric}"], form)
+    return grid_of(columns)
 
 
 def facts(run: Run) -> dict[str, str]:
@@ -99,7 +91,7 @@ def facts(run: Run) -> dict[str, str]:
                 {"ideal twin ": run.twins["ideal"]} if "ideal" in run.twins else {}
             )
             times = (
-                f"{name}{_time(each.time_to_accuracy(target))}" for name, each in reached.items()
+                f"{name}{_time(one.time_to_accuracy(target))}" for name, one in reached.items()
             )
             said[f"Time to {target:g}"] = "; ".join(times)
     elif not math.isnan(figures["test_loss"]):
@@ -112,7 +104,8 @@ def facts(run: Run) -> dict[str, str]:
         said["Client drift"] = f"{figures['drift']:.3g}"
     if len(rounds):
         said["Rounds"] = f"{len(rounds):,} in {describe(figures['seconds'])} of simulated time"
-        said["Updates"] = ", ".join(f"{total:,} {name}" for name, total in totals.items() if total)
+        outcomes = [f"{total:,} {name}" for name, total in totals.items() if total]
+        said["Updates"] = ", ".join(outcomes) or "none, as nobody was invited"
         wasted = figures["steps_wasted"] / max(1, figures["steps"])
         if (kind := run.job["model"].get("kind")) and run.info["trainer"]:
             reason = run.info.get("looped_because")
@@ -124,9 +117,9 @@ def facts(run: Run) -> dict[str, str]:
             said["Model"] = f"{Path(kind).name}; {how}"
         said["Wasted"] = (
             f"{wasted:.1%} of {figures['steps']:,} steps, "
-            f"{figures['bytes_wasted'] / figures['bytes']:.1%} of {_size(figures['bytes'])}"
+            f"{figures['bytes_wasted'] / max(1, figures['bytes']):.1%} of {size(figures['bytes'])}"
         )
-    return said
+    return said | {part.title: part.fact for part in parts_of(run)}
 
 
 def notes(run: Run) -> list[str]:
@@ -145,28 +138,9 @@ def notes(run: Run) -> list[str]:
     return [*said, *info["notes"]]
 
 
-def _metric(run: Run) -> tuple[str, str]:
-    return ("accuracy", ".3f") if run.audit["test_accuracy"].notna().any() else ("loss", ".4g")
-
-
-def _each(values: pd.Series, form: str) -> pd.Series:
-    return values.map(lambda value: number(value, form))
-
-
-def _grid(columns: dict[str, pd.Series], left: int = 1) -> Grid:
-    return Grid(list(columns), [list(row) for row in zip(*columns.values(), strict=True)], left)
-
-
 def _aside(value: float, template: str) -> str:
     return "" if math.isnan(value) else template.format(value)
 
 
 def _time(seconds: float) -> str:
     return "not reached" if math.isnan(seconds) else describe(seconds)
-
-
-def _size(amount: float) -> str:
-    for unit, size in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
-        if amount >= size:
-            return f"{amount / size:,.1f} {unit}"
-    return f"{amount:.0f} bytes"

@@ -6,6 +6,7 @@ import itertools
 import json
 import os
 import platform
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
@@ -20,6 +21,7 @@ FORMAT_VERSION = 2
 INFO, JOB, MODEL = "run.json", "job.toml", "model.safetensors"
 REPORT, TWINS, DATA = "report.html", "twins", "data.json"
 CHECKPOINT = "checkpoint"
+COMPLETION = "completion.json"
 # Room that is given up when a run ends, so that even a full disk can be recorded.
 _BALLAST, _BALLAST_BYTES = ".ballast", 2**16
 _CODE_CHANGED = "Your Python files changed between the run's start and a resume."
@@ -27,6 +29,7 @@ _TABLES = ("rounds", "updates", "segments", "clients", "audit", "eligibility")
 _OURS = (
     INFO,
     "sweep.json",
+    COMPLETION,
     JOB,
     MODEL,
     REPORT,
@@ -65,6 +68,11 @@ def read_info(file: Path) -> dict[str, Any]:
     try:
         info = json.loads(file.read_bytes())
     except (FileNotFoundError, NotADirectoryError):
+        if (file.parent / COMPLETION).exists():
+            raise InputError(
+                f"{file.parent}: holds completed tables, not a run. Train on one with "
+                'data.source = "table", or open it with pandas.read_parquet.'
+            ) from None
         raise InputError(f"{file.parent}: is not a run's folder: no {file.name}.") from None
     except (OSError, ValueError) as error:
         raise InputError(f"{file}: cannot be read: {error}.") from None
@@ -78,10 +86,10 @@ def read_info(file: Path) -> dict[str, Any]:
     return info
 
 
-def check_free(folder: Path) -> None:
+def check_free(folder: Path, also: Iterable[str] = ()) -> None:
     """Refuse a folder in which a run would replace anything, or could not write."""
     try:
-        taken = [name for name in _OURS if (folder / name).exists()]
+        taken = [name for name in (*_OURS, *also) if (folder / name).exists()]
         nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     except OSError as error:
         raise InputError(f"--out: cannot use {folder}: {error.strerror}.") from None

@@ -6,7 +6,7 @@ enough, so a long run leaves few files and a reader never sees half of one.
 
 import contextlib
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 
 from raysim.errors import InputError
 from raysim.results.folder import CHECKPOINT, MODEL, sync
-from raysim.results.tables import FINAL, LIVE, to_arrow, with_scores, write_parquet
+from raysim.results.tables import FINAL, to_arrow, write_parquet
 
 FLUSH_SECONDS = 1.0
 PART_ROWS = 50_000
@@ -25,17 +25,33 @@ PART_ROWS = 50_000
 Columns = Mapping[str, Any]
 
 
-def part_that_ends(folder: Path, rounds: int) -> tuple[int, pa.Table]:
-    """The number of the part that holds the end of this round, and its rows up to there."""
+def ends_at(folder: Path, rounds: int) -> dict[str, tuple[int, pa.Table]]:
+    """For each table with rows by this round: its last part's number, and rows, up to there."""
+    if not rounds:
+        return {}
+    ends = {name: _end(folder / f"{name}.parquet", rounds) for name in ("rounds", "segments")}
+    # A private round may invite nobody, and then it has no updates.
+    for _, rows in _parts_up_to(folder / "rounds.parquet", rounds):
+        if len(held := rows.filter(pc.field("selected") > 0)):
+            return ends | {"updates": _end(folder / "updates.parquet", held["round"][-1].as_py())}
+    return ends
+
+
+def _parts_up_to(folder: Path, rounds: int) -> Iterator[tuple[int, pa.Table]]:
+    """From the last."""
     for part in sorted(folder.glob("part-*"), reverse=True):
         try:
             rows = pq.read_table(pa.BufferReader(part.read_bytes()))
         except pa.ArrowInvalid:
             continue  # A power cut can tear a part that came after the checkpoint.
         if len(rows := rows.filter(pc.field("round") <= rounds)):
-            if rows["round"][-1].as_py() == rounds:
-                return int(part.stem.removeprefix("part-")), rows
-            break
+            yield int(part.stem.removeprefix("part-")), rows
+
+
+def _end(folder: Path, rounds: int) -> tuple[int, pa.Table]:
+    last = next(_parts_up_to(folder, rounds), None)
+    if last and last[1]["round"][-1].as_py() == rounds:
+        return last
     raise InputError(
         f"{folder}: lacks rounds that the checkpoint has. Put it back, or delete "
         f"{folder.with_name(CHECKPOINT)}/round-* to resume from the run's start."
@@ -82,16 +98,12 @@ class LiveTables:
     """A thread does the writing, so the tables keep up even while a long round is waited out."""
 
     def __init__(
-        self, folder: Path, segment_names: list[str], scores: Sequence[str] = (), rounds: int = 0
+        self, folder: Path, segment_names: list[str], schemas: dict[str, pa.Schema], rounds: int
     ) -> None:
         self._segment_names = segment_names
-        self._schemas = {name: with_scores(each, [*scores]) for name, each in LIVE.items()}
-        ends = {
-            name: part_that_ends(folder / f"{name}.parquet", rounds)
-            if rounds
-            else (0, schema.empty_table())
-            for name, schema in self._schemas.items()
-        }
+        self._schemas = schemas
+        ends = {name: (0, each.empty_table()) for name, each in schemas.items()}
+        ends |= ends_at(folder, rounds)
         # In the opposite order to their writing, so that what a reader finds is always whole.
         for file in (*(f"{name}.parquet" for name in reversed(FINAL)), MODEL):
             (folder / file).unlink(missing_ok=True)

@@ -14,6 +14,7 @@ class Progress:
     test_accuracy: float = math.nan
     accepted: int = 0  # updates
     warning: str | None = None  # that cannot wait for the run's end
+    personalized: float | None = None  # the share of the clients, once the rounds are over
 
     def after(self, row: Mapping[str, float]) -> "Progress":
         """Moved on by a row of the rounds table. Scores stay until there are new ones."""

@@ -24,6 +24,12 @@ FUNNEL = [
 ]
 # On an ideal fleet, the other stages change nothing.
 IDEAL_FUNNEL = ["ideal_after_selection", "ideal_after_weighting", "ideal_after_work"]
+# Of a personalized job, on the test rows of all clients but the model's own.
+ON_OTHERS = [
+    f"{model}_{score}_on_others"
+    for model in ("shared", "personal")
+    for score in ("loss", "accuracy")
+]
 
 
 def _schema(*runs: tuple[pa.DataType, str]) -> pa.Schema:
@@ -77,8 +83,11 @@ FINAL = {"eligibility": ELIGIBILITY, "audit": AUDIT, "clients": CLIENTS}
 
 def with_scores(schema: pa.Schema, columns: list[str]) -> pa.Schema:
     """A table that has scores gets any that only some jobs have, after its other columns."""
-    extras = [name for name in columns if name not in schema.names]
-    return pa.schema([*schema, *((name, _FLOAT) for name in extras if "test_loss" in schema.names)])
+    return with_columns(schema, columns) if "test_loss" in schema.names else schema
+
+
+def with_columns(schema: pa.Schema, columns: list[str]) -> pa.Schema:
+    return pa.schema([*schema, *((name, _FLOAT) for name in columns if name not in schema.names)])
 
 
 def to_arrow(schema: pa.Schema, columns: Mapping[str, Any], segment_names: list[str]) -> pa.Table:

@@ -1,8 +1,11 @@
 """Slips in a rule's declarations, found before it runs."""
 
 from raysim.errors import InputError, suggest
+from raysim.job.privacy import is_capped
 from raysim.job.schema import Job
-from raysim.rules.rule import Rule, overrides
+from raysim.rules.compression import CompressWithFeedback
+from raysim.rules.personal import Ditto
+from raysim.rules.rule import Rule, is_built_in, overrides
 
 HOOKS = ("rows", "gradient", "upload", "weigh", "record", "combine", "step", "notes")
 
@@ -13,8 +16,35 @@ def check_rules(job: Job, rules: list[Rule]) -> None:
         for name in {name for name in names if names.count(name) > 1}:
             raise InputError(f"algorithm.name: two rules have the {kind} {name!r}. Rename one.")
     for rule in rules:
-        if problem := _problem(job, rule):
+        if not is_built_in(rule) and (problem := _problem(job, rule)):
             raise InputError(f"algorithm.name: {type(rule).__name__} {problem}")
+        if job.privacy:
+            _check_is_private(job, rule)
+
+
+def _check_is_private(job: Job, rule: Rule) -> None:
+    name = type(rule).__name__
+    if not is_built_in(rule) and (overrides(rule, "weigh", "combine") or rule.extra_uploads):
+        raise InputError(
+            f"algorithm.name: {name} cannot go with privacy: a rule that weighs, "
+            "combines or sends more could get past the clip."
+        )
+    if not is_built_in(rule) and overrides(rule, "record") and overrides(rule, "step"):
+        raise InputError(
+            f"algorithm.name: {name} cannot go with privacy: its record sees who came, and its "
+            "step could write that into the model after the noise."
+        )
+    # Ditto's state never reaches the server.
+    if rule.client_state and is_capped(job) and not isinstance(rule, Ditto):
+        is_feedback = isinstance(rule, CompressWithFeedback)
+        key, what = (
+            ("compression.top_k", "error feedback") if is_feedback else ("algorithm.name", name)
+        )
+        raise InputError(
+            f"{key}: {what} cannot go with both privacy and round.clients: a client that was "
+            "displaced once would send something else ever after. Use privacy.sampling_rate in "
+            f"place of round.clients{', or set compression.error_feedback = false' * is_feedback}."
+        )
 
 
 def _problem(job: Job, rule: Rule) -> str | None:

@@ -1,14 +1,18 @@
 """From a job's names to its list of rules. FedAvg and FedSGD are the round itself."""
 
 from raysim.job.plugins import instantiate
+from raysim.job.privacy import divisor
 from raysim.job.schema import Job
 from raysim.rules.checks import check_rules
+from raysim.rules.compression import Compress, CompressWithFeedback
 from raysim.rules.fedau import FedAU
 from raysim.rules.fedbss import FedBSS
 from raysim.rules.fedbuff import FedBuff
 from raysim.rules.fednova import FedNova
 from raysim.rules.fedprox import FedProx
 from raysim.rules.optimizers import Adam, Momentum, WeightDecay
+from raysim.rules.personal import Ditto, FedPer
+from raysim.rules.privacy import Clip, Constant, Noise
 from raysim.rules.rule import Rule
 from raysim.rules.scaffold import Scaffold
 from raysim.rules.segments import BySegment
@@ -17,15 +21,25 @@ from raysim.rules.stale import Stale
 from raysim.rules.weighting import Equal, Population, Samples
 
 
-def rules_for(job: Job) -> list[Rule]:
-    """The weighting, the algorithm's rules as listed, the clients' optimiser, and the server's."""
-    rules = [_weighting(job), *_algorithm(job), *_local(job), _server(job)]
+def rules_for(job: Job, shared: int | None = None) -> list[Rule]:
+    """The weighting, the algorithm's rules as listed, the upload's, and the two optimisers.
+
+    `shared` is how many parameters are sent. Rules that will train need it, if some are not.
+    """
+    algorithm = _algorithm(job, shared)
+    # The server can remember only what reached it.
+    late = [rule for rule in algorithm if job.compression and isinstance(rule, Stale)]
+    algorithm = [rule for rule in algorithm if rule not in late]
+    upload = [*_compression(job, shared), *late, *_privacy(job, shared)]
+    rules = [_weighting(job), *algorithm, *upload, *local_optimizer(job), _server(job)]
     check_rules(job, rules)
     return rules
 
 
 def _weighting(job: Job) -> Rule:
     keys = job.algorithm
+    if job.privacy:
+        return Constant(divisor(job))
     if keys.weighting == "fedau":
         return FedAU(keys.cutoff)
     if keys.weighting == "segments":
@@ -34,7 +48,7 @@ def _weighting(job: Job) -> Rule:
     return {"samples": Samples, "equal": Equal, "population": Population}[keys.weighting]()
 
 
-def _algorithm(job: Job) -> list[Rule]:
+def _algorithm(job: Job, shared: int | None) -> list[Rule]:
     keys, momentum = job.algorithm, job.local.momentum
     built_in: dict[str, list[Rule]] = {
         "fedavg": [],
@@ -44,6 +58,8 @@ def _algorithm(job: Job) -> list[Rule]:
         "scaffold": [Scaffold(keys.option or 2, momentum, keys.weighting == "equal")],
         "fedbss": [FedBSS(keys.warmup or 0)],
         "fedbuff": [FedBuff()],
+        "ditto": [Ditto(getattr(keys, "lambda") or 0)],
+        "fedper": [FedPer(shared)],
         "mifa": [Stale(1)],
         "fedvarp": [Stale(1)],
         "fedstale": [Stale(keys.beta or 0)],
@@ -54,7 +70,21 @@ def _algorithm(job: Job) -> list[Rule]:
     ]
 
 
-def _local(job: Job) -> list[Rule]:
+def _compression(job: Job, shared: int | None) -> list[Rule]:
+    if (keys := job.compression) is None:
+        return []
+    return [(CompressWithFeedback if keys.error_feedback else Compress)(keys, shared, job.seed)]
+
+
+def _privacy(job: Job, shared: int | None) -> list[Rule]:
+    """The clip comes last, so that it bounds what is sent, whatever made it."""
+    if (keys := job.privacy) is None:
+        return []
+    deviation = (keys.noise_multiplier or 0) * keys.clip / divisor(job)
+    return [Clip(keys.clip), Noise(deviation, shared, job.seed)]
+
+
+def local_optimizer(job: Job) -> list[Rule]:
     local = job.local
     rules: list[Rule] = [WeightDecay(local.weight_decay)] if local.weight_decay else []
     if local.optimizer == "adam":

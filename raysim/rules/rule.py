@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -47,6 +48,13 @@ class Local:
     sums: Vectors = field(default_factory=dict)
     _scratch: Vectors = field(default_factory=dict)
     _moved: Tensor | None = None
+    # The rest is for the built-in rules.
+    clients: Ints = field(default_factory=lambda: np.empty(0, np.int64))
+    # [clients, 1] Whether a client's state is still the zeros that it began with.
+    is_new: Tensor = field(default_factory=lambda: torch.empty(0, 1, dtype=torch.bool))
+    # Takes other [clients, parameters] models through the same steps, pulled so hard to `start`.
+    train_beside: Callable[[Tensor, float], Tensor] | None = None
+    measured: Vectors = field(default_factory=dict)  # [clients] each, for the updates table
 
     @property
     def moved(self) -> Tensor:
@@ -69,6 +77,8 @@ class Local:
             self,
             step=step,
             model=self.model[:clients],
+            clients=self.clients[:clients],
+            is_new=self.is_new[:clients],
             steps=self.steps[:clients],
             fair_share=self.fair_share[:clients],
             state={name: values[:clients] for name, values in self.state.items()},
@@ -80,7 +90,8 @@ class Rule:
     """A method. Each hook is handed what the rules before it made, and by default passes it on.
 
     A client repeats y ← y − lr × gradient(g), and sends upload(y − x). The server then moves by
-    step(combine(Σ weight × upload)). A round with no accepted update runs no hook on the server.
+    step(combine(Σ weight × upload)). A round with no accepted update runs no hook on the server,
+    unless it is private: that one steps on its noise.
     """
 
     #: Whether it is linear in the updates. The tracer leaves out the rules that are not.
@@ -138,3 +149,7 @@ class Rule:
 
 def overrides(rule: Rule, *hooks: str) -> bool:
     return any(getattr(type(rule), hook) is not getattr(Rule, hook) for hook in hooks)
+
+
+def is_built_in(rule: Rule) -> bool:
+    return type(rule).__module__.startswith("raysim.rules.")

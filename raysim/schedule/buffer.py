@@ -59,6 +59,8 @@ class Launcher(Protocol):
 
 
 class BufferSchedule:
+    budget = None  # It cannot be private.
+
     def __init__(self, job: Job, fleet: Fleet, pause: Callable[[], None] = lambda: None) -> None:
         assert job.algorithm.buffer
         self._job, self._fleet, self._pause = job, fleet, pause

@@ -7,7 +7,7 @@ import numpy as np
 
 from raysim.arrays import Array, Bools, Floats, Ints
 from raysim.fleet.pace import Pace
-from raysim.fleet.ticks import NEVER
+from raysim.fleet.ticks import NEVER, SECOND
 
 
 class Outcome(IntEnum):
@@ -91,7 +91,9 @@ def close(invitation: Invitation, arrival: Ints) -> Closing:
     arrived = in_order[arrival[in_order] <= min(deadline, NEVER - 1)]
     expected = np.where(arrival == NEVER, due, arrival)
     filled = len(arrived) == invitation.wanted
-    if filled:
+    if not len(due):
+        length = deadline if deadline < NEVER else SECOND  # Only a private round invites nobody.
+    elif filled:
         length = int(arrival[arrived[-1]])
     else:
         # A lost client looks like a slow one, so the server waits for it.

@@ -15,8 +15,10 @@ from raysim.errors import RunError
 from raysim.fleet.fleet import Fleet
 from raysim.fleet.ticks import NEVER, SECOND, ticks
 from raysim.job.plugins import instantiate
+from raysim.job.privacy import timetable_matters
 from raysim.job.schema import Job
 from raysim.job.values import is_reference
+from raysim.schedule.budget import Budget
 from raysim.schedule.closing import Closing, Invitation, close
 from raysim.schedule.ledger import Ledger
 from raysim.schedule.oort import Oort
@@ -65,13 +67,17 @@ class Schedule:
         self._interval = ticks(job.round.interval)
         self._wait = Wait(
             fleet,
-            need=job.round.min_clients,
+            # Waiting for somebody would show that nobody was there.
+            need=0 if job.privacy else job.round.min_clients,
             redraw=self._interval or SECOND,
             limit=max(1, ticks(job.duration)) if job.duration else NEVER,
             pause=pause,
         )
         self._selection = Draws(job.seed, "selection")
         self._ties = Draws(job.seed, "ties")
+        self._sampling = Draws(job.seed, "sampling")
+        self._keeps_timetable = bool(job.privacy) and timetable_matters(job)
+        self.budget = Budget(job) if job.privacy else None
 
     def first(self) -> Opening | End:
         return self.following(0, 0, 0)
@@ -80,9 +86,14 @@ class Schedule:
         """What comes after the round with this number and these times; 0 is before the first."""
         if number >= (self._job.rounds or math.inf):
             return End()
-        return self._wait.for_enough(number + 1, max(end, start + self._interval * bool(number)))
+        if self.budget and (spent := self.budget.exhausted()):
+            return spent
+        earliest = start + max(self._interval, self._longest(number)) if number else 0
+        return self._wait.for_enough(number + 1, max(end, earliest))
 
     def after(self, closing: Closing, effective_weight: Floats | None = None) -> Opening | End:
+        if self.budget:
+            self.budget.spend(closing)
         if effective_weight is not None:
             self._operations.observe(closing.invitation.clients, effective_weight)
         return self.following(closing.invitation.number, closing.invitation.start, closing.end)
@@ -96,11 +107,14 @@ class Schedule:
         own = vars(self._selector)
         with contextlib.suppress(TypeError):  # What cannot be copied cannot be saved either.
             own = copy.deepcopy(own)
-        return {"operations": self._operations.state(), "selector": own}
+        budget = {"budget": self.budget.state()} if self.budget else {}
+        return {"operations": self._operations.state(), "selector": own, **budget}
 
     def restore(self, state: dict[str, Any]) -> None:
         self._operations.restore(state["operations"])
         vars(self._selector).update(state["selector"])
+        if self.budget:
+            self.budget.restore(state["budget"])
 
     def revise(self, cohort: Ints, change: Floats) -> None:
         """Failures changed the effective weights that `after` was given."""
@@ -128,7 +142,7 @@ class Schedule:
             clients = self._select(own, rules.clients or fleet.size, probes, asked)
             limit = self._operations.dedicated[segment].deadline
             deadline = ticks(limit) if limit else NEVER
-        chosen = probes.steps(clients) if probes else None
+        chosen = probes.steps(clients) if probes and len(clients) else None
         steps = assigned = fleet.steps[clients] if chosen is None else chosen
         pace = slowed(self._job, fleet.pace(clients, number), number, clients, assigned, deadline)
         if rules.stragglers == "partial" and deadline < NEVER:
@@ -160,10 +174,22 @@ class Schedule:
             luck=self._ties.uniform(number, clients),
         )
 
+    def _longest(self, number: int) -> int:
+        """What a private round could take whoever came, so that no client moves the next one."""
+        if not self._keeps_timetable:
+            return 0
+        if (deadline := deadline_for(self._job, self._fleet, number, np.arange(0))) < NEVER:
+            return deadline
+        pace = self._fleet.pace(np.arange(self._fleet.size), number)
+        return max(SECOND, int(pace.ticks_for(self._fleet.steps).max()))
+
     def _select(
         self, opening: Opening, places: int, probes: Probes | None, asked: list[Ints]
     ) -> Ints:
-        eligible = opening.eligible
+        eligible, privacy = opening.eligible, self._job.privacy
+        if privacy and privacy.sampling_rate:
+            coins = self._sampling.uniform(opening.number, eligible)
+            eligible = eligible[coins < privacy.sampling_rate]
         selector = self._selector if probes or not self._selector.reads_losses else Selector()
         if len(eligible) <= places and not is_reference(self._job.round.selection):
             return eligible

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import torch
@@ -13,14 +13,17 @@ from raysim.job.schema import Job
 from raysim.job.seeding import seeded
 from raysim.models.flat import Layout, flatten_buffers
 from raysim.rules.affine import Affine
-from raysim.rules.rule import Local, Rule, Vectors, overrides
-from raysim.rules.scaffold import Scaffold
-from raysim.rules.stale import Stale
+from raysim.rules.choose import local_optimizer
+from raysim.rules.fedprox import FedProx
+from raysim.rules.personal import FedPer
+from raysim.rules.rule import Local, Rule, Vectors, is_built_in, overrides
 from raysim.training.batches import Batch, Group
 from raysim.training.stacked import StackedTrainer
 from raysim.training.trainer import LossTally, Trained, Trainer
 
 _GRADIENT_ROWS = 1024
+
+Batches = Callable[[], Iterator[Batch]]  # the same ones at every call
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,17 @@ class Received:
     broadcast: Vectors
 
 
+@dataclass(frozen=True)
+class Remembered:
+    """A copy of some clients' state."""
+
+    state: Vectors  # [clients, parameters] each
+    is_new: Tensor  # [clients, 1]
+
+
+STATELESS = Remembered({}, torch.empty(0, 1, dtype=torch.bool))
+
+
 class LocalTraining:
     def __init__(
         self, job: Job, rows: Ints, rules: list[Rule], trainer: Trainer, layout: Layout
@@ -39,6 +53,7 @@ class LocalTraining:
         """`rows` is [clients] for the whole fleet."""
         self._job, self._rows, self._all_rows = job, rows, int(rows.sum())
         self._trainer, self._layout = trainer, layout
+        self._keeping = [rule for rule in rules if isinstance(rule, FedPer)]
         self._steering = [rule for rule in rules if overrides(rule, "gradient")]
         self._shaping = [rule for rule in rules if overrides(rule, "upload")]
         self._affine = [
@@ -47,7 +62,7 @@ class LocalTraining:
             if isinstance(rule, Affine) and type(rule).gradient is Affine.gradient
         ]
         self._pull = sum(rule.pull for rule in self._affine)
-        is_affine = len(self._affine) == len(self._steering)
+        is_affine = len(self._affine) == len(self._steering) and not self._keeping
         self._fused = trainer if is_affine and isinstance(trainer, StackedTrainer) else None
         states = sum(len(rule.client_state) for rule in rules)
         # Model-sized vectors that a client touches at each step. Fused, that is at most an offset.
@@ -61,21 +76,21 @@ class LocalTraining:
         self,
         received: Received,
         group: Group,
-        batches: Iterator[Batch],
-        state: Vectors,
+        batches: Batches,
+        remembered: Remembered,
         weights: Tensor,
         measure: bool,
     ) -> Trained:
         start, lr = received.start, self._job.local.lr_in(group.number)
         if self._fused and not self._shaping:
-            return self._fused.summed(start, group, batches, lr, self._pull, weights, measure)
-        local = self._local(received, group, state)
+            return self._fused.summed(start, group, batches(), lr, self._pull, weights, measure)
+        local = self._local(received, group, batches, remembered)
         if self._fused:
             offsets = [each for rule in self._affine if (each := rule.offset(local)) is not None]
             offset = functools.reduce(torch.add, offsets) if offsets else None
-            update, losses = self._fused.updates(start, group, batches, lr, self._pull, offset)
+            update, losses = self._fused.updates(start, group, batches(), lr, self._pull, offset)
             # A user's hook may read the models, and may write into the update that it is handed.
-            is_plain = all(type(rule) in (Scaffold, Stale) for rule in self._shaping)
+            is_plain = all(map(is_built_in, self._shaping))
             local = (
                 replace(local, _moved=update) if is_plain else replace(local, model=start + update)
             )
@@ -83,24 +98,46 @@ class LocalTraining:
 
         local = replace(local, model=local.model.clone(memory_format=torch.contiguous_format))
         buffers, client = self._layout.buffers(received.buffers), int(group.clients[0])
-        luck = seeded(self._job.seed, group.number, client, device=start.device)
-        with contextlib.nullcontext() if isinstance(self._trainer, StackedTrainer) else luck:
-            losses = self._descend(local, buffers, batches)
-            trained = self._upload(local.model - start, losses, local, weights, measure)
+        with self._luck(group, start):
+            for rule in self._keeping:
+                rule.begin(local)
+            losses = self._descend(local, buffers, batches(), self._steering)
+            update = local.model - start
+            for rule in self._keeping:
+                rule.end(update, local)
+            trained = self._upload(update, losses, local, weights, measure)
         if not buffers:
             return trained
         say = 1 if self._job.algorithm.weighting == "equal" else self._rows[client]
         with_one = torch.nn.functional.pad(flatten_buffers(buffers), (0, 1), value=1)
         return replace(trained, buffers=with_one * float(say))
 
-    def _descend(self, local: Local, buffers: Vectors, batches: Iterator[Batch]) -> Tensor:
+    @torch.no_grad()
+    def alone(
+        self, received: Received, group: Group, batches: Batches, models: Tensor, lr: float
+    ) -> Tensor:
+        """Train [clients, parameters] models in place, by no method. Returns [buffers]."""
+        local = replace(self._local(received, group, batches, STATELESS), model=models, lr=lr)
+        buffers = self._layout.buffers(received.buffers)
+        with self._luck(group, models):
+            self._descend(local, buffers, batches(), local_optimizer(self._job))
+        return flatten_buffers(buffers)
+
+    def _luck(self, group: Group, like: Tensor) -> contextlib.AbstractContextManager[None]:
+        if isinstance(self._trainer, StackedTrainer):
+            return contextlib.nullcontext()
+        return seeded(self._job.seed, group.number, int(group.clients[0]), device=like.device)
+
+    def _descend(
+        self, local: Local, buffers: Vectors, batches: Iterator[Batch], rules: list[Rule]
+    ) -> Tensor:
         """Move `local.model` through its steps, showing the rules each gradient."""
         differentiate = self._trainer.at(local.model, buffers)
         tally = LossTally(local.start, len(local.model))
         for step, batch in enumerate(batches, 1):
             at_work = local.at_step(step, len(batch.x))
             gradient, losses = differentiate(batch)
-            for rule in self._steering:
+            for rule in rules:
                 gradient = rule.gradient(gradient, at_work)
             at_work.model.sub_(gradient, alpha=local.lr)
             tally.add(losses, batch)
@@ -112,10 +149,21 @@ class LocalTraining:
         norm, plain = (update.norm(dim=1), weights @ update) if measure else (None, None)
         for rule in self._shaping:
             update = rule.upload(update, local)
-        return Trained(weights @ update, losses, norm, plain, local.sums, local.state)
+        return Trained(
+            weights @ update, losses, norm, plain, local.sums, local.state, measured=local.measured
+        )
 
-    def _local(self, received: Received, group: Group, state: Vectors) -> Local:
+    def _local(
+        self, received: Received, group: Group, batches: Batches, remembered: Remembered
+    ) -> Local:
         start = received.start
+
+        def train_beside(models: Tensor, pull: float) -> Tensor:
+            local = replace(self._local(received, group, batches, remembered), model=models)
+            rules = [FedProx(pull), *local_optimizer(self._job)]
+            self._descend(local, self._layout.buffers(received.buffers), batches(), rules)
+            return models
+
         return Local(
             number=group.number,
             lr=self._job.local.lr_in(group.number),
@@ -125,8 +173,11 @@ class LocalTraining:
             fair_share=start.new_tensor(self._rows[group.clients] / self._all_rows)[:, None],
             fleet_size=len(self._rows),
             broadcast=received.broadcast,
-            state=state,
+            state=remembered.state,
             shard_gradient=lambda: self._shard_gradient(received, group),
+            clients=group.clients,
+            is_new=remembered.is_new,
+            train_beside=train_beside,
         )
 
     def _shard_gradient(self, received: Received, group: Group) -> Tensor:

@@ -24,6 +24,7 @@ class Trained:
     sums: Vectors = field(default_factory=dict)
     state: Vectors = field(default_factory=dict)
     buffers: Tensor | None = None  # as in a reply
+    measured: Vectors = field(default_factory=dict)  # [clients] each
 
 
 class Trainer(Protocol):

@@ -124,3 +124,33 @@ def test_equal_clients_stay_in_one_group_and_leave_no_sliver(plan):
     for name, sizes in (("ties", [38, 22, 20, 20]), ("outliers", [97, 3])):
         run = plan(quadratic({"all": {"clients": 100, "seconds_per_step": speeds[name]}}))
         assert run.fifths.query("by == 'speed'")["clients"].tolist() == sizes
+
+
+@pytest.mark.parametrize("sample", [None, 40])
+def test_regrouping_keeps_privacy_compression_and_personal_scores(simulate, sample):
+    keys = {
+        "rounds": 12,
+        "privacy": {"clip": 0.7, "noise_multiplier": 0.5},
+        "compression.bits": 4,
+        "personalization.method": "finetune",
+        "evaluate.sample": sample,
+    }
+    run = simulate("phones", keys)
+    regrouped = run.audit_by("segment").set_index("segment").loc[["urban", "rural"]]
+    assert set(run.audit) - set(regrouped) == {"segment", "influence", "ideal_influence"}
+    assert np.allclose(regrouped, run.audit[regrouped.columns])
+    everyone = run.audit_by(pd.Series("all", run.clients.index)).iloc[0]
+    for figure in ("test_accuracy", "personal_accuracy", "epsilon"):
+        assert everyone[figure] == pytest.approx(run.summary[figure])
+    accepted = run.updates[run.updates["weight"] > 0]
+    assert 0 < everyone["clipped"] < 1
+    assert everyone["clipped"] == pytest.approx((accepted["clip_factor"] < 1).mean())
+    assert everyone["compression_error"] == pytest.approx(accepted["compression_error"].mean())
+
+
+def test_a_diverged_personal_model_shows_in_its_group(simulate):
+    run = simulate(quadratic({"a": {"clients": 4}}), {"personalization.method": "finetune"})
+    run.clients.loc[0, ["personal_loss", "personal_loss_on_others"]] = np.nan
+    halves = run.audit_by(pd.Series([1, 1, 2, 2]))
+    assert halves["personal_loss"].isna().tolist() == [True, False]
+    assert halves["personal_loss_on_others"].isna().tolist() == [True, False]

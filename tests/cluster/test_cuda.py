@@ -28,6 +28,18 @@ CASES = {
         {"model": zoo.Tied, "data": fleet(tokens=True)},
     ),
     "own loss": ({}, {"loss": WEIGHTED, "data": fleet(classes=2)}),
+    "private, compressed, ditto": (
+        {
+            "privacy": {"clip": 0.1, "noise_multiplier": 0.1},
+            "compression": {"top_k": 0.5, "bits": 16},
+            "algorithm.name": "ditto",
+        },
+        {"data": fleet()},
+    ),
+    "fedper, fine-tuned": (
+        {"model.kind": "mlp", "algorithm.name": "fedper", "personalization.method": "finetune"},
+        {"data": fleet()},
+    ),
     "wall clock": ({"clock": "wall", "time_scale": 0.1}, {"data": fleet()}),
 }
 
@@ -46,7 +58,8 @@ def test_the_gpu_gives_the_cpus_model(gpu_crew, simulate, folders, changes, obje
     assert not run.rounds["failed"].any(), run.updates["error"].tolist()
     for name, values in weights(expected).items():
         np.testing.assert_allclose(weights(run)[name], values, atol=1e-4, rtol=1e-3, err_msg=name)
-    assert run.summary["test_loss"] == pytest.approx(expected.summary["test_loss"], rel=1e-3)
+    for loss in ("test_loss", "personal_loss"):
+        assert run.summary[loss] == pytest.approx(expected.summary[loss], rel=1e-3, nan_ok=True)
 
 
 def test_dropout_on_the_gpu_follows_the_seed(gpu_crew, folders):

@@ -100,7 +100,7 @@ def test_overrides_take_numpy_values_and_quoted_names():
 
 @pytest.mark.parametrize("name", bundled_jobs())
 def test_the_resolved_job_loads_as_itself(name):
-    job = load_job(name)
+    job = load_job(name, {"data.path": __file__} if name == "keyboard" else {})
     assert load_job(tomllib.loads(job.as_toml())) == job
 
 

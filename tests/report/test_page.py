@@ -125,3 +125,32 @@ def test_the_command_overlays_runs_and_overwrites_only_reports(simulate):
     Path("mine.html").write_text("mine")
     assert command("report", "drop", "--out", "mine.html").exit_code == 2
     assert Path("mine.html").read_text() == "mine"
+
+
+def test_epsilon_is_drawn_for_the_runs_that_have_one(plan):
+    job = quadratic({"a": {"clients": 2}}, rounds=4)
+    noisy = plan(job, {"privacy": {"clip": 1, "noise_multiplier": 2, "epsilon": 9}})
+    bare, clipped = plan(job), plan(job, {"privacy": {"clip": 1, "noise_multiplier": 0}})
+    spent, budget = plots.epsilon(bare, noisy, clipped).axes[0].lines
+    # Four rounds at z = 2 are one Gaussian at z = 1.
+    assert spent.get_xydata()[[0, -1]].ravel() == pytest.approx([0, 0, 4, 4.377], abs=0.001)
+    assert list(budget.get_ydata()) == [9, 9]
+    assert "ε so far" in Page(page([bare, noisy])).drawn
+    assert "ε so far" not in Page(page([clipped])).drawn
+    with pytest.raises(raysim.InputError, match="no ε to plot"):
+        plots.epsilon(bare, clipped)
+
+
+@pytest.mark.filterwarnings("error")
+def test_personal_scores_are_drawn_by_segment_or_else_by_fifths(simulate, plan):
+    keys = {"rounds": 3, "personalization.method": "local"}
+    run = simulate("phones", keys)
+    own, others = plots.personal(run).axes
+    drawn = np.array([line.get_xdata() for line in [*own.lines, *others.lines]]).T
+    columns = ["test_accuracy", "personal_accuracy"]
+    columns += ["shared_accuracy_on_others", "personal_accuracy_on_others"]
+    assert np.array_equal(drawn, run.audit[columns])
+    alone = simulate(quadratic({"a": {"clients": 2, "rows": [1, 5]}}), keys)
+    assert {"smallest", "largest", "personal models"} <= set(Page(page([alone])).drawn)
+    with pytest.raises(raysim.InputError, match="no personal scores"):
+        plots.personal(plan("phones", keys))

@@ -39,6 +39,8 @@ def test_each_goes_on_as_a_longer_run_would_have(folder, simulate):
         assert run.updates[column].equals(expected.updates[column])
     np.testing.assert_allclose(run.audit["influence"], expected.audit["influence"], rtol=1e-6)
     np.testing.assert_allclose(run.clients["after_work"], expected.clients["after_work"], rtol=1e-6)
+    for column in {"epsilon", "after_clipping", "personal_loss"} & {*expected.clients}:
+        np.testing.assert_allclose(run.clients[column], expected.clients[column], rtol=1e-4)
     for name, values in weights(expected).items():
         np.testing.assert_allclose(weights(run)[name], values, atol=1e-5)
     if folder.name == "format-1":  # It has no checkpoint, so what it held is kept aside.

@@ -63,7 +63,7 @@ def final_model(job, updates):
     x = flatten(build(job, census)).double().numpy()
     names, keys, rho = job.algorithm.name, job.algorithm, job.local.momentum
     n, p = job.clients, census.train_rows / census.train_rows.sum()
-    h, controls = np.zeros((2, n, len(x)))
+    h, controls, left_out = np.zeros((3, n, len(x)))
     m = v = 0
     counters, records = np.zeros(n), defaultdict(list)
     for number, cohort in updates.groupby("round"):
@@ -91,6 +91,11 @@ def final_model(job, updates):
                 controls[i] = gradient(x, own.x, own.y)
             elif keys.option == 2:
                 controls[i] = controls[i] - c - deltas[at] / (a[at] * lr)
+            if job.compression:
+                owed = deltas[at] + left_out[i]
+                bar = np.sort(np.abs(owed))[-round(job.compression.top_k * len(x))]
+                deltas[at] = owed * (np.abs(owed) >= bar)
+                left_out[i] = (owed - deltas[at]) * job.compression.error_feedback
 
         w = {
             "samples": p[s] / p[s].sum(),

@@ -55,6 +55,8 @@ METHODS = {
     "mifa": named("mifa"),
     "fedvarp": named("fedvarp"),
     "fedstale": named("fedstale"),
+    "top-k": {"compression.top_k": 0.2},
+    "top-k with mifa": named("mifa") | {"compression": {"top_k": 0.2, "error_feedback": False}},
     "server momentum": {"server.optimizer": "momentum"},
     "server adam": {"server.optimizer": "adam"},
     "server yogi": {"server.optimizer": "yogi"},

@@ -9,8 +9,8 @@ import raysim
 from raysim import runner
 from raysim.job.load import load_job
 from raysim.prepared import prepare
+from tests.docs.pages import EXAMPLES
 from tests.support import VIRTUAL, quadratic, w
-from tests.test_docs import blocks
 
 MINE = VIRTUAL | {"algorithm.name": "code/mine.py:Anchor", "algorithm.strength": 0.5}
 
@@ -18,7 +18,8 @@ MINE = VIRTUAL | {"algorithm.name": "code/mine.py:Anchor", "algorithm.strength":
 @pytest.fixture(autouse=True)
 def _example():
     Path("code").mkdir()
-    Path("code/mine.py").write_text(blocks("own-rules.md", "python")[0])
+    code = next(each for each in EXAMPLES["docs/own-rules.md"] if each.language == "python")
+    Path("code/mine.py").write_text(code.text)
 
 
 def test_it_reaches_actors_that_cannot_see_its_file_and_is_traced(crew):
