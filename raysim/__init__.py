@@ -7,19 +7,22 @@ from raysim.errors import InputError, RunError
 
 if TYPE_CHECKING:
     from raysim import plots
-    from raysim.api import load, plan, resume, run, sweep
+    from raysim.api import complete, load, plan, resume, run, sweep
     from raysim.audit.run import Run
     from raysim.audit.sweep import Sweep
     from raysim.rules.rule import Rule
     from raysim.schedule.selection import Selector
+    from raysim.vertical.completion import Completion
 
 __all__ = [
+    "Completion",
     "InputError",
     "Rule",
     "Run",
     "RunError",
     "Selector",
     "Sweep",
+    "complete",
     "load",
     "plan",
     "plots",
@@ -29,11 +32,12 @@ __all__ = [
 ]
 
 # Every actor imports this package, and most need neither pandas nor the rest of the API.
-_HOMES = dict.fromkeys(("load", "plan", "resume", "run", "sweep"), "raysim.api") | {
+_HOMES = dict.fromkeys(("complete", "load", "plan", "resume", "run", "sweep"), "raysim.api") | {
     "Rule": "raysim.rules.rule",
     "Selector": "raysim.schedule.selection",
     "Run": "raysim.audit.run",
     "Sweep": "raysim.audit.sweep",
+    "Completion": "raysim.vertical.completion",
 }
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from raysim.job.cluster import Resources, load_resources
 from raysim.job.given import Given
-from raysim.job.load import JobLike, JobSource, job_name, load_job
+from raysim.job.load import JobLike, JobSource, job_name, load_completion, load_job
 from raysim.prepared import prepare
 from raysim.results.folder import RunFolder, check_free, fresh_folder
 from raysim.results.sweep import MANIFEST
@@ -22,6 +22,7 @@ from raysim.sweeper import identity_of, points_of, run_sweep
 if TYPE_CHECKING:
     from raysim.audit.run import Run
     from raysim.audit.sweep import Sweep
+    from raysim.vertical.completion import Completion
 
 PathLike = str | os.PathLike[str]
 
@@ -145,6 +146,35 @@ def resume(
     from raysim.audit.run import Run
 
     return Run(path)
+
+
+def complete(
+    job: JobLike, out: PathLike | None = None, overrides: Mapping[str, Any] | None = None
+) -> "Completion":
+    """Give each site the columns that only other sites hold, and write its table to `out`.
+
+    The arguments are those of `run`, and the job has `id_column` and `sites`.
+
+    Raises:
+        InputError: The job or a site's table is wrong. Nothing was written.
+        RunError: A site failed, or its table could not be written. Nothing was kept.
+    """
+    checked = load_completion(job, overrides)
+
+    from raysim.vertical.folder import check_room, save
+    from raysim.vertical.matching import check_available
+    from raysim.vertical.protocol import exchange
+
+    check_available(checked.matching)
+    if out is not None:
+        check_room(Path(out), checked)
+
+    from raysim.cluster.sites import site_actors
+
+    with site_actors(checked, Path(out or "runs")) as sites:
+        findings = exchange(checked, sites)
+        folder = fresh_folder(job_name(job)) if out is None else Path(out)
+        return save(folder, checked, sites, findings)
 
 
 def load(path: PathLike) -> "Run | Sweep":

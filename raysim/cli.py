@@ -17,7 +17,8 @@ from raysim import api
 from raysim.errors import InputError, RunError, suggest
 from raysim.fleet.devices import needs_model_cost
 from raysim.fleet.fleet import Fleet
-from raysim.job.load import bundled_jobs, load_job
+from raysim.job.load import examples as bundled_examples
+from raysim.job.load import load_job
 from raysim.job.overrides import parse_settings, parse_varied
 from raysim.prepared import prepare
 from raysim.report.fleet import print_fleet
@@ -194,9 +195,20 @@ def check(job: JobArgument, settings: Settings = None) -> None:
 
 
 @app.command()
+def complete(job: JobArgument, out: Out = None, settings: Settings = None) -> None:
+    """Give each site the columns that only other sites hold."""
+    with _exit_status():
+        completed = api.complete(job, out, parse_settings(settings or []))
+
+        from raysim.report.completion import print_completion
+
+        print_completion(completed)
+
+
+@app.command()
 def examples(name: Annotated[str | None, typer.Argument(metavar="[NAME]")] = None) -> None:
     """List the bundled jobs, or print one."""
-    jobs = {each: path.read_text(encoding="utf-8") for each, path in bundled_jobs().items()}
+    jobs = {each: path.read_text(encoding="utf-8") for each, path in bundled_examples().items()}
     with _exit_status():
         if name is None:
             for each, text in jobs.items():

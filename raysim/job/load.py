@@ -1,9 +1,10 @@
 """From a file, a bundled name or a dictionary to a checked job."""
 
+import contextlib
 import copy
 import os
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,6 +12,7 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from raysim.errors import InputError, suggest
+from raysim.job.completion import CompletionJob
 from raysim.job.explain import explain
 from raysim.job.given import Given
 from raysim.job.overrides import apply, from_here, plain, split_key
@@ -27,11 +29,16 @@ MAX_FILE_BYTES = 64 * 2**20
 T = TypeVar("T", bound=Table)
 
 
-def bundled_jobs() -> dict[str, Path]:
-    """The bundled jobs by name. A wheel has them inside the package, a checkout beside it."""
+def bundled_jobs(pattern: str = "*.toml") -> dict[str, Path]:
+    """The training jobs by name. A wheel has them inside the package, a checkout beside it."""
     package = Path(__file__).resolve().parents[1]
     folder = package / "jobs" if (package / "jobs").is_dir() else package.parent / "jobs"
-    return {path.stem: path for path in sorted(folder.glob("*.toml"))}
+    return {path.stem: path for path in sorted(folder.glob(pattern))}
+
+
+def examples() -> dict[str, Path]:
+    """Every bundled job: those that train, then those for `raysim complete`."""
+    return bundled_jobs() | bundled_jobs("complete/*.toml")
 
 
 def job_name(job: JobLike) -> str:
@@ -53,6 +60,12 @@ def load_job(
     return checked
 
 
+def load_completion(job: JobLike, overrides: Mapping[str, Any] | None = None) -> CompletionJob:
+    source = JobSource.read(job, CompletionJob).changed(overrides or {})
+    with source.blamed():
+        return validate(CompletionJob, source.tables, source.folder)
+
+
 @dataclass(frozen=True)
 class JobSource:
     """A job's keys before they are checked, and where they came from."""
@@ -61,23 +74,25 @@ class JobSource:
     origin: str
     folder: Path
     overridden: tuple[str, ...] = ()
+    schema: type[Table] = Job
 
     @staticmethod
-    def read(job: JobLike) -> "JobSource":
+    def read(job: JobLike, schema: type[Table] = Job) -> "JobSource":
         if isinstance(job, Mapping):
             tables, origin, folder = plain(job), "job", Path.cwd()
         else:
             path = _find(job)
             tables, origin, folder = read_toml(path), os.fspath(job), path.parent
         try:
-            return JobSource(respelled(tables), origin, folder)
+            _check_kind(tables, schema)
+            return JobSource(respelled(tables, schema), origin, folder, schema=schema)
         except InputError as error:
             raise InputError(f"{origin}: {error}") from None
 
     def changed(self, overrides: Mapping[str, Any]) -> "JobSource":
         """With values from the user, whose paths are looked for in the current folder first."""
         overrides = respelled_overrides(
-            {key: plain(value) for key, value in overrides.items()}, self.tables
+            {key: plain(value) for key, value in overrides.items()}, self.tables, self.schema
         )
         keys = tuple(".".join(split_key(key)) for key in overrides)
         tables = apply(self.tables, {key: from_here(key, overrides[key]) for key in overrides})
@@ -96,12 +111,30 @@ class JobSource:
         return replace(self, tables=tables, origin=origin)
 
     def checked(self) -> Job:
-        try:
+        with self.blamed():
             return resolve(validate(Job, copy.deepcopy(self.tables), self.folder))
+
+    @contextlib.contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Say where a wrong key came from."""
+        try:
+            yield
         except KeyProblem as problem:
             nested = (f"{problem.key}.".startswith(f"{key}.") for key in self.overridden)
             where = f"{self.origin}, as overridden" if any(nested) else self.origin
             raise InputError(f"{where}: {problem.key}: {problem}") from None
+
+
+def _check_kind(tables: Mapping[str, Any], schema: type[Table]) -> None:
+    keys = {str(key).lower() for key in tables}
+    completes, trains = keys & {"id_column", "sites"}, keys & {"data", "segments", "rounds"}
+    if schema is Job and completes and not trains:
+        raise InputError("is a job for vertical completion. Use raysim complete.")
+    if schema is CompletionJob and trains and not completes:
+        raise InputError(
+            "is a training job. Use raysim run. A job for raysim complete has id_column and "
+            "[sites.NAME]."
+        )
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -139,7 +172,7 @@ def _drop_cleared(error: ValidationError, tables: dict[str, Any]) -> bool:
 
 
 def _find(job: str | os.PathLike[str]) -> Path:
-    path, bundled = Path(job), bundled_jobs()
+    path, bundled = Path(job), examples()
     if os.path.exists(path) and not path.is_dir():  # noqa: PTH110 (no error for a long name)
         return path
     if os.fspath(job) in bundled:

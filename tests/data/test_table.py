@@ -114,7 +114,7 @@ def test_a_workbook_is_read_from_the_sheet_that_has_the_table(monkeypatch):
     with pytest.raises(InputError, match="could be on sheet Patients or Patients Copy"):
         load(path="t.xlsx", **KEYS)
     monkeypatch.setitem(sys.modules, "openpyxl", None)
-    with pytest.raises(InputError, match=r"raysim-fl\[excel\]"):
+    with pytest.raises(InputError, match=r'pip install "\.\[excel\]"'):
         load(path="t.xlsx", **KEYS)
 
 

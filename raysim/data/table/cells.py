@@ -105,9 +105,9 @@ def levels_of(parts: Parts, cells: Cells, missing: list[str] | None) -> Levels:
         codes = np.full(parts.rows, -1)
         codes[known] = found
         return Levels(cells.name, codes, [f"{value:.15g}" for value in values])
-    text = parts.text(cells.name)
+    text, is_completed = parts.text(cells.name), folded(cells.name) in parts.completed
     doubtful = np.isnan(cells.numbers) & ~cells.words & ~cells.marked
-    for row in np.flatnonzero(doubtful)[: int(missing is None)]:
+    for row in np.flatnonzero(doubtful)[: int(missing is None and not is_completed)]:
         cell = text[row].as_py()
         raise parts.problem(
             row,
@@ -115,7 +115,15 @@ def levels_of(parts: Parts, cells: Cells, missing: list[str] | None) -> Levels:
             f"Set data.missing = [{cell!r}] for a gap, or data.missing = [] for a value.",
         )
     text = pc.if_else(_is_among(text, list(_TRUTHS)), pc.utf8_lower(text), text)
+    if is_completed:
+        text = _as_first_spelt(text)
     return named_levels(parts, cells.name, pc.if_else(cells.marked, None, text))
+
+
+def _as_first_spelt(text: Column) -> Column:
+    encoded, firsts = text.dictionary_encode(), dict[str, str]()
+    names = [firsts.setdefault(folded(name), name) for name in encoded.dictionary.to_pylist()]
+    return pa.array(names, text.type).take(encoded.indices)
 
 
 def named_levels(parts: Parts, name: str, text: Column) -> Levels:

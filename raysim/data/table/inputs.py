@@ -18,7 +18,7 @@ Input = Cells | Levels
 
 def read_input(data: Data, parts: Parts, name: str) -> Input:
     cells = read_cells(parts, name, data.missing)
-    is_listed = folded(name) in map(folded, data.categories or [])
+    is_listed = folded(name) in {*map(folded, data.categories or []), *parts.completed}
     if not (is_listed or cells.has_words):
         return cells
     if not is_listed:

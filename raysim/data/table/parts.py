@@ -30,6 +30,8 @@ class Parts:
     def __init__(self, data: Data, grids: list[Grid]) -> None:
         self.each = [_part(data, grid) for grid in grids]
         self.counts = np.array([len(grid.rows) for grid in grids])
+        #: Categories that `raysim complete` has read already: their gaps and cases are settled.
+        self.completed = {folded(name) for grid in grids for name in grid.categories}
         self.rows = int(self.counts.sum())
         self._written = {folded(name): name for grid in grids[::-1] for name in grid.header}
         for key, name in _named(data):
@@ -52,6 +54,13 @@ class Parts:
             f"The first column of {origin} has no name, so it is left out as row labels."
             for origin in numbered[:1]
         ]
+        if any(folded(name) not in first.columns for name in grids[0].not_inputs):
+            self.notes.append("The identifier and the markers of raysim complete are left out.")
+        if any(folded(data.target or "") in map(folded, grid.compared) for grid in grids):
+            self.notes.append(
+                f"raysim complete chose neighbours by {data.target}, so the filled inputs give the "
+                "target away and flatter the scores. Complete again, with it in not_compared."
+            )
 
     def called(self, name: str) -> str:
         """As the first file spells it."""
@@ -98,7 +107,8 @@ def _part(data: Data, grid: Grid) -> Part:
         if folded(name) not in header:
             raise _no_column(grid, key, name)
     _check_rows(grid)
-    dropped = {folded(name) for name in data.drop or []} - {folded(name) for _, name in needed}
+    dropped = {folded(name) for name in (*(data.drop or []), *grid.not_inputs)}
+    dropped -= {folded(name) for _, name in needed}
     columns: dict[str, Column] = {}
     where = f"{grid.origin}, row {grid.header_row}" if grid.header_row else grid.origin
     for at, (name, column) in enumerate(zip(header, grid.columns, strict=True)):

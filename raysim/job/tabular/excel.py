@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from raysim.errors import InputError, suggest
+from raysim.errors import InputError, how_to_install, suggest
 from raysim.job.tabular.grid import MAX_BYTES, Column, Grid, check_size, folded, stripped, tidied
 from raysim.job.tabular.header import WITHIN, Layout, Top, start_of
 from raysim.job.text import read_bytes
@@ -26,7 +26,7 @@ def read(path: Path, layout: Layout) -> Grid:
         import openpyxl
     except ImportError:
         raise InputError(
-            f'{path}: Excel files need openpyxl. Run pip install "raysim-fl[excel]", '
+            f"{path}: Excel files need openpyxl. {how_to_install('excel')}, "
             "or save the sheet as CSV."
         ) from None
     raw = io.BytesIO(read_bytes(path, MAX_BYTES))

@@ -30,6 +30,10 @@ class Grid:
     separator: str = ""
     header_row: int = 0
     short_row: int | None = None  # the first with fewer cells than the header, as an index
+    # What a file from `raysim complete` says of its own columns.
+    not_inputs: tuple[str, ...] = ()  # left out, unless a job names one
+    categories: tuple[str, ...] = ()
+    compared: tuple[str, ...] = ()  # Its estimates come from the nearest in these.
 
     def problem(self, index: int, cause: str) -> InputError:
         return InputError(f"{self.origin}, row {self.rows[index]}: {cause}")

@@ -1,0 +1,1 @@
+"""Vertical completion: sites hold different columns about overlapping people. No Ray."""
