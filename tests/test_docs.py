@@ -1,24 +1,17 @@
-"""The docs keep up with the code."""
+"""The docs keep up with the code. tests/docs runs their examples."""
 
 import re
-import shlex
-import tomllib
 from typing import get_args
 
 import pytest
 from pydantic import BaseModel
 
 from raysim.job.cluster import Resources
-from raysim.job.load import load_job
 from raysim.job.schema import Job
 from raysim.results import tables
-from tests.support import ROOT, command
+from tests.support import ROOT
 
 PAGES = {path.name: path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", PAGES[page], re.DOTALL)
 
 
 def keys_of(annotation):
@@ -58,22 +51,6 @@ def test_links_lead_somewhere():
                 assert anchor in slugs, f"{name} links to {path}#{anchor}"
 
 
-def test_the_examples_are_valid():
-    assert load_job(tomllib.loads(blocks("jobs.md", "toml")[0])).clients == 20
-    for line in blocks("commands.md", "sh")[0].splitlines():
-        assert command(*shlex.split(line)[1:]).exit_code == 0, line
-
-
 def test_every_figure_of_the_summary_is_documented(plan):
     figures = plan("hospitals").summary.index
     assert [name for name in figures if f"`{name}`" not in PAGES["audit.md"]] == []
-
-
-@pytest.mark.slow
-@pytest.mark.usefixtures("shared_ray")
-@pytest.mark.parametrize("page", ["README.md", "audit.md", "models.md", "sweeps.md"])
-def test_the_python_examples_run(page, capsys):
-    names = {}
-    for code in blocks(page, "python"):
-        exec(code, names)
-    assert "rural" in capsys.readouterr().out

@@ -1,0 +1,235 @@
+"""Every example of the README, the docs and the bundled jobs is run, or accounted for here."""
+
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from raysim.report.summary import print_summary
+from tests.docs.desk import furnish
+from tests.docs.pages import EXAMPLES, Example, examples_in, examples_of_job
+from tests.docs.reader import Reader
+from tests.support import ROOT, CrewWithoutRay, needs_fashion
+
+INSTALL = "tests/test_install.py::test_an_installed_copy_runs_the_bundled_job"
+NODES = "tests/cluster/test_nodes.py::"
+HERE = "tests/docs/test_examples.py::"
+
+# Examples that another test runs in its own way: the test, and words of its file that show it.
+ELSEWHERE = {
+    r"pip install ": (INSTALL, '"install"'),
+    r"source \.venv/bin/activate$": (INSTALL, "env/bin/raysim"),
+    r"jupyter notebook$": ("tests/test_notebooks.py::test_a_notebook_runs_and_draws", ".execute()"),
+    r"ray start\b": (f"{NODES}test_the_cluster_gives_the_laptops_result", "nodes.ray_cluster()"),
+    r"raysim run \S+ --address ": (
+        f"{NODES}test_the_cluster_gives_the_laptops_result",
+        "--address",
+    ),
+    r"ray job submit\b": (f"{NODES}test_a_submitted_job_leaves_its_results_on_the_head", "submit"),
+    r"\[pin\]": (f"{NODES}test_a_segment_stays_on_the_nodes_with_its_label", "[pin]"),
+    r"python -m tests\.cluster\.faults$": (
+        "tests/cluster/test_faults.py::"
+        "test_faults_at_random_moments_of_the_real_command_change_nothing",
+        "faults.campaign(",
+    ),
+    r"ray get-auth-token ": (f"{HERE}test_the_token_is_made_where_the_page_says", "auth_token"),
+    r"python benchmarks/|make benchmark$": (f"{HERE}test_a_benchmark_runs", "BENCHMARKS["),
+    r" segment  clients ": (f"{HERE}test_the_readme_shows_what_make_run_prints", "print_summary"),
+}
+# The tests' own commands, and the line of .ci/run that runs each.
+IN_CI = {
+    r"make lint$": "make lint",
+    r"make test$": "make test",
+    r"make test-slow$|\.venv/bin/pytest -m slow ": "make test-slow",
+    r"bash \.ci/run$": "#!/usr/bin/env bash",
+}
+# What cannot run in a test, why, and the words in which its page admits that.
+NOT_RUN = {
+    r"ssh |scp ": ("needs an SSH server", "The `ssh` and `scp` lines have not been run"),
+    r"ray (up|dashboard|rsync-down)\b": ("needs machines to take over", "Neither has been run"),
+    r"kubectl |export \w+=\$\(kubectl ": ("needs Kubernetes", "These lines have not been run"),
+}
+PEERS = "No test runs Flower or pfl"
+# The flags that shorten each script, and what it must then print. The peers of compare.py need
+# environments of their own, from the network, so they are left out.
+BENCHMARKS = {
+    "compare.py": (
+        "linear --only raysim,pooled --repeats 1 --rounds 4 --raysim-rounds 4 --json raw.json",
+        r"\| Workload \| raysim \| pooled \|\n.*\n\| linear \| \d",
+    ),
+    "long_runs.py": ("--rounds 20 --runs 1", r"run 1: \d+ MiB, .* 0 child processes"),
+    "real_jobs.py": ("linear --repeats 1", r"\| linear( \| \d[^|]*){5}\|"),
+    "scale.py": ("fleet", r"1,000 clients: \d.*\n100,000 clients: \d"),
+    "vertical.py": ("coarse", r"coarse +[\d.]+ s +[\d,]+ MiB"),
+}
+READ_FASHION = {"compare.py", "real_jobs.py"}
+DIAGRAMS = ["job -> data"]
+# Pages that mostly sweep, as the bundled jobs' comments also do, which `make test` follows.
+ONLY_ON_RAY = {
+    f"docs/{name}.md" for name in ("compression", "privacy", "published", "remedies", "sweeps")
+}
+
+
+def matching(pattern):
+    return [
+        (page, example.text)
+        for page, examples in EXAMPLES.items()
+        for example in examples
+        if re.match(pattern, example.text)
+    ]
+
+
+def to_follow(page):
+    listed = "|".join([*ELSEWHERE, *IN_CI, *NOT_RUN, *DIAGRAMS])
+    return [example for example in EXAMPLES[page] if not re.match(listed, example.text)]
+
+
+def is_quick(page):
+    """A completion is not, as its sites are always actors."""
+    texts = [example.text for example in EXAMPLES[page] if example.language != "usage"]
+    return page not in ONLY_ON_RAY and not re.search(r"raysim[ .]complete", "\n".join(texts))
+
+
+def follow(page, reader):
+    furnish(page)
+    if page == "docs/faults.md":  # It begins with a run that was killed after a checkpoint.
+        reader.sh("raysim run phones")
+        info = Path("runs/phones/run.json")
+        info.write_text(json.dumps(json.loads(info.read_text()) | {"status": "running"}))
+    for example in to_follow(page):
+        try:
+            reader.follow(example)
+        except Exception as error:
+            error.add_note(f"In {page}:\n{example.text}")
+            raise
+
+
+PAGES = [page for page in EXAMPLES if to_follow(page)]
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if is_quick(page)])
+def test_a_page_can_be_followed(page):
+    follow(page, Reader(CrewWithoutRay(2), on_ray=False))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", PAGES)
+def test_a_page_can_be_followed_on_ray(page, crew):
+    follow(page, Reader(crew, on_ray=True))
+
+
+def test_examples_are_found_in_every_form(tmp_path):
+    page = (
+        "`raysim run JOB`, `rounds`, `raysim plan\nx`\n```sh\na \\\n  b  # c\nd\n```\n```c\ne\n```"
+    )
+    assert list(examples_in(page)) == [
+        Example("usage", "raysim run JOB"),
+        *(Example("sh", text) for text in ("raysim plan x", "a b", "d")),
+        Example("c", "e\n"),
+    ]
+    job = tmp_path / "j.toml"
+    job.write_text("# Try `raysim check j`, or:\n#   raysim plan j  # soon\n[variants.a]")
+    verbs = ("check", "plan", "run", "sweep")
+    assert examples_of_job(job) == [Example("sh", f"raysim {verb} j") for verb in verbs]
+
+
+@pytest.mark.parametrize(
+    "example",
+    [
+        Example("sh", "docker build ."),
+        Example("sh", "raysim run phones --set round.dedline=3"),
+        Example("usage", "raysim walk JOB"),
+        Example("python", "rounds = 3"),
+        Example("toml", "[round]\nclient = 3"),
+    ],
+)
+def test_an_example_that_is_wrong_or_unknown_fails(example):
+    with pytest.raises(AssertionError):
+        Reader(CrewWithoutRay(1), on_ray=False).follow(example)
+
+
+def test_what_is_left_to_another_test_has_one():
+    for pattern, (test, evidence) in ELSEWHERE.items():
+        file, name = test.split("::")
+        source = (ROOT / file).read_text()
+        assert matching(pattern), f"No page has {pattern}"
+        assert f"\ndef {name}(" in source, test
+        assert evidence in source, test
+    for pattern, line in IN_CI.items():
+        assert matching(pattern), f"No page has {pattern}"
+        assert line in (ROOT / ".ci/run").read_text().splitlines()
+
+
+def test_a_page_admits_what_has_not_been_run():
+    for pattern, (reason, admission) in NOT_RUN.items():
+        assert matching(pattern), f"No page has {pattern}"
+        for page, text in matching(pattern):
+            assert admission in " ".join((ROOT / page).read_text().split()), f"{text}: {reason}"
+    assert PEERS in " ".join((ROOT / "docs/performance.md").read_text().split())
+
+
+def test_the_files_extras_and_options_that_commands_name_exist():
+    from ray.scripts.scripts import start
+
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    for _, text in matching("|".join([*ELSEWHERE, *IN_CI, *NOT_RUN])):
+        for path in re.findall(r"\b(?:tests|clusters|benchmarks)/\S+|constraints\.txt", text):
+            assert (ROOT / path).exists(), text
+    for _, text in matching(r"pip install .*\["):
+        extras = re.search(r"\[(.*)\]", text)[1].split(",")
+        assert set(extras) <= project["optional-dependencies"].keys(), text
+    for _, text in matching("ray start "):  # Only parsed.
+        options = start.make_context("start", shlex.split(text)[2:]).params
+        assert options["head"] != bool(options["address"]), text
+    assert {script for script, *_ in benchmarks()} <= BENCHMARKS.keys()
+
+
+def benchmarks():
+    """Each script that a page names, with the most arguments that it is given there."""
+    recipe = re.search(r"^benchmark:.*\n\t(.*)", (ROOT / "Makefile").read_text(), re.MULTILINE)[1]
+    lines = [recipe, *(text for _, text in matching("python benchmarks/"))]
+    named = [shlex.split(line.partition("benchmarks/")[2]) for line in lines]
+    return list({words[0]: words for words in sorted(named, key=len)}.values())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "words",
+    [
+        pytest.param(words, id=words[0], marks=[needs_fashion] * (words[0] in READ_FASHION))
+        for words in benchmarks()
+    ],
+)
+def test_a_benchmark_runs(words):
+    flags, expected = BENCHMARKS[words[0]]
+    line = [sys.executable, ROOT / "benchmarks" / words[0], *words[1:], *flags.split()]
+    result = subprocess.run(line, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert re.search(expected, result.stdout), result.stdout
+
+
+@pytest.mark.slow
+def test_the_token_is_made_where_the_page_says(tmp_path):
+    ((_, text),) = matching("ray get-auth-token ")
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    subprocess.run(["sh", "-c", text], env={"HOME": tmp_path, "PATH": path}, check=True)
+    assert len((tmp_path / ".ray/auth_token").read_text()) >= 32
+
+
+@pytest.mark.slow
+def test_the_readme_shows_what_make_run_prints(simulate, capsys):
+    """At full length. An accuracy may be a test row or two away, on another processor."""
+    ((_, shown),) = matching(" segment  clients ")
+    print_summary(simulate("phones", {"audit.twins": ["ideal"]}))
+    ending = re.search(r" segment  clients .*(?=Results are in)", capsys.readouterr().out, re.S)[0]
+
+    def words(text):
+        return [float(word) if re.fullmatch(r"0\.\d{3}", word) else word for word in text.split()]
+
+    assert words(ending) == pytest.approx(words(shown), abs=0.02)
