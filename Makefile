@@ -8,7 +8,7 @@ run: .venv/installed
 	$(BIN)/raysim run jobs/phones.toml
 
 test: .venv/installed-all
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 test-slow: .venv/installed-all
 	$(BIN)/pytest -m slow

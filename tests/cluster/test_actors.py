@@ -26,7 +26,7 @@ def test_a_job_run_twice_gives_identical_tables_and_weights(on_ray):
     assert_same_results(on_ray("phones", SHORT), on_ray("phones", SHORT))
 
 
-@pytest.mark.parametrize("actors", [1, 4])
+@pytest.mark.parametrize("actors", [1, pytest.param(4, marks=pytest.mark.slow)])
 def test_the_number_of_actors_changes_only_rounding(on_ray, actors):
     on_two = on_ray("phones", SHORT)
     run = raysim.run("phones", overrides=SHORT, actors=actors, progress=False)

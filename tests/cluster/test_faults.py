@@ -71,10 +71,10 @@ def sabotaged(tmp_path):
     ("method", "order", "expected"),
     [
         ("scaffold", (1, signal.SIGKILL), "A client actor was lost .* killed"),
-        ("fedbuff", (0, signal.SIGKILL), "The driver actor was lost"),
         *(
             pytest.param(*each, marks=pytest.mark.slow)
             for each in [
+                ("fedbuff", (0, signal.SIGKILL), "The driver actor was lost"),
                 ("scaffold", (0, signal.SIGSTOP), "The driver actor .* did not answer"),
                 ("fedbuff", (2, signal.SIGSTOP), "A client actor .* did not answer"),
                 ("scaffold", (None, "sleep"), "took no step for 8 s"),

@@ -67,6 +67,7 @@ def test_the_hospitals_job_keeps_to_itself_with_an_actor_each(watched):
     assert "Results are in out" in output
 
 
+@pytest.mark.slow
 def test_the_phones_job_shows_the_rural_segment_left_out(watched):
     status, output = watched("succeed", "phones")
     run = raysim.load("out")
@@ -82,7 +83,12 @@ def test_the_phones_job_shows_the_rural_segment_left_out(watched):
 
 
 @pytest.mark.parametrize(
-    "scenario", ["interrupt", "terminate", pytest.param("hang-up", marks=pytest.mark.slow)]
+    "scenario",
+    [
+        "interrupt",
+        pytest.param("terminate", marks=pytest.mark.slow),
+        pytest.param("hang-up", marks=pytest.mark.slow),
+    ],
 )
 def test_ctrl_c_and_its_like_keep_the_finished_rounds(watched, scenario):
     status, output = watched(scenario, *ENDLESS)

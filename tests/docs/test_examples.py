@@ -70,9 +70,10 @@ BENCHMARKS = {
 }
 READ_FASHION = {"compare.py", "real_jobs.py"}
 DIAGRAMS = ["job -> data"]
-# Pages that mostly sweep, as the bundled jobs' comments also do, which `make test` follows.
-ONLY_ON_RAY = {
-    f"docs/{name}.md" for name in ("compression", "privacy", "published", "remedies", "sweeps")
+# Those with many runs to sweep, which `make test` has no time for.
+ONLY_ON_RAY = {"jobs/remedies.toml"} | {
+    f"docs/{name}.md"
+    for name in ("compression", "personalization", "privacy", "published", "remedies", "sweeps")
 }
 
 
