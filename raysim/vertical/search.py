@@ -1,6 +1,6 @@
 """The nearest donors, exactly.
 
-One matrix product scores every pair, fast but rounded. Only the donors that rounding could have
+Matrix products score every pair, fast but rounded. Only the donors that rounding could have
 kept from the top are then measured by `Space.distances`. scikit-learn's searches take no gaps, and
 its imputer, which does, is far too slow for 100,000 rows.
 """
@@ -8,14 +8,16 @@ its imputer, which does, is far too slow for 100,000 rows.
 from collections.abc import Iterator
 
 import numpy as np
+import pyarrow as pa
 
 from raysim.arrays import Array, Floats, Ints, offsets
 from raysim.vertical.space import MISMATCH, Space
 
 _SCORES = 2**23  # held at once
+_CACHED = 2**17  # scores of one product: few enough to stay in a core's cache
 _MEASURED = 2**19  # cells of pairs, at once
-_GROUP = 32  # donors whose best score stands for them all at first
-_MOST_ONE_HOT = 24  # levels; with more, listing each level's donors is quicker than the product
+_GROUP = 256  # donors in one product, whose best score stands for them all at first
+_MOST_ONE_HOT = 24  # levels; with more, looking up a table is quicker than the product
 _LARGEST = 1e15  # for float32, which must hold a sum of its squares
 _LONG = 0.002  # of the donors: measuring more takes longer than scoring all in float64
 
@@ -29,20 +31,23 @@ def nearest(space: Space, people: Floats, among: Ints, count: int) -> tuple[Ints
     scorer = _Scorer(space, donors, people, count, is_rough=True)
     found = np.empty((len(people), count), np.int64)
     distances = np.empty((len(people), count))
-    for start in range(0, len(people), scorer.at_once):
-        rows = slice(start, start + scorer.at_once)
-        some = people[rows]
-        person, donor = scorer.shortlist(some)
-        if scorer.is_rough and len(person) > len(some) * (2 * count + _LONG * len(donors)):
-            # As when columns differ vastly in size, or a few values lie far from the rest.
-            scorer = _Scorer(space, donors, people, count, is_rough=False)
-            person, donor = scorer.shortlist(some)
-        apart, step = np.empty(len(person)), max(1, _MEASURED // people.shape[1])
-        for pairs in (slice(at, at + step) for at in range(0, len(person), step)):
-            apart[pairs] = space.distances(some[person[pairs]], donors[donor[pairs]])
-        order = np.lexsort((donor, apart, person))
-        best = order[offsets(np.bincount(person))[:, None] + np.arange(count)]
-        found[rows], distances[rows] = among[donor[best]], apart[best]
+    done = 0
+    while done < len(people):
+        some, listed = people[done : done + scorer.at_once], 0
+        for size, person, donor in scorer.shortlists(some):
+            listed += len(person)
+            if scorer.is_rough and listed > len(some) * (2 * count + _LONG * len(donors)):
+                # As when columns differ vastly in size, or a few values lie far from the rest.
+                scorer = _Scorer(space, donors, people, count, is_rough=False)
+                break
+            rows = slice(done, done + size)
+            apart, step = np.empty(len(person)), max(1, _MEASURED // people.shape[1])
+            for pairs in (slice(at, at + step) for at in range(0, len(person), step)):
+                apart[pairs] = space.distances(people[rows][person[pairs]], donors[donor[pairs]])
+            order = np.lexsort((donor, apart, person))
+            best = order[offsets(np.bincount(person))[:, None] + np.arange(count)]
+            found[rows], distances[rows] = among[donor[best]], apart[best]
+            done += size
     return found, distances
 
 
@@ -60,9 +65,11 @@ def equals(people: Floats, donors: Floats) -> Iterator[tuple[Ints, Ints, Ints]]:
         keys.append(rng.integers(2**64, size=len(values), dtype=np.uint64)[which])
     own_keys, donor_keys = np.hsplit(np.array(keys), [len(people)])
     patterns, which = np.unique(~np.isnan(people), axis=0, return_inverse=True)
+    whole = donor_keys.sum(axis=0)
     for at, present in enumerate(patterns):
         some = np.flatnonzero(which.ravel() == at)
-        own, theirs = own_keys[:, some][present].sum(axis=0), donor_keys[present].sum(axis=0)
+        own = own_keys[:, some][present].sum(axis=0)
+        theirs = whole - donor_keys[~present].sum(axis=0)
         order = np.argsort(own)
         places = order[own[order].searchsorted(theirs).clip(max=len(own) - 1)]
         donor = np.flatnonzero(own[places] == theirs)
@@ -76,59 +83,97 @@ class _Scorer:
     def __init__(
         self, space: Space, donors: Floats, people: Floats, count: int, is_rough: bool
     ) -> None:
-        self._space, self._count, self._donors = space, count, len(donors)
+        self._space, self._count = space, count
         too_large = ((np.abs(self._centred(each)) > _LARGEST).any() for each in (people, donors))
         self.is_rough = is_rough and not any(too_large)
         self._type = np.float32 if self.is_rough else np.float64
         self._group = min(_GROUP, max(1, len(donors) // (8 * count)))
-        padded = -(-len(donors) // self._group) * self._group
+        self._starts = range(0, len(donors), self._group)
 
         numbers, (_, codes) = self._centred(donors), space.split(donors)
         factors = [np.nan_to_num(numbers), np.where(np.isnan(numbers), space.variance, numbers**2)]
-        self._members: dict[int, list[Ints]] = {}
+        self._wide: dict[int, Ints] = {}  # the donors' codes, where there are many levels
         for at, (column, shares) in enumerate(zip(codes.T, space.shares, strict=True)):
-            factors.append(column[:, None] < 0)
             if len(shares) <= _MOST_ONE_HOT:
                 factors.append(column[:, None] == np.arange(len(shares) - 1))
             else:
-                order = np.argsort(column, kind="stable")
-                starts = np.searchsorted(column[order], np.arange(len(shares)))
-                self._members[at] = np.split(order, starts)[1:]
-        self._right = np.zeros((sum(each.shape[1] for each in factors), padded), self._type)
-        np.concatenate([each.T for each in factors], out=self._right[:, : len(donors)])
-        self.at_once = min(len(people), max(1, _SCORES // max(padded, len(self._right))))
-        self._scores = np.empty((self.at_once, padded), self._type)
+                self._wide[at] = column.copy()
+        self._factors = np.ascontiguousarray(np.hstack(factors, dtype=self._type))
+        most = _CACHED // self._group
+        looked_up = sum(min(most, len(space.shares[at])) for at in self._wide)
+        held = len(self._starts) + self._factors.shape[1] + looked_up  # for each person
+        self.at_once = max(1, min(most, _SCORES // held))
+        # Arrow's memory begins on a cache line, where the product is a fifth quicker.
+        room = pa.allocate_buffer(2 * self._group * self.at_once * self._factors.itemsize)
+        self._room = np.frombuffer(room, self._type).reshape(2, -1)
 
-    def shortlist(self, people: Floats) -> tuple[Ints, Ints]:
-        """Pairs of a person and a donor, among which are each person's nearest."""
+    def shortlists(self, people: Floats) -> Iterator[tuple[int, Ints, Ints]]:
+        """For so many more of the people: pairs of one and a donor, which include their nearest.
+
+        Keeping every score would take longer than scoring the few groups that matter again.
+        """
         numbers, (_, codes) = self._centred(people), self._space.split(people)
-        grouped = self._scored(numbers, codes).reshape(len(people), self._group, -1)
-        bests = grouped.min(axis=1)
+        factors = self._factors_of(numbers, codes)
+        lookups = [self._lookup(at, codes[:, at]) for at in self._wide]
+        bests = np.array([self._scores(at, factors, lookups).min(axis=0) for at in self._starts])
+        limit = self._limit(bests, numbers, codes)
+        matters = bests <= limit
+        lots = matters.sum(axis=0).cumsum() * self._group // _SCORES
+        for lot in np.split(np.arange(len(people)), np.flatnonzero(np.diff(lots)) + 1):
+            pairs = []
+            for group in np.flatnonzero(matters[:, lot].any(axis=1)).tolist():
+                some, start = lot[matters[group, lot]], self._starts[group]
+                theirs = [(rows, table.take(some, axis=1)) for rows, table in lookups]
+                scores = self._scores(start, factors.take(some, axis=1), theirs)
+                member, person = np.divmod(np.flatnonzero(scores <= limit[some]), len(some))
+                pairs.append((some[person] - lot[0], start + member))
+            person, donor = map(np.concatenate, zip(*pairs, strict=True))
+            yield len(lot), person, donor
+
+    def _limit(self, bests: Array, numbers: Floats, codes: Ints) -> Array:
+        """The worst score that rounding can give one of a person's nearest donors."""
         # So many groups hold a donor this good, so none that is wanted is worse.
-        bar = np.partition(bests, self._count - 1, axis=1)[:, self._count - 1].astype(np.float64)
+        bar = np.partition(bests, self._count - 1, axis=0)[self._count - 1].astype(np.float64)
         # This bounds the sum of the sizes of a score's terms, for a donor near the bar.
         size = 9 * np.nansum(numbers**2, axis=1) + 4 * np.abs(bar) + 5 * MISMATCH * codes.shape[1]
         terms, limits = 2 * (numbers.shape[1] + codes.shape[1]), np.finfo(self._type)
         bar += (terms + 4) * (limits.eps * size + limits.tiny)
-        limit = np.nextafter(bar.astype(self._type), np.inf)[:, None]
-        person, group = np.divmod(np.flatnonzero(bests <= limit), bests.shape[1])
-        pair, member = np.nonzero(grouped[person, :, group] <= limit[person])
-        return person[pair], member * bests.shape[1] + group[pair]
+        limit: Array = np.nextafter(bar.astype(self._type), np.inf)
+        return limit
 
-    def _scored(self, numbers: Floats, codes: Ints) -> Array:
-        factors = [-2 * np.nan_to_num(numbers), ~np.isnan(numbers)]
+    def _factors_of(self, numbers: Floats, codes: Ints) -> Array:
+        """[factors, people]"""
+        factors = [-2 * np.nan_to_num(numbers.T), ~np.isnan(numbers.T)]
         for at, (column, shares) in enumerate(zip(codes.T, self._space.shares, strict=True)):
-            factors.append(-MISMATCH * shares[column, None])  # A gap, -1, finds the share 0.
-            if at not in self._members:
-                factors.append(-MISMATCH * (column[:, None] == np.arange(len(shares) - 1)))
-        scores = self._scores[: len(numbers)]
-        np.matmul(np.hstack(factors, dtype=self._type), self._right, out=scores)
-        for at, members in self._members.items():
-            for row, code in zip(scores, codes[:, at].tolist(), strict=True):
-                row[members[code]] -= MISMATCH  # The last level has no members.
-        scores[:, self._donors :] = np.inf
-        return scores
+            if at not in self._wide:
+                factors.append(_mismatches(np.arange(len(shares) - 1), column, shares))
+        return np.ascontiguousarray(np.vstack(factors, dtype=self._type))
+
+    def _lookup(self, at: int, column: Ints) -> tuple[Ints, Array]:
+        """Each donor's row of a table of scores, [rows, people], for the levels that they have."""
+        shares, levels = self._space.shares[at], np.unique(column[column >= 0])
+        another = len(shares)  # It stands for every level that none of these people has.
+        table = _mismatches(np.append(levels, another), column, shares)
+        rows = np.full(len(shares) + 1, len(levels))
+        rows[levels], rows[-1] = np.arange(len(levels)), len(table)
+        return rows[self._wide[at]], np.vstack([table, np.zeros(len(column))], dtype=self._type)
+
+    def _scores(self, start: int, factors: Array, lookups: list[tuple[Ints, Array]]) -> Array:
+        """[a group's donors, people] They last until the next call."""
+        group = slice(start, start + self._group)
+        donors, people = self._factors[group], factors.shape[1]
+        scores, spare = self._room[:, : len(donors) * people].reshape(2, -1, people)
+        np.matmul(donors, factors, out=scores)
+        for rows, table in lookups:
+            scores += table.take(rows[group], axis=0, out=spare, mode="clip")  # "raise" copies.
+        return np.asarray(scores)
 
     def _centred(self, points: Floats) -> Floats:
         centred: Floats = (self._space.split(points)[0] - self._space.mean) / self._space.unit
         return centred
+
+
+def _mismatches(levels: Ints, people: Ints, shares: Floats) -> Floats:
+    """[levels, people] What a donor's level adds, less what a donor's gap would."""
+    added: Floats = MISMATCH * (shares[people] - (levels[:, None] == people))
+    return added  # A person's gap, -1, finds the share 0 and no level.

@@ -111,6 +111,28 @@ def test_the_search_is_exact(monkeypatch, seed, donors, count, levels, spread, g
             assert len(set(own)) == count
 
 
+@pytest.mark.parametrize("far", [0, 1e6])
+@pytest.mark.parametrize("held", [3000, 40_000])
+def test_many_people_get_what_measuring_every_pair_gives(monkeypatch, far, held):
+    """With ties, in several lots, and past people for whom single precision is not enough."""
+    monkeypatch.setattr(search, "_SCORES", held)
+    monkeypatch.setattr(search, "_CACHED", 6000)
+    rng, rows = np.random.default_rng(0), 2303
+    frame = pd.DataFrame({"x": rng.normal(size=rows).round(2), "flag": rng.integers(2, size=rows)})
+    frame["common"], frame["rare"] = rng.geometric(0.1, rows), rng.integers(500, size=rows)
+    frame = frame.astype(dict.fromkeys(frame.columns[1:], str)).mask(rng.random((rows, 4)) < 0.3)
+    frame.loc[200:210, "x"] += far
+    table = pa.Table.from_pandas(frame)
+    space = Space(table.slice(300), scale=False)
+    points = space.points(table.slice(0, 300))
+    points = points[~np.isnan(points).all(axis=1)]
+    found, distances = search.nearest(space, points, np.arange(2003), 3)
+    for point, own, apart in zip(points, found, distances, strict=True):
+        expected = space.distances(np.tile(point, (2003, 1)), space.donors)
+        assert own.tolist() == np.argsort(expected, kind="stable")[:3].tolist()
+        assert apart.tolist() == expected[own].tolist()
+
+
 def test_of_equally_near_donors_the_earliest_win():
     space = Space(pa.table({"x": np.tile([0.1, 0.3, 9.0], 400)}), scale=True)
     found, distances = search.nearest(space, np.array([[0.3]]), np.arange(1200), 4)
