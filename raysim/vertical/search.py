@@ -16,7 +16,7 @@ from raysim.vertical.space import MISMATCH, Space
 _SCORES = 2**23  # held at once
 _CACHED = 2**17  # scores of one product: few enough to stay in a core's cache
 _MEASURED = 2**19  # cells of pairs, at once
-_GROUP = 256  # donors in one product, whose best score stands for them all at first
+_TILE = 256  # donors in one product
 _MOST_ONE_HOT = 24  # levels; with more, looking up a table is quicker than the product
 _LARGEST = 1e15  # for float32, which must hold a sum of its squares
 _LONG = 0.002  # of the donors: measuring more takes longer than scoring all in float64
@@ -87,8 +87,10 @@ class _Scorer:
         too_large = ((np.abs(self._centred(each)) > _LARGEST).any() for each in (people, donors))
         self.is_rough = is_rough and not any(too_large)
         self._type = np.float32 if self.is_rough else np.float64
-        self._group = min(_GROUP, max(1, len(donors) // (8 * count)))
-        self._starts = range(0, len(donors), self._group)
+        # A group's best score stands for all its donors at first. A tile holds whole groups.
+        self._group = min(_TILE, max(1, len(donors) // (8 * count)))
+        self._tile = min(_TILE, len(donors)) // self._group * self._group
+        self._starts = range(0, len(donors), self._tile)
 
         numbers, (_, codes) = self._centred(donors), space.split(donors)
         factors = [np.nan_to_num(numbers), np.where(np.isnan(numbers), space.variance, numbers**2)]
@@ -99,36 +101,52 @@ class _Scorer:
             else:
                 self._wide[at] = column.copy()
         self._factors = np.ascontiguousarray(np.hstack(factors, dtype=self._type))
-        most = _CACHED // self._group
+        most = _CACHED // self._tile
         looked_up = sum(min(most, len(space.shares[at])) for at in self._wide)
-        held = len(self._starts) + self._factors.shape[1] + looked_up  # for each person
+        held = len(donors) // self._group + self._factors.shape[1] + looked_up  # for each person
         self.at_once = max(1, min(most, _SCORES // held))
         # Arrow's memory begins on a cache line, where the product is a fifth quicker.
-        room = pa.allocate_buffer(2 * self._group * self.at_once * self._factors.itemsize)
+        room = pa.allocate_buffer(2 * self._tile * self.at_once * self._factors.itemsize)
         self._room = np.frombuffer(room, self._type).reshape(2, -1)
 
     def shortlists(self, people: Floats) -> Iterator[tuple[int, Ints, Ints]]:
         """For so many more of the people: pairs of one and a donor, which include their nearest.
 
-        Keeping every score would take longer than scoring the few groups that matter again.
+        Keeping every score would take longer than scoring the few tiles that matter again.
         """
         numbers, (_, codes) = self._centred(people), self._space.split(people)
         factors = self._factors_of(numbers, codes)
         lookups = [self._lookup(at, codes[:, at]) for at in self._wide]
-        bests = np.array([self._scores(at, factors, lookups).min(axis=0) for at in self._starts])
-        limit = self._limit(bests, numbers, codes)
-        matters = bests <= limit
-        lots = matters.sum(axis=0).cumsum() * self._group // _SCORES
+        bests = self._bests(factors, lookups)
+        limit = self._limit(bests.reshape(-1, len(people)), numbers, codes)
+        matters = bests.min(axis=1) <= limit
+        lots = matters.sum(axis=0).cumsum() * self._tile // _SCORES
         for lot in np.split(np.arange(len(people)), np.flatnonzero(np.diff(lots)) + 1):
             pairs = []
-            for group in np.flatnonzero(matters[:, lot].any(axis=1)).tolist():
-                some, start = lot[matters[group, lot]], self._starts[group]
-                theirs = [(rows, table.take(some, axis=1)) for rows, table in lookups]
-                scores = self._scores(start, factors.take(some, axis=1), theirs)
+            for tile in np.flatnonzero(matters[:, lot].any(axis=1)).tolist():
+                some, start = lot[matters[tile, lot]], self._starts[tile]
+                donors = slice(start, start + self._tile)
+                scores = self._factors[donors] @ factors.take(some, axis=1)
+                for rows, table in lookups:
+                    scores += table.take(rows[donors, None] * len(people) + some)
                 member, person = np.divmod(np.flatnonzero(scores <= limit[some]), len(some))
                 pairs.append((some[person] - lot[0], start + member))
             person, donor = map(np.concatenate, zip(*pairs, strict=True))
             yield len(lot), person, donor
+
+    def _bests(self, factors: Array, lookups: list[tuple[Ints, Array]]) -> Array:
+        """[tiles, a tile's groups, people]"""
+        people = factors.shape[1]
+        scores, spare = self._room[:, : self._tile * people].reshape(2, -1, people)
+        bests = np.empty((len(self._starts), self._tile // self._group, people), self._type)
+        for start, best in zip(self._starts, bests, strict=True):
+            donors, size = slice(start, start + self._tile), len(self._factors) - start
+            np.matmul(self._factors[donors], factors, out=scores[:size])
+            for rows, table in lookups:  # The default mode would copy.
+                scores[:size] += table.take(rows[donors], axis=0, out=spare[:size], mode="clip")
+            scores[size:] = np.inf
+            scores.reshape(-1, self._group, people).min(axis=1, out=best)
+        return bests
 
     def _limit(self, bests: Array, numbers: Floats, codes: Ints) -> Array:
         """The worst score that rounding can give one of a person's nearest donors."""
@@ -157,16 +175,6 @@ class _Scorer:
         rows = np.full(len(shares) + 1, len(levels))
         rows[levels], rows[-1] = np.arange(len(levels)), len(table)
         return rows[self._wide[at]], np.vstack([table, np.zeros(len(column))], dtype=self._type)
-
-    def _scores(self, start: int, factors: Array, lookups: list[tuple[Ints, Array]]) -> Array:
-        """[a group's donors, people] They last until the next call."""
-        group = slice(start, start + self._group)
-        donors, people = self._factors[group], factors.shape[1]
-        scores, spare = self._room[:, : len(donors) * people].reshape(2, -1, people)
-        np.matmul(donors, factors, out=scores)
-        for rows, table in lookups:
-            scores += table.take(rows[group], axis=0, out=spare, mode="clip")  # "raise" copies.
-        return np.asarray(scores)
 
     def _centred(self, points: Floats) -> Floats:
         centred: Floats = (self._space.split(points)[0] - self._space.mean) / self._space.unit
