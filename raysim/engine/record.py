@@ -127,8 +127,7 @@ class Recorder:
         clients = board.of_clients() | self._shaping.of_clients()
         segments = board.of_segments() | self._shaping.of_segments()
         if self._budget and self._spent:
-            self._budget.restore(self._spent)
-            clients["epsilon"] = spent = self._budget.of_clients()
+            clients["epsilon"] = spent = self._budget.of_clients(self._spent)
             segments["epsilon"] = np.maximum.reduceat(spent, offsets(fleet.segment_sizes))
         if setup.job.personalization:
             of_clients, of_segments = personal_columns(setup, fleet.segment, self.personalized)

@@ -41,8 +41,9 @@ class Budget:
         """Of the client that has spent the most."""
         return self._accountant.epsilon(int(self._rounds.max()) + more_rounds)
 
-    def of_clients(self) -> Floats:
-        counts, which = np.unique(self._rounds, return_inverse=True)
+    def of_clients(self, state: dict[str, Any]) -> Floats:
+        """What each had spent when `state` was taken."""
+        counts, which = np.unique(state["rounds"], return_inverse=True)
         spent = np.array([self._accountant.epsilon(count) for count in counts.tolist()])
         return np.broadcast_to(spent[which], self._size)
 
