@@ -15,7 +15,7 @@ from raysim.audit.run import Run, sentences_of
 from raysim.audit.sweep import Sweep
 from raysim.errors import InputError
 from raysim.report import bars, curves, effects, style, words
-from raysim.report.deployment import parts_of
+from raysim.report.deployment import Part, parts_of
 from raysim.report.grid import Grid, has_personal_scores
 from raysim.report.terminal import printable
 from raysim.report.timeline import timeline
@@ -70,13 +70,13 @@ def page(runs: Sequence[Run]) -> str:
         {
             "name": name,
             "findings": sentences_of(run),
-            "facts": words.facts(run),
+            "facts": words.facts(run, parts),
             "notes": words.notes(run),
             "shares": words.shares_grid(run),
-            "sections": _own_sections(run),
+            "sections": _own_sections(run, parts),
             "job": (run.path / JOB).read_text(encoding="utf-8"),
         }
-        for name, run in zip(style.run_names(runs), runs, strict=True)
+        for name, run, parts in zip(style.run_names(runs), runs, map(parts_of, runs), strict=True)
     ]
     played = [run for run in runs if len(run.rounds)]
     sections = _overlaid_sections(played) if played else []
@@ -117,8 +117,8 @@ def _overlaid_sections(runs: Sequence[Run]) -> list[Section]:
     return sections
 
 
-def _own_sections(run: Run) -> list[Section]:
-    sections = [Section(part.title, part.caption, [], [part.grid]) for part in parts_of(run)]
+def _own_sections(run: Run, parts: list[Part]) -> list[Section]:
+    sections = [Section(part.title, part.caption, [], [part.grid]) for part in parts]
     if has_personal_scores(run):
         caption = "A model that fits one client better can fit everyone else worse."
         sections.append(Section("What personal models trade", caption, [effects.personal(run)]))

@@ -19,12 +19,13 @@ def print_summary(run: Run) -> None:
     out, by = console(), finding_of(run).by
     if len(run.rounds):
         out.print()
-        for title, text in words.facts(run).items():
+        parts = parts_of(run)
+        for title, text in words.facts(run, parts).items():
             out.print(f"{title + ':':<20}{printable(text)}")
         grids = [words.shares_grid(run), *([] if by == "segment" else [words.fifths_grid(run, by)])]
         for grid in grids:
             print_table(grid.headers, grid.rows)
-        for part in parts_of(run):
+        for part in parts:
             out.print(f"{part.title}: {part.caption}")
             print_table(part.grid.headers, part.grid.rows)
     width = min(100, shutil.get_terminal_size().columns)

@@ -1,6 +1,7 @@
 """A run's figures as text, for the terminal and the page alike."""
 
 import math
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,7 @@ import pandas as pd
 
 from raysim.audit.run import Run
 from raysim.fleet.ticks import describe
-from raysim.report.deployment import parts_of
+from raysim.report.deployment import Part
 from raysim.report.grid import Grid, each, grid_of, metric_of
 from raysim.report.terminal import count, size
 from raysim.results.tables import OUTCOMES
@@ -63,7 +64,7 @@ def fifths_grid(run: Run, by: str) -> Grid:
     return grid_of(columns)
 
 
-def facts(run: Run) -> dict[str, str]:
+def facts(run: Run, parts: Sequence[Part] = ()) -> dict[str, str]:
     """The summary's figures that apply to this run, by a short title."""
     figures, rounds = run.summary, run.rounds
     totals = {outcome: int(rounds[outcome].sum()) for outcome in OUTCOMES}
@@ -119,7 +120,7 @@ def facts(run: Run) -> dict[str, str]:
             f"{wasted:.1%} of {figures['steps']:,} steps, "
             f"{figures['bytes_wasted'] / max(1, figures['bytes']):.1%} of {size(figures['bytes'])}"
         )
-    return said | {part.title: part.fact for part in parts_of(run)}
+    return said | {part.title: part.fact for part in parts}
 
 
 def notes(run: Run) -> list[str]:
