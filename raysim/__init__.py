@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from raysim.errors import InputError, RunError
+from raysim.util.errors import InputError, RunError
 
 if TYPE_CHECKING:
     from raysim import plots
@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from raysim.audit.run import Run
     from raysim.audit.sweep import Sweep
     from raysim.rules.rule import Rule
-    from raysim.schedule.selection import Selector
+    from raysim.schedule.selection.selector import Selector
     from raysim.vertical.completion import Completion
 
 __all__ = [
@@ -34,7 +34,7 @@ __all__ = [
 # Every actor imports this package, and most need neither pandas nor the rest of the API.
 _HOMES = dict.fromkeys(("complete", "load", "plan", "resume", "run", "sweep"), "raysim.api") | {
     "Rule": "raysim.rules.rule",
-    "Selector": "raysim.schedule.selection",
+    "Selector": "raysim.schedule.selection.selector",
     "Run": "raysim.audit.run",
     "Sweep": "raysim.audit.sweep",
     "Completion": "raysim.vertical.completion",

@@ -9,15 +9,15 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from raysim.job.cluster import Resources, load_resources
-from raysim.job.given import Given
+from raysim.experiment.prepare import prepare
+from raysim.experiment.resume import as_it_began, hosting_of, job_to_resume
+from raysim.experiment.run import Backend, carry_on, execute
+from raysim.experiment.sweep import identity_of, points_of, run_sweep
 from raysim.job.load import JobLike, JobSource, job_name, load_completion, load_job
-from raysim.prepared import prepare
+from raysim.job.schema.cluster import Resources, load_resources
+from raysim.job.user_code.objects import Objects
 from raysim.results.folder import RunFolder, check_free, fresh_folder
 from raysim.results.sweep import MANIFEST
-from raysim.resumer import as_it_began, hosting_of, job_to_resume
-from raysim.runner import Crew, carry_on, execute
-from raysim.sweeper import identity_of, points_of, run_sweep
 
 if TYPE_CHECKING:
     from raysim.audit.run import Run
@@ -61,7 +61,7 @@ def run(
         InputError: The job or an argument is wrong. Nothing was started or written.
         RunError: The run failed. The rounds that it finished are in `out`.
     """
-    given = Given(model, data, loss, metrics)
+    given = Objects(model, data, loss, metrics)
     return _one(job, out, overrides, given, load_resources(cluster, actors, address), progress)
 
 
@@ -75,7 +75,7 @@ def plan(
     progress: bool = True,
 ) -> "Run":
     """A job's timeline and audit, with no training and no Ray. The arguments are those of `run`."""
-    return _one(job, out, overrides, Given(model, data), None, progress)
+    return _one(job, out, overrides, Objects(model, data), None, progress)
 
 
 def sweep(
@@ -105,8 +105,8 @@ def sweep(
     resources = load_resources(cluster, actors, address)
     identity = identity_of(source, points, trains=not plan)
     folder = Path(f"runs/{job_name(job)}-sweep-{identity}" if out is None else out)
-    with _crew(None if plan else resources) as crew:
-        run_sweep(crew, points, folder, identity, progress)
+    with _backend(None if plan else resources) as backend:
+        run_sweep(backend, points, folder, identity, progress)
 
     from raysim.audit.sweep import Sweep
 
@@ -134,14 +134,16 @@ def resume(
         path: The run's folder.
         overrides: More `rounds`, a longer `duration`, or the new `path` of moved files.
     """
-    given = Given(model, data, loss, metrics)
+    given = Objects(model, data, loss, metrics)
     with RunFolder.again(Path(path)) as folder:
         if job := job_to_resume(folder, overrides or {}, given):
             hosting = hosting_of(folder, Path(cluster) if cluster else None, actors, address)
-            with _crew(*hosting) as crew:
-                prepared = as_it_began(folder, prepare(job, data, crew.survey))
-                crew.check(prepared.setup(folder.path), prepared.shards)
-                carry_on(crew, prepared, folder, folder.path.resolve().name, progress, report=True)
+            with _backend(*hosting) as backend:
+                prepared = as_it_began(folder, prepare(job, data, backend.survey))
+                backend.check(prepared.setup(folder.path), prepared.shards)
+                carry_on(
+                    backend, prepared, folder, folder.path.resolve().name, progress, report=True
+                )
 
     from raysim.audit.run import Run
 
@@ -169,7 +171,7 @@ def complete(
     if out is not None:
         check_room(Path(out), checked)
 
-    from raysim.cluster.sites import site_actors
+    from raysim.cluster.actors.sites import site_actors
 
     with site_actors(checked, Path(out or "runs")) as sites:
         findings = exchange(checked, sites)
@@ -189,7 +191,7 @@ def _one(
     job: JobLike,
     out: PathLike | None,
     overrides: Mapping[str, Any] | None,
-    given: Given,
+    given: Objects,
     resources: Resources | None,
     progress: bool,
 ) -> "Run":
@@ -197,26 +199,26 @@ def _one(
     if out is not None:
         check_free(Path(out))
     name = job_name(job) if resources else f"{job_name(job)}-plan"
-    with _crew(resources) as crew:
-        prepared = prepare(checked, given.data, crew.survey)
-        crew.check(prepared.setup(Path(out or "runs")), prepared.shards)
+    with _backend(resources) as backend:
+        prepared = prepare(checked, given.data, backend.survey)
+        backend.check(prepared.setup(Path(out or "runs")), prepared.shards)
         folder = fresh_folder(name) if out is None else Path(out)
-        execute(crew, prepared, folder, name, progress)
+        execute(backend, prepared, folder, name, progress)
 
     from raysim.audit.run import Run
 
     return Run(folder)
 
 
-def _crew(
+def _backend(
     resources: Resources | None, threads: int | None = None
-) -> contextlib.AbstractContextManager[Crew]:
+) -> contextlib.AbstractContextManager[Backend]:
     """Actors on these resources; or, with none, the planner."""
     if resources is None:
         from raysim.engine.plan import Planner
 
         return contextlib.nullcontext(Planner())
 
-    from raysim.cluster.crew import Crew
+    from raysim.cluster.backend import RayBackend
 
-    return Crew(resources, threads)
+    return RayBackend(resources, threads)

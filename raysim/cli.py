@@ -14,16 +14,16 @@ import typer
 
 import raysim
 from raysim import api
-from raysim.errors import InputError, RunError, suggest
+from raysim.experiment.prepare import prepare
 from raysim.fleet.devices import needs_model_cost
 from raysim.fleet.fleet import Fleet
 from raysim.job.load import examples as bundled_examples
 from raysim.job.load import load_job
 from raysim.job.overrides import parse_settings, parse_varied
-from raysim.prepared import prepare
-from raysim.report.fleet import print_fleet
-from raysim.report.home import load_matplotlib
-from raysim.report.terminal import console, printable
+from raysim.report.plots.loading import load_matplotlib
+from raysim.report.terminal.console import console, printable
+from raysim.report.terminal.fleet import print_fleet
+from raysim.util.errors import InputError, RunError, suggest
 
 app = typer.Typer(
     help="Simulate federated learning on Ray, and see who was left out.",
@@ -90,7 +90,7 @@ def run(
             address=address,
         )
 
-        from raysim.report.summary import print_summary
+        from raysim.report.terminal.summary import print_summary
 
         print_summary(finished)
 
@@ -113,7 +113,7 @@ def resume(
         changes = parse_settings(settings or [])
         finished = api.resume(folder, changes, cluster=cluster, actors=actors, address=address)
 
-        from raysim.report.summary import print_summary
+        from raysim.report.terminal.summary import print_summary
 
         print_summary(finished)
 
@@ -124,7 +124,7 @@ def plan(job: JobArgument, out: Out = None, settings: Settings = None) -> None:
     with _exit_status():
         planned = api.plan(job, out, parse_settings(settings or []))
 
-        from raysim.report.summary import print_summary
+        from raysim.report.terminal.summary import print_summary
 
         print_summary(planned)
 
@@ -158,7 +158,7 @@ def sweep(
             address=address,
         )
 
-        from raysim.report.summary import print_sweep
+        from raysim.report.terminal.summary import print_sweep
 
         print_sweep(swept)
 
@@ -188,8 +188,10 @@ def check(job: JobArgument, settings: Settings = None) -> None:
 
             fleet = fleet_for(prepared.setup())
         else:
-            fleet = Fleet(prepared.job, prepared.census.train_rows, recorded=prepared.recorded)
-        print_fleet(prepared.job, fleet, prepared.census.notes)
+            fleet = Fleet(
+                prepared.job, prepared.data_summary.train_rows, recorded=prepared.recorded
+            )
+        print_fleet(prepared.job, fleet, prepared.data_summary.notes)
         resolved = prepared.written.model_copy(update={"variants": checked.variants})
         print(f"# The resolved job\n{resolved.as_toml()}", end="")
 
@@ -200,7 +202,7 @@ def complete(job: JobArgument, out: Out = None, settings: Settings = None) -> No
     with _exit_status():
         completed = api.complete(job, out, parse_settings(settings or []))
 
-        from raysim.report.completion import print_completion
+        from raysim.report.terminal.completion import print_completion
 
         print_completion(completed)
 

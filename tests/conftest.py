@@ -54,24 +54,24 @@ def plan(folders):
 @pytest.fixture(scope="session")
 def shared_ray():
     """One Ray for all the tests, as a user's program would have started it. Its GPU is logical."""
-    from raysim.cluster.local import local_ray
+    from raysim.cluster.runtime.local import local_ray
 
     with local_ray(cpus=8, gpus=1):
         yield
 
 
 @pytest.fixture(scope="session")
-def crew(shared_ray):
-    from raysim.cluster.crew import Crew
-    from raysim.job.cluster import Resources
+def backend(shared_ray):
+    from raysim.cluster.backend import RayBackend
+    from raysim.job.schema.cluster import Resources
 
-    with Crew(Resources(actors=2, cpus_per_actor=1)) as shared:
+    with RayBackend(Resources(actors=2, cpus_per_actor=1)) as shared:
         yield shared
 
 
 @pytest.fixture
-def on_ray(crew, folders):
+def on_ray(backend, folders):
     """Run a job on two client actors that stay up between tests."""
     return lambda job, overrides=None, **objects: support.run_on(
-        crew, job, overrides, next(folders), **objects
+        backend, job, overrides, next(folders), **objects
     )

@@ -13,15 +13,16 @@ from safetensors.numpy import load_file
 from typer.testing import CliRunner
 
 import raysim
-from raysim import cli, runner
-from raysim.data.function import Recipe
+from raysim import cli
+from raysim.data.sources.function import Recipe
+from raysim.engine.client.host import Host
 from raysim.engine.clock import VirtualClock
-from raysim.engine.host import Host
 from raysim.engine.simulation import Simulation
-from raysim.job.cluster import Resources
-from raysim.job.given import Given
+from raysim.experiment import run as runner
+from raysim.experiment.prepare import prepare
 from raysim.job.load import load_job
-from raysim.prepared import prepare
+from raysim.job.schema.cluster import Resources
+from raysim.job.user_code.objects import Objects
 
 ROOT = Path(__file__).resolve().parents[1]
 VIRTUAL = {"clock": "virtual"}
@@ -73,19 +74,19 @@ def settings(overrides):
     return [part for key, value in overrides.items() for part in ("--set", f"{key}={value}")]
 
 
-def run_on(crew, job, overrides, folder, **objects):
+def run_on(backend, job, overrides, folder, **objects):
     """With no report, which takes a second, and with twins only if the test asks for them."""
-    given = Given(**objects)
+    given = Objects(**objects)
     checked = load_job(job, {"audit.twins": []} | (overrides or {}), given)
-    prepared = prepare(checked, given.data, crew.survey)
-    runner.execute(crew, prepared, folder, "test", progress=False, report=False)
+    prepared = prepare(checked, given.data, backend.survey)
+    runner.execute(backend, prepared, folder, "test", progress=False, report=False)
     return raysim.load(folder)
 
 
-def resume_on(crew, folder, overrides=None, **objects):
+def resume_on(backend, folder, overrides=None, **objects):
     """`raysim.resume`, on this crew and with no report."""
     with (
-        mock.patch("raysim.api._crew", return_value=contextlib.nullcontext(crew)),
+        mock.patch("raysim.api._backend", return_value=contextlib.nullcontext(backend)),
         mock.patch("raysim.report.page.write_report"),
     ):
         return raysim.resume(folder, overrides, progress=False, **objects)
@@ -113,7 +114,8 @@ class CrewWithoutRay:
         owned = np.array_split(np.arange(setup.job.clients), self.count)
         only = shards.made if isinstance(shards, Recipe) else shards.only
         self.hosts = [
-            Host(setup.job, setup.census, only(own), own, "cpu", setup.blueprint) for own in owned
+            Host(setup.job, setup.data_summary, only(own), own, "cpu", setup.model_spec)
+            for own in owned
         ]
         self.simulation = Simulation(
             setup, self, VirtualClock(self), self.stop, self.resources.checkpoint_every
@@ -150,7 +152,7 @@ class CrewWithoutRay:
         return [host.comparer.sums(shared, own) for host in self.hosts]
 
     def states(self):
-        return filter(None, (host.states.lot(0) for host in self.hosts))
+        return filter(None, (host.states.chunk(0) for host in self.hosts))
 
     def restore(self, clients, states):
         for host in self.hosts:

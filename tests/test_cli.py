@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from raysim.job.load import bundled_jobs, load_job
-from raysim.report.summary import print_summary
+from raysim.report.terminal.summary import print_summary
 from tests.support import VIRTUAL, command, quadratic
 
 

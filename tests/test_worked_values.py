@@ -8,17 +8,17 @@ import tomli_w
 from safetensors.numpy import save_file
 
 import raysim
-from raysim.cluster.crew import Crew
+from raysim.cluster.backend import RayBackend
 from tests.support import command, quadratic, settings, w, weights
 
 
 @pytest.fixture(params=["virtual", "wall"])
-def run(request, crew, monkeypatch):
+def run(request, backend, monkeypatch):
     """`raysim run`, but on actors that are already up: starting them takes seconds each time."""
-    monkeypatch.setattr("raysim.cluster.crew.Crew", lambda *_: crew)
-    monkeypatch.setattr(Crew, "__enter__", lambda crew: crew)
+    monkeypatch.setattr("raysim.cluster.backend.RayBackend", lambda *_: backend)
+    monkeypatch.setattr(RayBackend, "__enter__", lambda backend: backend)
     monkeypatch.setattr("raysim.report.page.write_report", lambda folder: None)
-    monkeypatch.setattr(Crew, "__exit__", lambda *_: None)
+    monkeypatch.setattr(RayBackend, "__exit__", lambda *_: None)
 
     def run(job, changes=None, time_scale=0.05):
         if not isinstance(job, str):

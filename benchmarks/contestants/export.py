@@ -16,7 +16,7 @@ from raysim.models.builtin import build
 
 def main(job_file: Path, file: Path) -> None:
     job = load_job(job_file)
-    _, census, shards = load_data(job)
+    _, data_summary, shards = load_data(job)
     train, test = (shards.rows(part, np.arange(job.clients)).copied() for part in ("train", "test"))
     np.savez(
         file,
@@ -26,7 +26,7 @@ def main(job_file: Path, file: Path) -> None:
         counts=train.counts,
         test_x=test.x,
         test_y=test.y,
-        weights=parameters_to_vector(build(job, census).parameters()).detach().numpy(),
+        weights=parameters_to_vector(build(job, data_summary).parameters()).detach().numpy(),
         model=job.model.kind,
         cohort=job.round.clients,
         batch_size=job.local.batch_size,

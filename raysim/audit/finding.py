@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from raysim.arrays import Ints
 from raysim.audit import sampling
 from raysim.audit.groups import CAUSES, FIFTHS, by_cause
 from raysim.results.tables import FUNNEL
+from raysim.util.arrays import Ints
 
 # A distance below this names no victim; nor does a group that got over so much of its due.
 SMALL = 0.005

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from raysim.arrays import Floats, index_of
 from raysim.results.tables import FUNNEL
 from raysim.schedule.closing import Outcome
 from raysim.schedule.ledger import Weighed
+from raysim.util.arrays import Floats, index_of
 
 # The stages between selection and weighting, and the outcomes that are lost at each.
 _LOSSES = {

@@ -6,8 +6,8 @@ from typing import Any
 import pandas as pd
 from pandas.api.typing import DataFrameGroupBy
 
-from raysim.errors import InputError, suggest
 from raysim.results.tables import FUNNEL, IDEAL_FUNNEL
+from raysim.util.errors import InputError, suggest
 
 # The groupings that every run is audited by: the column, and names for its two ends.
 FIFTHS = {

@@ -7,9 +7,9 @@ import pandas as pd
 from raysim.audit import groups, summary
 from raysim.audit.finding import Evidence, Finding, findings_for
 from raysim.audit.sentences import sentences
-from raysim.errors import InputError
 from raysim.results.folder import INFO, TWINS
 from raysim.results.run import RunTables
+from raysim.util.errors import InputError
 
 
 class Run(RunTables):

@@ -11,7 +11,7 @@ from statistics import NormalDist
 import numpy as np
 import pandas as pd
 
-from raysim.arrays import Floats, Ints
+from raysim.util.arrays import Floats, Ints
 
 CONFIDENCE = 0.99
 _DRAWS = 2000

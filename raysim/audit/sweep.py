@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from raysim.audit.run import Run
-from raysim.errors import InputError, suggest
 from raysim.results.sweep import as_text, is_finished, read_manifest
+from raysim.util.errors import InputError, suggest
 
 TableName = Literal["summary", "audit", "rounds", "segments"]
 _ROW_KEYS = {

@@ -10,9 +10,9 @@ from pathlib import Path
 import joblib
 import psutil
 
-from raysim.errors import InputError
-from raysim.job.cluster import Resources
-from raysim.job.schema import Job
+from raysim.job.schema.cluster import Resources
+from raysim.job.schema.job import Job
+from raysim.util.errors import InputError
 
 GIB = 2**30
 ACTOR_BYTES = GIB // 4  # a Python process with Ray and torch loaded
@@ -35,7 +35,7 @@ class Node:
 
 
 @dataclass(frozen=True)
-class Pool:
+class PinnedActors:
     """Actors that host these segments, on nodes with these labels."""
 
     labels: dict[str, str]
@@ -48,7 +48,7 @@ class Placement:
     actors: int
     cpus: float  # for each
     gpus: float  # for each
-    pools: tuple[Pool, ...] = ()  # if any segment is pinned
+    pins: tuple[PinnedActors, ...] = ()  # if any segment is pinned
 
 
 def usable_cpus() -> int:

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from raysim.arrays import Array, Ints
 from raysim.data.shards import Dataset, Owners
-from raysim.errors import InputError
-from raysim.job.schema import Job
+from raysim.job.schema.job import Job
+from raysim.util.arrays import Array, Ints
+from raysim.util.errors import InputError
 
 MAX_CLASSES = 100_000
 MAX_TOKENS = 10_000_000

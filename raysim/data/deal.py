@@ -7,22 +7,22 @@ from dataclasses import replace
 import numpy as np
 from numpy.random import Generator
 
-from raysim.arrays import Array, Floats, Ints, offsets, ranges
 from raysim.data import partition
 from raysim.data.distortion import Distortion
 from raysim.data.members import seat
-from raysim.data.shards import Census, Dataset, Rows, StoredShards, Task
-from raysim.draws import Draws
-from raysim.errors import InputError
-from raysim.job.data import Data
-from raysim.job.resolve import with_segments
-from raysim.job.schema import Job
-from raysim.job.values import per_client
+from raysim.data.shards import Dataset, DataSummary, Rows, StoredShards, Task
+from raysim.job.checks.resolve import with_segments
+from raysim.job.schema.data import Data
+from raysim.job.schema.job import Job
+from raysim.job.schema.values import per_client
+from raysim.util.arrays import Array, Floats, Ints, offsets, ranges
+from raysim.util.draws import Draws
+from raysim.util.errors import InputError
 
 DEFAULT_TEST_FRACTION = 0.2
 
 
-def deal(job: Job, dataset: Dataset) -> tuple[Job, Census, StoredShards]:
+def deal(job: Job, dataset: Dataset) -> tuple[Job, DataSummary, StoredShards]:
     rng = Draws(job.seed, "partition").generator()
     labels = dataset.y if dataset.has_labels else np.zeros(len(dataset.y), np.int64)
     notes, names, test_owners = dataset.notes, None, None
@@ -64,23 +64,27 @@ def deal(job: Job, dataset: Dataset) -> tuple[Job, Census, StoredShards]:
         _refuse_distorted_tokens(job, train)
         everyone = np.arange(job.clients)
         train, test = distortion.apply(train, everyone), distortion.apply(test, everyone)
-    census = census_of(train, test)
-    if census.task == "regression" and census.outputs == 1 and np.isin(train.y, (0, 1)).all():
+    data_summary = census_of(train, test)
+    if (
+        data_summary.task == "regression"
+        and data_summary.outputs == 1
+        and np.isin(train.y, (0, 1)).all()
+    ):
         notes += (
             "y holds 0 and 1 as floats, so this is a regression. As integers they are classes.",
         )
-    census = replace(
-        census,
-        outputs=max(census.outputs, len(dataset.classes or [])),
+    data_summary = replace(
+        data_summary,
+        outputs=max(data_summary.outputs, len(dataset.classes or [])),
         notes=notes,
         names=names,
         classes=dataset.classes,
         features=dataset.features,
     )
-    return job, census, StoredShards(np.arange(job.clients), train, test)
+    return job, data_summary, StoredShards(np.arange(job.clients), train, test)
 
 
-def census_of(train: Rows, test: Rows) -> Census:
+def census_of(train: Rows, test: Rows) -> DataSummary:
     task: Task = "classification" if train.y.dtype.kind == "i" else "regression"
     if task == "classification":
         outputs = int(max(train.y.max(), test.y.max(initial=1))) + 1
@@ -88,7 +92,7 @@ def census_of(train: Rows, test: Rows) -> Census:
         outputs = math.prod(train.y.shape[1:])
     is_whole = train.x.dtype.kind == "i"
     tokens = int(max(train.x.max(), test.x.max(initial=0))) + 1 if is_whole else None
-    return Census(train.counts, test.counts, train.x.shape[1:], outputs, task, tokens=tokens)
+    return DataSummary(train.counts, test.counts, train.x.shape[1:], outputs, task, tokens=tokens)
 
 
 def held_out(rows: Ints, fraction: float) -> Ints:

@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from raysim.arrays import Floats, Ints
 from raysim.data.shards import Rows
-from raysim.job.schema import Job
+from raysim.job.schema.job import Job
+from raysim.util.arrays import Floats, Ints
 
 
 @dataclass(frozen=True)

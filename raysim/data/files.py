@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
-from raysim.errors import InputError
+from raysim.util.errors import InputError
 
 MAX_FILES = 100_000
 

@@ -3,14 +3,15 @@
 from pathlib import Path
 from typing import Any
 
-from raysim.data import cifar, digits, generated, idx, in_memory, leaf, npz, text
 from raysim.data.deal import deal
-from raysim.data.shards import Census, Dataset, Shards
-from raysim.job.schema import Job
-from raysim.job.seeding import seeded
+from raysim.data.shards import Dataset, DataSummary, Shards
+from raysim.data.sources import cifar, digits, generated, idx, in_memory, leaf, npz
+from raysim.data.text import rows as text
+from raysim.job.schema.job import Job
+from raysim.job.user_code.seeding import seeded
 
 
-def load_data(job: Job, given: Any = None) -> tuple[Job, Census, Shards]:
+def load_data(job: Job, given: Any = None) -> tuple[Job, DataSummary, Shards]:
     """The job too, since data that names its clients decides the sizes of the segments.
 
     `given` is what was handed to `raysim.run` as `data`.

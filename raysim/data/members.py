@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from raysim.arrays import Ints
 from raysim.data.files import in_natural_order
 from raysim.data.shards import Owners
-from raysim.errors import InputError, suggest
-from raysim.job.schema import Job
-from raysim.job.segment import Segment
+from raysim.job.schema.job import Job
+from raysim.job.schema.segment import Segment
+from raysim.util.arrays import Ints
+from raysim.util.errors import InputError, suggest
 
 
 def seat(job: Job, owners: Owners) -> tuple[dict[str, Segment], Ints]:

@@ -5,8 +5,8 @@ import heapq
 import numpy as np
 from numpy.random import Generator
 
-from raysim.arrays import Array, Floats, Ints
-from raysim.errors import InputError
+from raysim.util.arrays import Array, Floats, Ints
+from raysim.util.errors import InputError
 
 
 def share_out(rows: int, weights: Array, rng: Generator) -> Ints:

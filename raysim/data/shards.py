@@ -7,14 +7,14 @@ from typing import Literal, Protocol
 
 import numpy as np
 
-from raysim.arrays import Array, Ints, offsets, ranges
+from raysim.util.arrays import Array, Ints, offsets, ranges
 
 Part = Literal["train", "test"]
 Task = Literal["classification", "regression", "quadratic"]
 
 
 @dataclass(frozen=True)
-class Census:
+class DataSummary:
     """The sizes of the data, with none of its rows."""
 
     train_rows: Ints  # [clients]
@@ -29,9 +29,9 @@ class Census:
     features: list[str] | None = None  # the same for each column of a table
 
 
-def called(census: Census, client: int) -> str:
+def called(data_summary: DataSummary, client: int) -> str:
     """A client, in a message."""
-    return f"client {client}" + (f" ({census.names[client]})" if census.names else "")
+    return f"client {client}" + (f" ({data_summary.names[client]})" if data_summary.names else "")
 
 
 @dataclass(frozen=True)

@@ -5,18 +5,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from raysim.arrays import Floats
 from raysim.audit.funnel import Funnel
+from raysim.engine.server.weigher import Weigher
 from raysim.engine.timeline import schedule_for, timeline
 from raysim.engine.tracer import Tracer
-from raysim.engine.weigher import Weigher
 from raysim.fleet.fleet import Fleet
-from raysim.job.schema import Job
+from raysim.job.schema.job import Job
 from raysim.job.variants import ideal_twin
 from raysim.results.state import State
 from raysim.results.tables import FUNNEL
 from raysim.rules.rule import Rule
 from raysim.schedule.ledger import Ledger, Weighed
+from raysim.util.arrays import Floats
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
-from raysim.arrays import Ints
 from raysim.engine.messages import Clients, Reply, Weights, Work
 from raysim.schedule.buffer import BufferSchedule
 from raysim.schedule.closing import Closing, Invitation, close
 from raysim.schedule.ledger import Weighed
 from raysim.schedule.waiting import Opening
+from raysim.util.arrays import Ints
 
 Replies = list[tuple[Ints, Reply]]  # each with its clients' places in the cohort
 

@@ -6,14 +6,14 @@ from typing import Literal, Protocol
 
 import numpy as np
 
-from raysim.arrays import Array, Floats, Ints
-from raysim.engine.binary import Ranking
+from raysim.engine.evaluation.binary import Ranking
 from raysim.schedule.ledger import Weighed
+from raysim.util.arrays import Array, Floats, Ints
 
 Question = Literal["losses", "steps"]  # methods of the host
-Lot = tuple[Ints, Array]  # some clients, and their state as [clients, names, parameters]
+StateChunk = tuple[Ints, Array]  # some clients, and their state as [clients, names, parameters]
 LOST = "Its actor was lost."  # as a client's error
-LOT_BYTES = 64 * 2**20
+CHUNK_BYTES = 64 * 2**20
 
 
 @dataclass(frozen=True)
@@ -117,7 +117,7 @@ class Clients(Protocol):
     def compare(self, shared: Weights, own: OwnModels) -> list[Floats]:
         """`Comparer.sums`, from every actor."""
 
-    def states(self) -> Iterator[Lot]:
+    def states(self) -> Iterator[StateChunk]:
         """All that the clients remember, a few at a time."""
 
     def restore(self, clients: Ints, states: Array) -> None: ...

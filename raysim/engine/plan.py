@@ -8,39 +8,39 @@ from typing import Any
 
 from torch import nn
 
-from raysim.data.function import Recipe, Survey
 from raysim.data.shards import Shards
-from raysim.engine.record import Recorder
+from raysim.data.sources.function import Recipe, Survey
+from raysim.engine.recording.recorder import Recorder
+from raysim.engine.server.weigher import Weigher
 from raysim.engine.setup import Setup
 from raysim.engine.timeline import schedule_for, timeline
-from raysim.engine.weigher import Weigher
-from raysim.errors import InputError
 from raysim.fleet.fleet import Fleet
-from raysim.job.cluster import Resources
+from raysim.job.schema.cluster import Resources
 from raysim.models.builtin import build
 from raysim.models.cost import cost_of
 from raysim.models.flat import shared_parameters
 from raysim.results.progress import Ending, Progress
 from raysim.rules.choose import rules_for
-from raysim.rules.compression import encoded_bytes
 from raysim.rules.rule import Rule, overrides
+from raysim.rules.uploads.compression import encoded_bytes
 from raysim.schedule.rounds import selector_for
-from raysim.schedule.selection import Selector
+from raysim.schedule.selection.selector import Selector
 from raysim.schedule.waiting import End
+from raysim.util.errors import InputError
 
 
 def fleet_for(setup: Setup, module: nn.Module | None = None) -> Fleet:
-    job, census, rules = setup.job, setup.census, rules_for(setup.job)
-    module = build(job, census, setup.blueprint.weights) if module is None else module
+    job, data_summary, rules = setup.job, setup.data_summary, rules_for(setup.job)
+    module = build(job, data_summary, setup.model_spec.weights) if module is None else module
     cost = replace(
-        cost_of(job, module, census.shape, setup.blueprint),
+        cost_of(job, module, data_summary.shape, setup.model_spec),
         vectors_down=1 + sum(len(rule.broadcast) for rule in rules),
         vectors_up=1 + sum(rule.extra_uploads for rule in rules),
     )
     if job.compression:
         values = shared_parameters(module, job.algorithm.layers)
         cost = replace(cost, update=encoded_bytes(job.compression, values, cost.size // values))
-    return Fleet(job, census.train_rows, cost, setup.recorded)
+    return Fleet(job, data_summary.train_rows, cost, setup.recorded)
 
 
 class Planner:

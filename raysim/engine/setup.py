@@ -3,20 +3,20 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from raysim.data.shards import Census
-from raysim.fleet.recorded.assign import Recorded
-from raysim.job.schema import Job
-from raysim.models.blueprint import Blueprint
+from raysim.data.shards import DataSummary
+from raysim.fleet.traces.assign import Recorded
+from raysim.job.schema.job import Job
+from raysim.models.spec import ModelSpec
 
 
 @dataclass(frozen=True)
 class Setup:
     job: Job
-    census: Census
+    data_summary: DataSummary
     recorded: Recorded
     folder: Path
-    blueprint: Blueprint
+    model_spec: ModelSpec
 
     @property
     def score_names(self) -> list[str]:
-        return self.blueprint.score_names(self.job, self.census)
+        return self.model_spec.score_names(self.job, self.data_summary)

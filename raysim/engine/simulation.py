@@ -7,19 +7,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from raysim.arrays import Floats, Ints
+from raysim.engine.client.host import first_model
 from raysim.engine.clock import Clock, Replies
-from raysim.engine.health import Health
-from raysim.engine.host import first_model
+from raysim.engine.evaluation.personal import personalize
 from raysim.engine.messages import Clients, Stopped, Weights
-from raysim.engine.personal import personalize
 from raysim.engine.plan import fleet_for
-from raysim.engine.record import Learned, Recorder
-from raysim.engine.saver import Saver
-from raysim.engine.server import Server
+from raysim.engine.recording.checkpoints import Checkpoints
+from raysim.engine.recording.recorder import Learned, Recorder
+from raysim.engine.server.health import Health
+from raysim.engine.server.server import Server
+from raysim.engine.server.weigher import Weigher
 from raysim.engine.setup import Setup
 from raysim.engine.timeline import schedule_for
-from raysim.engine.weigher import Weigher
 from raysim.models.builtin import build
 from raysim.models.flat import Layout, shared_parameters
 from raysim.models.saved import as_safetensors
@@ -32,6 +31,7 @@ from raysim.schedule.closing import Closing
 from raysim.schedule.ledger import Weighed
 from raysim.schedule.rounds import Schedule
 from raysim.schedule.waiting import End, Opening
+from raysim.util.arrays import Floats, Ints
 
 
 class Simulation:
@@ -45,7 +45,7 @@ class Simulation:
     ) -> None:
         job = setup.job
         self._setup, self._clients, self._clock, self._stop = setup, clients, clock, stop
-        self._module = build(job, setup.census, setup.blueprint.weights)
+        self._module = build(job, setup.data_summary, setup.model_spec.weights)
         self._model = first_model(self._module)
         fleet = fleet_for(setup, self._module)
         self._rules = rules_for(job, shared_parameters(self._module, job.algorithm.layers))
@@ -57,7 +57,9 @@ class Simulation:
             job, lambda some: clients.ask("losses", first_model(self._module), 0, some)
         )
         keepers = clients if self._keeps_state else None
-        self._saver = Saver(setup.folder, keepers, checkpoint_every, at_once=job.has_users_methods)
+        self._checkpoints = Checkpoints(
+            setup.folder, keepers, checkpoint_every, at_once=job.has_users_methods
+        )
         self.server = Server(self._rules, self._model.parameters)
         self._sent: dict[int, Weights] = {}  # by round, for as long as a client works on it
         # What the next round will change before it stands, as it was; None while one is recorded.
@@ -67,12 +69,14 @@ class Simulation:
     @property
     def progress(self) -> Progress:
         return replace(
-            self._recorder.progress, warning=self._saver.warning, personalized=self._personalized
+            self._recorder.progress,
+            warning=self._checkpoints.warning,
+            personalized=self._personalized,
         )
 
     def run(self) -> Ending:
         """Run every round. However it ends, the tables and the model hold the same whole rounds."""
-        saved = self._saver.load()
+        saved = self._checkpoints.load()
         if saved:
             self._restore(saved)
         self._recorder.start(self._schedule.budget)
@@ -100,8 +104,8 @@ class Simulation:
             self._heed_stop()
             closing, upcoming = self._round(upcoming)
             number, end = closing.invitation.number, closing.end
-            if self._saver.is_due:
-                self._saver.save(number, self._state)
+            if self._checkpoints.is_due:
+                self._checkpoints.save(number, self._state)
         return upcoming
 
     def _round(self, opening: Opening) -> tuple[Closing, Opening | End]:
@@ -204,7 +208,7 @@ class Simulation:
         self._clock.finish()
         try:
             if self._settled:
-                self._saver.save(self.progress.rounds, self._state)
+                self._checkpoints.save(self.progress.rounds, self._state)
         finally:
             self._recorder.close()
             vectors = map(torch.tensor, (self._model.parameters, self._model.buffers))

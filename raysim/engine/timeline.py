@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterator
 
-from raysim.engine.weigher import Weigher
+from raysim.engine.server.weigher import Weigher
 from raysim.fleet.fleet import Fleet
-from raysim.job.schema import Job
+from raysim.job.schema.job import Job
 from raysim.schedule.buffer import BufferSchedule
 from raysim.schedule.ledger import Ledger, Weighed
 from raysim.schedule.rounds import Schedule

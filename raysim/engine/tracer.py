@@ -10,25 +10,25 @@ from dataclasses import replace
 
 import numpy as np
 
-from raysim.arrays import Floats, Ints
 from raysim.audit.funnel import scaled
-from raysim.data.generated import Bowls
-from raysim.data.shards import Census
-from raysim.engine.host import Host
+from raysim.data.shards import DataSummary
+from raysim.data.sources.generated import Quadratics
+from raysim.engine.client.host import Host
 from raysim.engine.messages import Reply, Weights, Work
-from raysim.engine.server import Server
-from raysim.errors import RunError
+from raysim.engine.server.server import Server
 from raysim.fleet.fleet import Fleet
-from raysim.job.data import Data
-from raysim.job.model import Model
-from raysim.job.schema import Job
+from raysim.job.schema.data import Data
+from raysim.job.schema.job import Job
+from raysim.job.schema.model import Model
 from raysim.models.losses import SquaredError
 from raysim.results.state import State
-from raysim.rules.compression import Compress, CompressWithFeedback
-from raysim.rules.personal import Personal
-from raysim.rules.privacy import Clip, Noise
+from raysim.rules.algorithms.ditto import Personal
 from raysim.rules.rule import Rule, overrides
+from raysim.rules.uploads.compression import Compress, CompressWithFeedback
+from raysim.rules.uploads.privacy import Clip, Noise
 from raysim.schedule.ledger import Weighed, curvature
+from raysim.util.arrays import Floats, Ints
+from raysim.util.errors import RunError
 
 _CALLED: dict[type[Rule], str] = {
     Clip: "clipping",
@@ -51,13 +51,15 @@ class Tracer:
         self.failure: str | None = None
         self._host = None
         if any(overrides(rule, "gradient", "upload") for rule in rules):
-            census = Census(fleet.rows, fleet.rows, (segments,), segments, "quadratic")
-            bowls, loss = (
-                Bowls(np.eye(segments), fleet.segment),
+            data_summary = DataSummary(fleet.rows, fleet.rows, (segments,), segments, "quadratic")
+            quadratics, loss = (
+                Quadratics(np.eye(segments), fleet.segment),
                 SquaredError(curvature(job, fleet)),
             )
             job = job.model_copy(update={"model": Model(), "data": Data(source="quadratic")})
-            self._host = Host(job, census, bowls, np.arange(fleet.size), rules=rules, loss=loss)
+            self._host = Host(
+                job, data_summary, quadratics, np.arange(fleet.size), rules=rules, loss=loss
+            )
 
     @property
     def traced(self) -> Floats:
@@ -65,7 +67,7 @@ class Tracer:
         return self._path[-1]
 
     def state(self) -> State:
-        clients = self._host.states.lot(0, math.inf) if self._host else None
+        clients = self._host.states.chunk(0, math.inf) if self._host else None
         own = {"path": np.array(self._path), "failure": self.failure}
         return own | {"server": self._server.state, "clients": clients}
 
@@ -90,7 +92,7 @@ class Tracer:
         if self._damped and (total := weighed.effective_weight.sum()) > 1:
             # The optimiser that was left out bounds the real step, so this one must not overshoot.
             weighed = replace(weighed, weight=weighed.weight / total)
-        replies = [self._reply(weighed, *lot) for lot in Work.of_accepted(weighed)]
+        replies = [self._reply(weighed, *chunk) for chunk in Work.of_accepted(weighed)]
         number = weighed.closing.invitation.number
         return self._server.step(Weights(self.traced), replies, number).model.parameters
 

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from raysim.arrays import Floats, Ints
-from raysim.draws import Draws
-from raysim.fleet.recorded.fedscale import Capacities
-from raysim.job.schema import Job
-from raysim.job.values import per_client
+from raysim.fleet.traces.fedscale import Capacities
+from raysim.job.schema.job import Job
+from raysim.job.schema.values import per_client
+from raysim.util.arrays import Floats, Ints
+from raysim.util.draws import Draws
 
 
 @dataclass(frozen=True)

@@ -2,16 +2,16 @@
 
 import numpy as np
 
-from raysim.arrays import Array, Bools, Floats, Ints, offsets
-from raysim.draws import Draws, Key
+from raysim.fleet.compute_time import ComputeTime
 from raysim.fleet.devices import ModelCost, devices_of
+from raysim.fleet.gate_cache import Process
 from raysim.fleet.gates import Gates, SegmentGates
-from raysim.fleet.habit import Habit
-from raysim.fleet.lookout import Process
-from raysim.fleet.pace import Pace
-from raysim.fleet.recorded.assign import Recorded
+from raysim.fleet.on_off import OnOffProcess
 from raysim.fleet.relaxed import Relaxed, Waiver
-from raysim.job.schema import Job, Local
+from raysim.fleet.traces.assign import Recorded
+from raysim.job.schema.job import Job, Local
+from raysim.util.arrays import Array, Bools, Floats, Ints, offsets
+from raysim.util.draws import Draws, Key
 
 
 class Fleet:
@@ -99,18 +99,18 @@ class Fleet:
     def drops_out(self, clients: Ints, number: int) -> Bools:
         return self._silence.uniform(number, clients) < self._dropout[self.segment[clients]]
 
-    def pace(self, clients: Ints, number: int | None = None) -> Pace:
+    def compute_time(self, clients: Ints, number: int | None = None) -> ComputeTime:
         """In round `number`, with its noise; or else as expected."""
         devices = self.devices
         step = devices.step[clients]
         if number is not None and self._noise.any():
             noise = self._noise[self.segment[clients]]
             step = step * np.exp(noise * self._jitter.normal(number, clients))
-        return Pace(devices.download[clients], step, devices.upload[clients])
+        return ComputeTime(devices.download[clients], step, devices.upload[clients])
 
     def expected_ticks(self, clients: Ints) -> Ints:
         """What each client's full work should take, network included."""
-        return self.pace(clients).ticks_for(self.steps[clients])
+        return self.compute_time(clients).ticks_for(self.steps[clients])
 
     def eligible_share(self, times: list[int]) -> Floats:
         """[times, segments] The share of each segment that is expected to be eligible."""
@@ -140,7 +140,7 @@ def _required_gates(
     if segment.gates:
         common = Draws(job.seed, "habits", name).normal(np.arange(segment.clients))
         for gate, keys in segment.gates.items():
-            gates[gate] = Habit(
+            gates[gate] = OnOffProcess(
                 keys, common, segment.time_zone, Draws(job.seed, "gate", name, gate)
             )
     if segment.relax and waiver:

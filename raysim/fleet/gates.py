@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from raysim.arrays import Bools, Ints
-from raysim.fleet.lookout import Lookout, Process
+from raysim.fleet.gate_cache import GateCache, Process
 from raysim.fleet.ticks import NEVER
+from raysim.util.arrays import Bools, Ints
 
 _LARGE = 2000  # clients in a segment, from which it pays to remember their gates
 
@@ -27,7 +27,7 @@ class Gates:
         self._size = sum(segment.size for segment in segments)
         self._gated = [segment for segment in segments if segment.required]
         self._lookouts = {
-            segment.segment: Lookout(segment.required.values(), segment.size)
+            segment.segment: GateCache(segment.required.values(), segment.size)
             for segment in self._gated
             if segment.size >= _LARGE and not segment.is_steered
         }
@@ -40,8 +40,8 @@ class Gates:
         """[clients] Whether all of a client's required gates are open."""
         is_open = np.ones(self._size, bool)
         for segment in self._gated:
-            if lookout := self._lookouts.get(segment.segment):
-                is_open[segment.first : segment.first + segment.size] = lookout.open_at(time)
+            if cache := self._lookouts.get(segment.segment):
+                is_open[segment.first : segment.first + segment.size] = cache.open_at(time)
                 continue
             members = np.arange(segment.size)
             for gate in segment.required.values():

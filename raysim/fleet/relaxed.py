@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from raysim.arrays import Bools, Ints
-from raysim.fleet.lookout import Process
+from raysim.fleet.gate_cache import Process
 from raysim.fleet.ticks import DAY, NEVER
-from raysim.job.segment import Relax
+from raysim.job.schema.segment import Relax
+from raysim.util.arrays import Bools, Ints
 
 
 class Waiver:

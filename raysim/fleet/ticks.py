@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from raysim.arrays import Array, Ints
+from raysim.util.arrays import Array, Ints
 
 SECOND = 10**9
 DAY = 86400 * SECOND

@@ -8,8 +8,8 @@ from typing import Any, get_args
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from raysim.errors import suggest
-from raysim.job.values import KeyProblem
+from raysim.job.schema.values import KeyProblem
+from raysim.util.errors import suggest
 
 _EXPECTED = {
     "int_type": "a whole number",

@@ -11,17 +11,17 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from raysim.errors import InputError, suggest
-from raysim.job.completion import CompletionJob
+from raysim.job.checks.resolve import resolve
 from raysim.job.explain import explain
-from raysim.job.given import Given
 from raysim.job.overrides import apply, from_here, plain, split_key
-from raysim.job.resolve import resolve
-from raysim.job.schema import Job
+from raysim.job.schema.completion import CompletionJob
+from raysim.job.schema.job import Job
+from raysim.job.schema.values import KeyProblem, Table
 from raysim.job.spelling import respelled, respelled_overrides
-from raysim.job.text import read_text
-from raysim.job.values import KeyProblem, Table
+from raysim.job.user_code.objects import Objects
 from raysim.job.variants import as_overrides
+from raysim.tabular.text import read_text
+from raysim.util.errors import InputError, suggest
 
 JobLike = str | os.PathLike[str] | Mapping[str, Any]
 MAX_FILE_BYTES = 64 * 2**20
@@ -46,7 +46,7 @@ def job_name(job: JobLike) -> str:
 
 
 def load_job(
-    job: JobLike, overrides: Mapping[str, Any] | None = None, given: Given | None = None
+    job: JobLike, overrides: Mapping[str, Any] | None = None, given: Objects | None = None
 ) -> Job:
     """The job, with `overrides` applied and every default filled in."""
     source = JobSource.read(job).changed(overrides or {})

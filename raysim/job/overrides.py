@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from raysim.errors import InputError, suggest
-from raysim.job.values import is_reference, pattern_in
+from raysim.job.schema.values import is_reference, pattern_in
+from raysim.util.errors import InputError, suggest
 
 _KEY_PART = re.compile(r'"([^"]*)"|\'([^\']*)\'|([^."\']+)')
 _PATH_KEYS = ("path", "weights")

@@ -7,10 +7,10 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel
 
-from raysim.errors import InputError
 from raysim.job.overrides import split_key
-from raysim.job.schema import Algorithm, Job
-from raysim.job.values import Choice, is_reference, listed
+from raysim.job.schema.job import Algorithm, Job
+from raysim.job.schema.values import Choice, is_reference, listed
+from raysim.util.errors import InputError
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from raysim.job.schema import KEEPERS, Job, Round
-from raysim.job.segment import Segment
+from raysim.job.schema.job import KEEPERS, Job, Round
+from raysim.job.schema.segment import Segment
 
 
 def as_overrides(variant: dict[str, Any]) -> dict[str, Any]:

@@ -8,12 +8,12 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from raysim.data.shards import Census
-from raysim.job.schema import Job
-from raysim.job.seeding import seeded
+from raysim.data.shards import DataSummary
+from raysim.job.schema.job import Job
+from raysim.job.user_code.seeding import seeded
+from raysim.models.architectures.recurrent import Recurrent
+from raysim.models.architectures.resnet import ResNet18
 from raysim.models.own import make_module
-from raysim.models.recurrent import Recurrent
-from raysim.models.resnet import ResNet18
 
 Layers = dict[str, nn.Module]
 
@@ -29,29 +29,29 @@ class Point(nn.Module):
         return self.w.expand(len(x), -1)
 
 
-def build(job: Job, census: Census, weights: bytes | None = None) -> nn.Module:
+def build(job: Job, data_summary: DataSummary, weights: bytes | None = None) -> nn.Module:
     """The job's model, initialised from its seed or else from these safetensors."""
     with seeded(job.seed):
-        module = _module(job, census)
+        module = _module(job, data_summary)
     if weights:
         state, saved = module.state_dict(), safetensors.torch.load(weights)
         module.load_state_dict({name: saved.get(name, each) for name, each in state.items()})
     return module
 
 
-def _module(job: Job, census: Census) -> nn.Module:
+def _module(job: Job, data_summary: DataSummary) -> nn.Module:
     keys = job.model
-    if census.task == "quadratic":
-        return Point(census.outputs)
+    if data_summary.task == "quadratic":
+        return Point(data_summary.outputs)
     if keys.is_users:
         return make_module(job)
     if keys.kind == "resnet18":
-        return ResNet18(census.shape, census.outputs, keys.norm == "group")
+        return ResNet18(data_summary.shape, data_summary.outputs, keys.norm == "group")
     if keys.kind == "lstm":
-        return Recurrent(census, keys.embedding or 0, keys.hidden or [])
+        return Recurrent(data_summary, keys.embedding or 0, keys.hidden or [])
     if keys.kind == "lenet":
-        return nn.Sequential(OrderedDict(_lenet(census.shape, census.outputs)))
-    layers = _dense(math.prod(census.shape), keys.hidden or [], census.outputs)
+        return nn.Sequential(OrderedDict(_lenet(data_summary.shape, data_summary.outputs)))
+    layers = _dense(math.prod(data_summary.shape), keys.hidden or [], data_summary.outputs)
     return nn.Sequential(OrderedDict(layers))
 
 

@@ -4,14 +4,16 @@ import torch
 from torch import Tensor, nn
 
 from raysim.fleet.devices import ModelCost
-from raysim.job.schema import Job
-from raysim.models.blueprint import Blueprint
+from raysim.job.schema.job import Job
 from raysim.models.flat import averaged, shared_parameters, trainable
+from raysim.models.spec import ModelSpec
 
 
-def cost_of(job: Job, module: nn.Module, shape: tuple[int, ...], blueprint: Blueprint) -> ModelCost:
+def cost_of(
+    job: Job, module: nn.Module, shape: tuple[int, ...], model_spec: ModelSpec
+) -> ModelCost:
     first = next(iter(trainable(module).values()))
-    flops = blueprint.flops or flops_of(job, module, first.new_zeros(1, *shape))
+    flops = model_spec.flops or flops_of(job, module, first.new_zeros(1, *shape))
     return ModelCost(
         size=shared_parameters(module, job.algorithm.layers) * first.element_size(),
         buffers=sum(each.nbytes for each in averaged(module).values()),

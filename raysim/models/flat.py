@@ -9,7 +9,7 @@ from collections import Counter
 import torch
 from torch import Tensor, nn
 
-from raysim.errors import InputError
+from raysim.util.errors import InputError
 
 
 def trainable(module: nn.Module) -> dict[str, nn.Parameter]:

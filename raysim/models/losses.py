@@ -8,10 +8,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from raysim.data.arrays import IGNORED
-from raysim.data.shards import Census
-from raysim.job.schema import Job
-from raysim.models.blueprint import Blueprint
+from raysim.data.shards import DataSummary
+from raysim.job.schema.job import Job
 from raysim.models.own import Function, main_output
+from raysim.models.spec import ModelSpec
 
 
 class Loss(Protocol):
@@ -105,12 +105,14 @@ class OwnLoss:
         return losses.detach(), torch.autograd.grad(losses.sum(), output)[0].clone()
 
 
-def loss_for(job: Job, census: Census, blueprint: Blueprint, device: torch.device) -> Loss:
+def loss_for(
+    job: Job, data_summary: DataSummary, model_spec: ModelSpec, device: torch.device
+) -> Loss:
     if job.model.loss:
-        form = blueprint.forms["model.loss"]
+        form = model_spec.forms["model.loss"]
         return OwnLoss(Function.of(job, "model.loss", job.model.loss, form, device))
-    if census.task != "classification":
-        return SquaredError(1.0 if census.task == "quadratic" else 2 / census.outputs)
-    if blueprint.output == "scores":
+    if data_summary.task != "classification":
+        return SquaredError(1.0 if data_summary.task == "quadratic" else 2 / data_summary.outputs)
+    if model_spec.output == "scores":
         return CrossEntropy()
-    return Logistic(blueprint.output == "probability")
+    return Logistic(model_spec.output == "probability")

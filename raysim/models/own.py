@@ -8,11 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from raysim.errors import InputError
-from raysim.job.plugins import find
-from raysim.job.schema import Job
-from raysim.job.tracebacks import described
-from raysim.models.blueprint import Form
+from raysim.job.schema.job import Job
+from raysim.job.user_code.plugins import find
+from raysim.job.user_code.tracebacks import described
+from raysim.models.spec import TargetFormat
+from raysim.util.errors import InputError
 
 
 def make_module(job: Job) -> nn.Module:
@@ -76,10 +76,12 @@ class Function:
     """A user's loss or metric: from a client's outputs and targets to one value, or one a row."""
 
     call: Callable[[Any, Tensor], Any]
-    form: Form
+    form: TargetFormat
 
     @staticmethod
-    def of(job: Job, key: str, reference: str, form: Form, device: torch.device) -> "Function":
+    def of(
+        job: Job, key: str, reference: str, form: TargetFormat, device: torch.device
+    ) -> "Function":
         call = find(job, key, reference)
         call = call() if isinstance(call, type) else call
         return Function(

@@ -7,7 +7,7 @@ import torch
 from safetensors import SafetensorError
 from torch import nn
 
-from raysim.errors import InputError, some_of
+from raysim.util.errors import InputError, some_of
 
 
 def as_safetensors(module: nn.Module) -> bytes:

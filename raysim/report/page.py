@@ -13,13 +13,14 @@ from matplotlib.figure import Figure
 
 from raysim.audit.run import Run, sentences_of
 from raysim.audit.sweep import Sweep
-from raysim.errors import InputError
-from raysim.report import bars, curves, effects, style, words
-from raysim.report.deployment import Part, parts_of
-from raysim.report.grid import Grid, has_personal_scores
-from raysim.report.terminal import printable
-from raysim.report.timeline import timeline
+from raysim.report.plots import bars, curves, effects, style
+from raysim.report.plots.timeline import timeline
+from raysim.report.terminal.console import printable
+from raysim.report.text import facts as words
+from raysim.report.text.deployment import Part, parts_of
+from raysim.report.text.grid import Grid, has_personal_scores
 from raysim.results.folder import JOB, REPORT, write_atomically
+from raysim.util.errors import InputError
 
 MOST_RUNS = 12
 _SIGNATURE = '<meta name="generator" content="raysim">'  # in page.html

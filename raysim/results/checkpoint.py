@@ -6,8 +6,8 @@ import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from raysim.errors import InputError
 from raysim.results.folder import CHECKPOINT, sync, write_atomically
+from raysim.util.errors import InputError
 
 START = "start.safetensors"
 _DIGESTS = "sha256.json"

@@ -12,10 +12,10 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any, Self
 
-from raysim.errors import InputError
 from raysim.job.load import read_toml
-from raysim.job.schema import Job
+from raysim.job.schema.job import Job
 from raysim.results.locks import sole_caller
+from raysim.util.errors import InputError
 
 FORMAT_VERSION = 2
 INFO, JOB, MODEL = "run.json", "job.toml", "model.safetensors"

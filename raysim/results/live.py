@@ -15,9 +15,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from raysim.errors import InputError
 from raysim.results.folder import CHECKPOINT, MODEL, sync
 from raysim.results.tables import FINAL, to_arrow, write_parquet
+from raysim.util.errors import InputError
 
 FLUSH_SECONDS = 1.0
 PART_ROWS = 50_000

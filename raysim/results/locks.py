@@ -6,7 +6,7 @@ from pathlib import Path
 
 import filelock
 
-from raysim.errors import InputError
+from raysim.util.errors import InputError
 
 _DRIVER_SECONDS = 60
 

@@ -8,9 +8,9 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from raysim.errors import InputError
 from raysim.results import folder
 from raysim.results.tables import FINAL, LIVE
+from raysim.util.errors import InputError
 
 
 class RunTables:

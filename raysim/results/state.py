@@ -9,14 +9,14 @@ import json
 import random
 import sys
 from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Iterable
+from collections.abc import Mapping
 from enum import Enum
 from typing import Any
 
 import numpy as np
 import safetensors.numpy
 
-from raysim.arrays import Array
+from raysim.util.arrays import Array
 
 State = dict[str, Any]
 _SEQUENCES = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
@@ -28,10 +28,14 @@ class Unsaveable(TypeError):
     """Its message is the type that has no saved form."""
 
 
-def packed(tree: Any, classes: Iterable[type] = ()) -> bytes:
-    """`classes` are the dataclasses and enums that may occur. A repeated object is kept once."""
+def packed(tree: Any, classes: Mapping[str, type] = {}) -> bytes:
+    """`classes` are the dataclasses and enums that may occur, by their names in the file.
+
+    A field is saved under the `saved_as` of its metadata, or else its name. One that is at its
+    default of `None` is left out, and a repeated object is kept once.
+    """
     arrays: dict[str, Array] = {}
-    known, seen = set(classes), dict[int, int]()
+    known, seen = {kind: name for name, kind in classes.items()}, dict[int, int]()
 
     def keep(array: Array) -> str:
         if array.dtype.kind not in "biuf":
@@ -66,20 +70,23 @@ def packed(tree: Any, classes: Iterable[type] = ()) -> bytes:
         if kind not in known:
             raise Unsaveable(f"a {kind.__name__}")
         if isinstance(value, Enum):
-            return ["enum", kind.__name__, value.name]
+            return ["enum", known[kind], value.name]
         if id(value) in seen:
             return ["again", seen[id(value)]]
-        fields = {each.name: pack(getattr(value, each.name)) for each in dataclasses.fields(value)}
+        fields = {
+            name: pack(getattr(value, each.name))
+            for name, each in _saved_fields(kind).items()
+            if not (each.default is None and getattr(value, each.name) is None)
+        }
         seen[id(value)] = len(seen)
-        return ["object", kind.__name__, fields]
+        return ["object", known[kind], fields]
 
     text = json.dumps(pack(tree)).encode()
     return safetensors.numpy.save(arrays | {"tree": np.frombuffer(text, np.uint8)})
 
 
-def unpacked(content: bytes, classes: Iterable[type] = ()) -> Any:
+def unpacked(content: bytes, classes: Mapping[str, Any] = {}) -> Any:
     arrays = safetensors.numpy.load(content)
-    known: dict[str, Any] = {kind.__name__: kind for kind in classes}
     made: list[Any] = []
 
     def unpack(value: Any) -> Any:
@@ -104,15 +111,20 @@ def unpacked(content: bytes, classes: Iterable[type] = ()) -> Any:
             case ["tensor", name]:
                 return sys.modules["torch"].tensor(arrays[name])
             case ["enum", name, member]:
-                return known[name][member]
+                return classes[name][member]
             case ["again", number]:
                 return made[number]
             case ["object", name, fields]:
-                made.append(known[name](**{key: unpack(each) for key, each in fields.items()}))
+                own = _saved_fields(classes[name])
+                made.append(classes[name](**{own[key].name: unpack(fields[key]) for key in fields}))
                 return made[-1]
         return value
 
     return unpack(json.loads(arrays["tree"].tobytes()))
+
+
+def _saved_fields(kind: Any) -> dict[str, dataclasses.Field[Any]]:
+    return {each.metadata.get("saved_as", each.name): each for each in dataclasses.fields(kind)}
 
 
 def _generator(state: Any) -> np.random.Generator:

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from raysim.errors import InputError
-from raysim.job.schema import Job
+from raysim.job.schema.job import Job
 from raysim.results.folder import FORMAT_VERSION, INFO, check_free, read_info, write_atomically
+from raysim.util.errors import InputError
 
 MANIFEST = "sweep.json"
 

@@ -1,11 +1,11 @@
 """Slips in a rule's declarations, found before it runs."""
 
-from raysim.errors import InputError, suggest
-from raysim.job.privacy import is_capped
-from raysim.job.schema import Job
-from raysim.rules.compression import CompressWithFeedback
-from raysim.rules.personal import Ditto
+from raysim.job.checks.privacy import is_capped
+from raysim.job.schema.job import Job
+from raysim.rules.algorithms.ditto import Ditto
 from raysim.rules.rule import Rule, is_built_in, overrides
+from raysim.rules.uploads.compression import CompressWithFeedback
+from raysim.util.errors import InputError, suggest
 
 HOOKS = ("rows", "gradient", "upload", "weigh", "record", "combine", "step", "notes")
 

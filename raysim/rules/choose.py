@@ -1,24 +1,24 @@
 """From a job's names to its list of rules. FedAvg and FedSGD are the round itself."""
 
-from raysim.job.plugins import instantiate
-from raysim.job.privacy import divisor
-from raysim.job.schema import Job
+from raysim.job.checks.privacy import divisor
+from raysim.job.schema.job import Job
+from raysim.job.user_code.plugins import instantiate
+from raysim.rules.algorithms.ditto import Ditto, FedPer
+from raysim.rules.algorithms.fedbss import FedBSS
+from raysim.rules.algorithms.fedbuff import FedBuff
+from raysim.rules.algorithms.fednova import FedNova
+from raysim.rules.algorithms.fedprox import FedProx
+from raysim.rules.algorithms.fedstale import Stale
+from raysim.rules.algorithms.scaffold import Scaffold
 from raysim.rules.checks import check_rules
-from raysim.rules.compression import Compress, CompressWithFeedback
-from raysim.rules.fedau import FedAU
-from raysim.rules.fedbss import FedBSS
-from raysim.rules.fedbuff import FedBuff
-from raysim.rules.fednova import FedNova
-from raysim.rules.fedprox import FedProx
-from raysim.rules.optimizers import Adam, Momentum, WeightDecay
-from raysim.rules.personal import Ditto, FedPer
-from raysim.rules.privacy import Clip, Constant, Noise
+from raysim.rules.optimizers.client import Adam, Momentum, WeightDecay
+from raysim.rules.optimizers.server import ServerAdam, ServerMomentum, ServerSGD, ServerYogi
 from raysim.rules.rule import Rule
-from raysim.rules.scaffold import Scaffold
-from raysim.rules.segments import BySegment
-from raysim.rules.server import ServerAdam, ServerMomentum, ServerSGD, ServerYogi
-from raysim.rules.stale import Stale
-from raysim.rules.weighting import Equal, Population, Samples
+from raysim.rules.uploads.compression import Compress, CompressWithFeedback
+from raysim.rules.uploads.privacy import Clip, Constant, Noise
+from raysim.rules.weighting.fedau import FedAU
+from raysim.rules.weighting.samples import Equal, Population, Samples
+from raysim.rules.weighting.segments import BySegment
 
 
 def rules_for(job: Job, shared: int | None = None) -> list[Rule]:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from raysim.arrays import Floats, Ints
+from raysim.util.arrays import Floats, Ints
 
 Vectors = dict[str, Tensor]
 Memory = dict[str, Any]

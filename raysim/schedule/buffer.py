@@ -12,14 +12,14 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from raysim.arrays import Array, Floats
+from raysim.fleet.compute_time import ComputeTime
 from raysim.fleet.fleet import Fleet
-from raysim.fleet.pace import Pace
 from raysim.fleet.ticks import NEVER, SECOND, ticks
-from raysim.job.schema import Job
+from raysim.job.schema.job import Job
 from raysim.schedule.closing import Closing, Invitation, Outcome
 from raysim.schedule.rounds import Schedule
 from raysim.schedule.waiting import End, Opening, Wait
+from raysim.util.arrays import Array, Floats
 
 # A buffer is abandoned once so many attempts in a row have brought nothing, if none will.
 _PATIENCE = 2000
@@ -168,10 +168,10 @@ class BufferSchedule:
             return np.array([read(task.wave)[task.place] for task in tasks])
 
         clients = each(lambda wave: wave.clients)
-        pace = Pace(
-            each(lambda wave: wave.pace.download),
-            each(lambda wave: wave.pace.step),
-            each(lambda wave: wave.pace.upload),
+        compute_time = ComputeTime(
+            each(lambda wave: wave.compute_time.download),
+            each(lambda wave: wave.compute_time.step),
+            each(lambda wave: wave.compute_time.upload),
         )
         names = ("steps_assigned", "steps", "hopeless", "due", "cut_off", "dropped", "luck")
         own: dict[str, Any] = {name: each(attrgetter(name)) for name in names}
@@ -184,13 +184,15 @@ class BufferSchedule:
             wanted=self._buffer,
             clients=clients,
             staleness=np.array([opening.number - task.number for task in tasks]),
-            pace=pace,
+            compute_time=compute_time,
             **own,
         )
         outcome = np.array([task.outcome for task in tasks])
         worked = np.array([task.end - task.wave.start for task in tasks])
         arrived = outcome <= Outcome.PARTIAL
-        done = np.where(arrived, invitation.steps, pace.steps_done_by(worked, invitation.steps))
+        done = np.where(
+            arrived, invitation.steps, compute_time.steps_done_by(worked, invitation.steps)
+        )
         if not is_full:
             outcome[arrived] = Outcome.ABANDONED
         return Closing(invitation, end - opening.start, outcome, worked, done)

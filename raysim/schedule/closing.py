@@ -1,13 +1,13 @@
 """How a round ends, given when each update arrives. Both clocks use this one rule."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 
 import numpy as np
 
-from raysim.arrays import Array, Bools, Floats, Ints
-from raysim.fleet.pace import Pace
+from raysim.fleet.compute_time import ComputeTime
 from raysim.fleet.ticks import NEVER, SECOND
+from raysim.util.arrays import Array, Bools, Floats, Ints
 
 
 class Outcome(IntEnum):
@@ -36,7 +36,7 @@ class Invitation:
     only_asked: int  # clients that were sent the model for their loss, and not invited
     clients: Ints  # rising; only under FedBuff can one appear twice
     staleness: Ints  # server steps since each got its model
-    pace: Pace
+    compute_time: ComputeTime = field(metadata={"saved_as": "pace"})
     steps_assigned: Ints
     steps: Ints  # that it sets out to do: fewer than assigned under `partial`
     hopeless: Bools  # under `partial`, not even one step fits
@@ -108,7 +108,7 @@ def close(invitation: Invitation, arrival: Ints) -> Closing:
     outcome[arrived] = np.where(whole, Outcome.COMPLETE, Outcome.PARTIAL)
 
     worked = np.minimum(np.minimum(expected, invitation.cut_off), length)
-    steps_done = invitation.pace.steps_done_by(worked, invitation.steps)
+    steps_done = invitation.compute_time.steps_done_by(worked, invitation.steps)
     steps_done[arrived] = invitation.steps[arrived]
     closing = Closing(invitation, length, outcome, worked, steps_done)
     return closing.without(np.zeros(len(due), bool))

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from raysim.arrays import Floats, Ints, index_of
 from raysim.fleet.fleet import Fleet
-from raysim.job.schema import Job
+from raysim.job.schema.job import Job
 from raysim.schedule.closing import Closing
+from raysim.util.arrays import Floats, Ints, index_of
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from raysim.arrays import Floats, Ints
 from raysim.fleet.fleet import Fleet
-from raysim.job.schema import Job
-from raysim.job.segment import Dedicated
+from raysim.job.schema.job import Job
+from raysim.job.schema.segment import Dedicated
+from raysim.util.arrays import Floats, Ints
 
 
 class Operations:

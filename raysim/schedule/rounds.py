@@ -9,23 +9,29 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from raysim.arrays import Floats, Ints
-from raysim.draws import Draws
-from raysim.errors import RunError
 from raysim.fleet.fleet import Fleet
 from raysim.fleet.ticks import NEVER, SECOND, ticks
-from raysim.job.plugins import instantiate
-from raysim.job.privacy import timetable_matters
-from raysim.job.schema import Job
-from raysim.job.values import is_reference
-from raysim.schedule.budget import Budget
+from raysim.job.checks.privacy import timetable_matters
+from raysim.job.schema.job import Job
+from raysim.job.schema.values import is_reference
+from raysim.job.user_code.plugins import instantiate
 from raysim.schedule.closing import Closing, Invitation, close
 from raysim.schedule.ledger import Ledger
-from raysim.schedule.oort import Oort
 from raysim.schedule.operations import Operations
-from raysim.schedule.selection import Choice, LeastRepresented, PowerOfChoice, Selector, Stratified
+from raysim.schedule.privacy.budget import Budget
+from raysim.schedule.selection.oort import Oort
+from raysim.schedule.selection.selector import (
+    Choice,
+    LeastRepresented,
+    PowerOfChoice,
+    Selector,
+    Stratified,
+)
 from raysim.schedule.stragglers import deadline_for, slowed
 from raysim.schedule.waiting import End, Opening, Wait
+from raysim.util.arrays import Floats, Ints
+from raysim.util.draws import Draws
+from raysim.util.errors import RunError
 
 
 class Probes(Protocol):
@@ -144,12 +150,14 @@ class Schedule:
             deadline = ticks(limit) if limit else NEVER
         chosen = probes.steps(clients) if probes and len(clients) else None
         steps = assigned = fleet.steps[clients] if chosen is None else chosen
-        pace = slowed(self._job, fleet.pace(clients, number), number, clients, assigned, deadline)
+        compute_time = slowed(
+            self._job, fleet.compute_time(clients, number), number, clients, assigned, deadline
+        )
         if rules.stragglers == "partial" and deadline < NEVER:
-            steps = pace.steps_arriving_by(deadline, assigned)
+            steps = compute_time.steps_arriving_by(deadline, assigned)
         hopeless = steps == 0
         steps = np.maximum(steps, 1)
-        due = pace.ticks_for(steps)
+        due = compute_time.ticks_for(steps)
         horizon = opening.start + np.minimum(due, deadline)
         closes = fleet.gates.first_closing(clients, opening.start, horizon)
         return Invitation(
@@ -164,7 +172,7 @@ class Schedule:
             only_asked=len(np.setdiff1d(np.concatenate(asked), clients)) if asked else 0,
             clients=clients,
             staleness=np.zeros(len(clients), np.int64),
-            pace=pace,
+            compute_time=compute_time,
             steps_assigned=assigned,
             steps=steps,
             hopeless=hopeless,
@@ -180,8 +188,8 @@ class Schedule:
             return 0
         if (deadline := deadline_for(self._job, self._fleet, number, np.arange(0))) < NEVER:
             return deadline
-        pace = self._fleet.pace(np.arange(self._fleet.size), number)
-        return max(SECOND, int(pace.ticks_for(self._fleet.steps).max()))
+        compute_time = self._fleet.compute_time(np.arange(self._fleet.size), number)
+        return max(SECOND, int(compute_time.ticks_for(self._fleet.steps).max()))
 
     def _select(
         self, opening: Opening, places: int, probes: Probes | None, asked: list[Ints]

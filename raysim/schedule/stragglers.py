@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from raysim.arrays import Ints
-from raysim.draws import Draws
+from raysim.fleet.compute_time import ComputeTime
 from raysim.fleet.fleet import Fleet
-from raysim.fleet.pace import Pace
 from raysim.fleet.ticks import NEVER, SECOND, ticks
-from raysim.job.schema import DeadlineRule, Job
+from raysim.job.schema.job import DeadlineRule, Job
+from raysim.util.arrays import Ints
+from raysim.util.draws import Draws
 
 
 def deadline_for(job: Job, fleet: Fleet, number: int, cohort: Ints) -> int:
@@ -27,16 +27,21 @@ def deadline_for(job: Job, fleet: Fleet, number: int, cohort: Ints) -> int:
     return ticks(rule) if rule else NEVER
 
 
-def slowed(job: Job, pace: Pace, number: int, cohort: Ints, steps: Ints, deadline: int) -> Pace:
+def slowed(
+    job: Job, compute_time: ComputeTime, number: int, cohort: Ints, steps: Ints, deadline: int
+) -> ComputeTime:
     """The pace once `round.slowed` of the cohort, chosen afresh each round, have been held back."""
     rules = job.round
     if not rules.slowed or (deadline == NEVER and not rules.slowdown):
-        return pace
+        return compute_time
     tickets = Draws(job.seed, "slowed").bits(number, cohort)
     chosen = np.zeros(len(cohort), bool)
     chosen[np.argsort(tickets)[: math.floor(rules.slowed * len(cohort) + 0.5)]] = True
     if rules.slowdown:
-        return replace(pace, step=np.where(chosen, pace.step * rules.slowdown, pace.step))
+        return replace(
+            compute_time,
+            step=np.where(chosen, compute_time.step * rules.slowdown, compute_time.step),
+        )
 
     # As in the FedProx experiment: by the deadline it manages from 1 to all but one of its epochs.
     # With a single epoch, or none, the same goes for its steps.
@@ -44,5 +49,7 @@ def slowed(job: Job, pace: Pace, number: int, cohort: Ints, steps: Ints, deadlin
     assert units is not None
     managed = 1 + np.floor(Draws(job.seed, "managed").uniform(number, cohort) * (units - 1))
     fitting = np.where(steps > 1, managed * steps / units, 0.5)
-    step = (deadline / SECOND - pace.download - pace.upload) / fitting
-    return replace(pace, step=np.where(chosen, np.maximum(step, pace.step), pace.step))
+    step = (deadline / SECOND - compute_time.download - compute_time.upload) / fitting
+    return replace(
+        compute_time, step=np.where(chosen, np.maximum(step, compute_time.step), compute_time.step)
+    )

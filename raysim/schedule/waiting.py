@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from raysim.arrays import Bools, Ints
 from raysim.fleet.fleet import Fleet
 from raysim.fleet.ticks import DAY, END_OF_TIME, NEVER, SECOND, describe
+from raysim.util.arrays import Bools, Ints
 
 # The search goes from one change of a gate to the next. So that a hopeless wait ends, it then
 # takes strides of at least 1% of the time waited, and gives up after ten years.

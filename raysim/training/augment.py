@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from raysim.draws import Bits
+from raysim.util.draws import Bits
 
 
 def augmented(x: Tensor, bits: Bits) -> Tensor:

@@ -13,9 +13,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from raysim.arrays import Array, Bools, Ints, offsets, ranges
-from raysim.draws import Draws, extend
 from raysim.training.augment import augmented
+from raysim.util.arrays import Array, Bools, Ints, offsets, ranges
+from raysim.util.draws import Draws, extend
 
 _ROWS_PLANNED_AT_ONCE = 2**20
 

@@ -8,18 +8,18 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from raysim.arrays import Ints
-from raysim.job.schema import Job
-from raysim.job.seeding import seeded
+from raysim.job.schema.job import Job
+from raysim.job.user_code.seeding import seeded
 from raysim.models.flat import Layout, flatten_buffers
 from raysim.rules.affine import Affine
+from raysim.rules.algorithms.ditto import FedPer
+from raysim.rules.algorithms.fedprox import FedProx
 from raysim.rules.choose import local_optimizer
-from raysim.rules.fedprox import FedProx
-from raysim.rules.personal import FedPer
 from raysim.rules.rule import Local, Rule, Vectors, is_built_in, overrides
 from raysim.training.batches import Batch, Group
-from raysim.training.stacked import StackedTrainer
+from raysim.training.stacked.trainer import StackedTrainer
 from raysim.training.trainer import LossTally, Trained, Trainer
+from raysim.util.arrays import Ints
 
 _GRADIENT_ROWS = 1024
 

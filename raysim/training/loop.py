@@ -8,13 +8,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from raysim.arrays import Ints
 from raysim.models.flat import Layout, trainable
 from raysim.models.losses import Loss
 from raysim.models.own import copied, forward
 from raysim.training.batches import Batch
-from raysim.training.layer import Named
+from raysim.training.stacked.layer import Named
 from raysim.training.trainer import Differentiate
+from raysim.util.arrays import Ints
 
 # The weights lie where the rules can see them, and not as cuDNN would like.
 warnings.filterwarnings("ignore", "RNN module weights are not part of single contiguous")

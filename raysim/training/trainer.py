@@ -7,9 +7,9 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from raysim.arrays import Ints
 from raysim.rules.rule import Vectors
 from raysim.training.batches import Batch
+from raysim.util.arrays import Ints
 
 # From a batch to the mean gradients [clients, parameters] and the rows' losses [clients, rows].
 Differentiate = Callable[[Batch], tuple[Tensor, Tensor]]

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from raysim.errors import some_of
-from raysim.job.completion import CompletionJob
-from raysim.vertical.check import FEWEST_HIDDEN
+from raysim.job.schema.completion import CompletionJob
+from raysim.util.errors import some_of
 from raysim.vertical.messages import Check, Tally
+from raysim.vertical.neighbours.check import FEWEST_HIDDEN
 from raysim.vertical.plan import Pair
 from raysim.vertical.protocol import Findings
 

@@ -2,7 +2,7 @@
 
 import re
 
-from raysim.job.tabular.grid import folded
+from raysim.tabular.grid import folded
 
 # It fits a float. Three zeros after a mark may be thousands, so they are part of the text.
 _CODE = re.compile(r"(0|-?[1-9]\d{0,14})([.,](?!000$)0*)?", re.ASCII)

@@ -4,9 +4,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from raysim.arrays import Bools, Floats, Ints
-from raysim.job.tabular.grid import Column, folded
-from raysim.job.tabular.typed import with_roles
+from raysim.tabular.grid import Column, folded
+from raysim.tabular.typed import with_roles
+from raysim.util.arrays import Bools, Floats, Ints
 from raysim.vertical.messages import Answer, Markers
 from raysim.vertical.plan import Pair, Plan
 from raysim.vertical.table import SiteTable, whole_if_possible

@@ -5,8 +5,8 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from raysim.errors import InputError, suggest
 from raysim.results.folder import COMPLETION
+from raysim.util.errors import InputError, suggest
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -7,10 +7,10 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from raysim.errors import InputError, RunError
-from raysim.job.completion import CompletionJob
+from raysim.job.schema.completion import CompletionJob
 from raysim.results.folder import COMPLETION, JOB, check_free
 from raysim.results.locks import sole_caller
+from raysim.util.errors import InputError, RunError
 from raysim.vertical.cautions import warnings_of
 from raysim.vertical.completion import FORMAT_VERSION, Completion, file_of
 from raysim.vertical.messages import Markers

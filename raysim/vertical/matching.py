@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from raysim.arrays import Ints
-from raysim.errors import InputError, how_to_install
+from raysim.util.arrays import Ints
+from raysim.util.errors import InputError, how_to_install
 from raysim.vertical.messages import Blinded, Hashes, Reblinded
 
 

@@ -8,7 +8,7 @@ from typing import Literal
 
 import pyarrow as pa
 
-from raysim.arrays import Floats, Ints
+from raysim.util.arrays import Floats, Ints
 
 Kind = Literal["number", "code", "text"]  # A code is a category that is written as a whole number.
 

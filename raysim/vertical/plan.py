@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from raysim.errors import InputError, suggest
-from raysim.job.completion import CompletionJob
-from raysim.job.tabular.grid import folded
+from raysim.job.schema.completion import CompletionJob
+from raysim.tabular.grid import folded
+from raysim.util.errors import InputError, suggest
 from raysim.vertical.messages import Description, Kind
 
 

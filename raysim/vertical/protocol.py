@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any, Protocol
 
-from raysim.job.completion import CompletionJob
+from raysim.job.schema.completion import CompletionJob
 from raysim.vertical.messages import Check, Description, Tally
 from raysim.vertical.plan import Pair, Plan, plan_of
 

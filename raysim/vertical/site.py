@@ -8,12 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from raysim.arrays import Ints
-from raysim.job.completion import CompletionJob
+from raysim.job.schema.completion import CompletionJob
+from raysim.util.arrays import Ints
 from raysim.vertical import matching
-from raysim.vertical.check import check
 from raysim.vertical.completed import Completed
-from raysim.vertical.donors import Donors
 from raysim.vertical.messages import (
     Answer,
     Blinded,
@@ -26,8 +24,10 @@ from raysim.vertical.messages import (
     Reblinded,
     Tally,
 )
+from raysim.vertical.neighbours.check import check
+from raysim.vertical.neighbours.donors import Donors
+from raysim.vertical.neighbours.space import unfamiliar
 from raysim.vertical.plan import Pair, Plan
-from raysim.vertical.space import unfamiliar
 from raysim.vertical.table import read_site
 
 

@@ -9,18 +9,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from raysim.arrays import Bools, Floats, Ints
 from raysim.data.table.cells import Levels
 from raysim.data.table.inputs import Input, gaps_in, read_input
 from raysim.data.table.parts import Parts
-from raysim.errors import InputError, suggest
-from raysim.job.completion import CompletionJob, SiteKeys
-from raysim.job.data import Data
-from raysim.job.tabular.grid import Column, Grid, as_text, flags, folded, is_empty
-from raysim.job.tabular.header import Layout
-from raysim.job.tabular.numbers import NUMBER
-from raysim.job.tabular.read import read_grid
-from raysim.job.tabular.typed import read_frame
+from raysim.job.schema.completion import CompletionJob, SiteKeys
+from raysim.job.schema.data import Data
+from raysim.tabular.grid import Column, Grid, as_text, flags, folded, is_empty
+from raysim.tabular.header import Layout
+from raysim.tabular.numbers import NUMBER
+from raysim.tabular.read import read_grid
+from raysim.tabular.typed import read_frame
+from raysim.util.arrays import Bools, Floats, Ints
+from raysim.util.errors import InputError, suggest
 from raysim.vertical.codes import code_in
 from raysim.vertical.messages import Description, Kind
 

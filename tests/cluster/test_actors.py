@@ -7,10 +7,10 @@ import pytest
 import ray
 
 import raysim
-from raysim.cluster.crew import Crew
-from raysim.job.cluster import Resources
+from raysim.cluster.backend import RayBackend
+from raysim.experiment.prepare import prepare
 from raysim.job.load import load_job
-from raysim.prepared import prepare
+from raysim.job.schema.cluster import Resources
 from tests.support import VIRTUAL, assert_same_results, w, weights
 
 SHORT = {
@@ -65,8 +65,8 @@ def test_a_users_ray_lends_cpu_and_gpu_fractions_and_gets_them_back():
 def test_an_actor_holds_its_share_while_it_lives():
     prepared = prepare(load_job("phones"))
     free = ray.available_resources()["CPU"]
-    with Crew(Resources(actors=1, cpus_per_actor=0.5, gpus_per_actor=0.25)) as crew:
-        crew.load(prepared.setup(), prepared.shards)
+    with RayBackend(Resources(actors=1, cpus_per_actor=0.5, gpus_per_actor=0.25)) as backend:
+        backend.load(prepared.setup(), prepared.shards)
         assert [ray.available_resources()[key] for key in ("CPU", "GPU")] == [free - 0.5, 0.75]
         Path("busy.toml").write_text("gpus_per_actor = 1\nwait = 1")
         with pytest.raises(

@@ -5,8 +5,8 @@ import pytest
 import torch
 from torch import nn
 
-from raysim.cluster.crew import Crew
-from raysim.job.cluster import Resources
+from raysim.cluster.backend import RayBackend
+from raysim.job.schema.cluster import Resources
 from tests.models import zoo
 from tests.models.test_own import fleet
 from tests.support import run_on, weights
@@ -46,8 +46,8 @@ CASES = {
 
 @pytest.fixture(scope="module")
 def gpu_crew(shared_ray):
-    with Crew(Resources(actors=3, cpus_per_actor=1, gpus_per_actor=0.25)) as crew:
-        yield crew
+    with RayBackend(Resources(actors=3, cpus_per_actor=1, gpus_per_actor=0.25)) as backend:
+        yield backend
 
 
 @pytest.mark.parametrize(("changes", "objects"), CASES.values(), ids=list(CASES))

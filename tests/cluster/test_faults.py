@@ -7,14 +7,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from tests.test_resume import CASES, JOB
 
 import raysim
 from raysim import RunError
-from raysim.cluster.crew import Crew
-from raysim.job.cluster import Resources
+from raysim.cluster.backend import RayBackend
+from raysim.job.schema.cluster import Resources
 from tests.cluster import faults
 from tests.support import assert_same_results, quadratic, resume_on, run_on, w
-from tests.test_resume import CASES, JOB
 
 # A rule that changes nothing, and signals an actor's process once, when a round reaches a hook.
 SABOTEUR = """
@@ -48,8 +48,8 @@ class Saboteur(raysim.Rule):
 @pytest.fixture(scope="module")
 def watchful(shared_ray):
     resources = Resources(actors=2, cpus_per_actor=1, checkpoint_every=0.02, hang_timeout=8)
-    with Crew(resources) as crew:
-        yield crew
+    with RayBackend(resources) as backend:
+        yield backend
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ import yaml
 from ray.autoscaler._private.util import prepare_config, validate_config
 from ray.scripts.scripts import start
 
-from raysim.job.cluster import load_resources
+from raysim.job.schema.cluster import load_resources
 from tests.support import ROOT
 
 CLUSTERS = ROOT / "clusters"

@@ -8,11 +8,11 @@ import pytest
 import ray
 from ray._private.utils import compute_version_info
 
-from raysim.cluster.address import reach
-from raysim.cluster.admission import admitted_nodes, check_versions
-from raysim.cluster.joined import check_out_is_kept, joined_ray, submitted_address
-from raysim.cluster.local import SUBMITTED_JOB
-from raysim.errors import InputError
+from raysim.cluster.runtime.address import reach
+from raysim.cluster.runtime.admission import admitted_nodes, check_versions
+from raysim.cluster.runtime.attached import attached_ray, check_out_is_kept, submitted_address
+from raysim.cluster.runtime.local import SUBMITTED_JOB
+from raysim.util.errors import InputError
 
 
 @pytest.fixture
@@ -44,7 +44,7 @@ def submitted(monkeypatch):
     ],
 )
 def test_a_malformed_address_is_refused(address, words):
-    with pytest.raises(InputError, match=words), joined_ray(address):
+    with pytest.raises(InputError, match=words), attached_ray(address):
         pytest.fail("it joined")
 
 

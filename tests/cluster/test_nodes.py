@@ -210,7 +210,7 @@ def test_a_model_object_travels_and_a_private_ray_can_come_before_and_after(lab)
     script = f"""
 import raysim, ray, torch
 from net import Net
-from raysim.cluster.local import local_ray
+from raysim.cluster.runtime.local import local_ray
 
 model = Net()
 def run(out, **where):
@@ -236,7 +236,7 @@ with local_ray(1, 0):
 def test_a_killed_caller_takes_its_node_with_it(lab):
     script = f"""
 import os
-from raysim.cluster.joined import joined_ray
+from raysim.cluster.runtime.attached import joined_ray
 with joined_ray("{lab.address}"):
     print("joined", flush=True)
     os.kill(os.getpid(), 9)

@@ -3,8 +3,8 @@ import pytest
 from raysim import InputError
 from raysim.cluster.pins import hosts_of, pinned
 from raysim.cluster.placement import GIB, Node, Placement, place
-from raysim.job.cluster import Resources
 from raysim.job.load import load_job
+from raysim.job.schema.cluster import Resources
 from tests.support import quadratic
 
 LAPTOP = [Node(cpus=2, gpus=0, memory=16 * GIB)]
@@ -67,7 +67,7 @@ def pin(**keys):
 )
 def test_a_pinned_segment_has_actors_of_its_own_that_fit_its_nodes(keys, actors, share):
     placement, hosts = pin(pin={"rural": {"zone": "b"}}, **keys)
-    assert (tuple(pool.actors for pool in placement.pools), placement.cpus) == (actors, share)
+    assert (tuple(pin.actors for pin in placement.pins), placement.cpus) == (actors, share)
     assert set(hosts[60:]) == set(range(actors[0]))
     assert set(hosts[:60]) == set(range(actors[0], sum(actors)))
 

@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from raysim.data.download import Mirror
+from raysim.data.sources.download import Mirror
 
 
 @pytest.fixture

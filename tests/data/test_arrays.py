@@ -54,8 +54,12 @@ def test_a_label_for_each_position_needs_a_users_model():
 def test_tokens_and_their_positions_labels_reach_the_census():
     own = job(OWN)
     np.savez("rows.npz", x=[[0, 8], [2, 3]], y=[[-100, 4], [0, 1]], client=["a", "b"])
-    _, census, shards = load_data(own)
-    assert (census.tokens, census.outputs, census.task) == (9, 5, "classification")
+    _, data_summary, shards = load_data(own)
+    assert (data_summary.tokens, data_summary.outputs, data_summary.task) == (
+        9,
+        5,
+        "classification",
+    )
     assert shards.train.y.tolist() == [[-100, 4], [0, 1]]
 
 

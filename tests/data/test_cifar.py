@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from raysim import InputError
-from raysim.data import cifar
 from raysim.data.load import load_data
+from raysim.data.sources import cifar
 from raysim.job.load import load_job
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (12, 3072), "uint8")
@@ -40,9 +40,13 @@ def test_a_record_is_a_label_and_three_planes_of_rows(path):
 
 def test_a_job_gets_all_ten_classes_and_hears_of_missing_images():
     data, fleet = {"source": "cifar10", "path": "home"}, {"all": {"clients": 2}}
-    _, census, _ = load_data(load_job({"rounds": 1, "data": data, "segments": fleet}))
-    assert (census.shape, census.outputs, census.classes[3]) == ((3, 32, 32), 10, "cat")
-    assert "data_batch_1.bin holds 2 images" in census.notes[0]
+    _, data_summary, _ = load_data(load_job({"rounds": 1, "data": data, "segments": fleet}))
+    assert (data_summary.shape, data_summary.outputs, data_summary.classes[3]) == (
+        (3, 32, 32),
+        10,
+        "cat",
+    )
+    assert "data_batch_1.bin holds 2 images" in data_summary.notes[0]
 
 
 @pytest.mark.parametrize("path", [FOLDER, ARCHIVE])

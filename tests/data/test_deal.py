@@ -44,11 +44,11 @@ def test_every_row_has_one_owner_and_every_client_a_row(
     clients, partition, favoured, fraction, seed
 ):
     segments = {"a": {"clients": clients}, "b": {"clients": 7, **favoured}}
-    census, shards = dealt(segments, seed=seed, test_fraction=fraction, **partition)
+    data_summary, shards = dealt(segments, seed=seed, test_fraction=fraction, **partition)
     seen = np.concatenate([shards.train.x, shards.test.x]).ravel()
     assert np.array_equal(np.sort(seen), np.arange(ROWS))
     assert np.array_equal(shards.train.y, shards.train.x.ravel() % 10)
-    assert census.train_rows.min() >= 1
+    assert data_summary.train_rows.min() >= 1
 
 
 @pytest.mark.filterwarnings("error")
@@ -59,21 +59,21 @@ def test_extreme_partitions_leave_nobody_empty(alpha, amounts, clients):
     few = Dataset(NUMBERED.x[:60], NUMBERED.y[:60])
     fleet = {n: {"clients": clients, "amount": a} for n, a in zip("ab", amounts, strict=True)}
     partition = {"partition": "dirichlet", "alpha": alpha} if alpha else {}
-    census, _ = dealt(fleet, few, **partition)
-    assert (census.train_rows.min() >= 1, census.train_rows.sum()) == (True, 60)
+    data_summary, _ = dealt(fleet, few, **partition)
+    assert (data_summary.train_rows.min() >= 1, data_summary.train_rows.sum()) == (True, 60)
 
 
 @pytest.mark.filterwarnings("error")
 def test_only_the_ratio_of_amounts_matters():
     fleet = {"a": {"clients": 1, "amount": 1e-299, "labels": [1]}}
-    census, _ = dealt(fleet | {"b": {"clients": 1, "amount": 3e-299}})
-    assert census.train_rows.tolist() == [500, 1500]
+    data_summary, _ = dealt(fleet | {"b": {"clients": 1, "amount": 3e-299}})
+    assert data_summary.train_rows.tolist() == [500, 1500]
 
 
 def test_iid_shards_are_equal_and_a_fifth_is_held_out():
-    census, _ = dealt({"a": {"clients": 13}, "b": {"clients": 17}}, test_fraction=None)
-    assert set(census.train_rows + census.test_rows) == {66, 67}
-    assert set(census.test_rows) == {13}
+    data_summary, _ = dealt({"a": {"clients": 13}, "b": {"clients": 17}}, test_fraction=None)
+    assert set(data_summary.train_rows + data_summary.test_rows) == {66, 67}
+    assert set(data_summary.test_rows) == {13}
 
 
 @pytest.mark.parametrize("per_client", [1, 2, 3, 10])
@@ -95,9 +95,9 @@ def test_dirichlet_shares_have_the_variance_of_that_distribution(alpha):
 @pytest.mark.parametrize("skew", [1.0, 0.8, 0.1])
 def test_a_segment_gets_its_skew_of_favoured_labels_and_sizes_stay_equal(skew):
     fleet = {"urban": {"clients": 14}, "rural": {"clients": 6, "labels": [7, 8, 9]}}
-    census, shards = dealt(fleet, label_skew=skew)
+    data_summary, shards = dealt(fleet, label_skew=skew)
     assert label_counts(shards.train)[14:, 7:].sum(axis=0).tolist() == [200 * skew] * 3
-    assert set(census.train_rows) == {100}
+    assert set(data_summary.train_rows) == {100}
 
 
 def test_segments_with_opposite_tastes_share_no_label():
@@ -108,10 +108,12 @@ def test_segments_with_opposite_tastes_share_no_label():
 
 def test_an_own_test_set_follows_each_clients_labels():
     own = Dataset(NUMBERED.x, NUMBERED.y, (NUMBERED.x[:500], NUMBERED.y[:500]))
-    census, shards = dealt({"a": {"clients": 8}}, own, partition="dirichlet", test_fraction=0.5)
-    assert (census.train_rows.sum(), census.test_rows.sum()) == (ROWS, 500)
+    data_summary, shards = dealt(
+        {"a": {"clients": 8}}, own, partition="dirichlet", test_fraction=0.5
+    )
+    assert (data_summary.train_rows.sum(), data_summary.test_rows.sum()) == (ROWS, 500)
     assert np.abs(label_counts(shards.test) - label_counts(shards.train) / 4).max() < 1
-    assert "test_fraction is not used" in census.notes[0]
+    assert "test_fraction is not used" in data_summary.notes[0]
 
 
 def test_an_actor_is_sent_its_own_clients_rows_and_no_others():
@@ -121,8 +123,8 @@ def test_an_actor_is_sent_its_own_clients_rows_and_no_others():
 
 
 def test_repairing_empty_clients_is_reported():
-    census, _ = dealt({"a": {"clients": 100}}, partition="dirichlet", alpha=0.001)
-    assert "clients empty" in census.notes[0]
+    data_summary, _ = dealt({"a": {"clients": 100}}, partition="dirichlet", alpha=0.001)
+    assert "clients empty" in data_summary.notes[0]
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,8 @@ from torch.utils.data import DataLoader, Subset, TensorDataset
 import raysim
 from raysim import InputError
 from raysim.data.load import load_data
-from raysim.job.given import Given
 from raysim.job.load import load_job
+from raysim.job.user_code.objects import Objects
 from tests.support import command, weights
 
 X = np.arange(40, dtype="float32").reshape(20, 2)
@@ -19,7 +19,7 @@ TENSORS = TensorDataset(torch.tensor(X), torch.tensor(Y))
 
 
 def load(data, **keys):
-    return load_data(load_job({"rounds": 1} | keys, given=Given(data=data)), data)[1:]
+    return load_data(load_job({"rounds": 1} | keys, given=Objects(data=data)), data)[1:]
 
 
 @pytest.mark.parametrize(
@@ -32,17 +32,17 @@ def load(data, **keys):
     ],
 )
 def test_pooled_rows_are_dealt_in_any_form(data):
-    census, shards = load(data, segments={"all": {"clients": 4}})
-    assert census.train_rows.tolist() == [4] * 4
+    data_summary, shards = load(data, segments={"all": {"clients": 4}})
+    assert data_summary.train_rows.tolist() == [4] * 4
     assert sorted(shards.train.x[:, 0]) == X[:16, 0].tolist()
     assert sorted(shards.test.x[:, 0]) == X[16:, 0].tolist()
     assert (shards.train.y == shards.train.x[:, 0] // 2 % 2).all()
 
 
 def test_rows_by_client_stay_with_their_client():
-    census, shards = load({"7": (X[:5], Y[:5]), "007": Subset(TENSORS, range(5, 20))})
-    assert census.names == ["007", "7"]
-    assert (census.train_rows.tolist(), census.test_rows.tolist()) == ([12, 4], [3, 1])
+    data_summary, shards = load({"7": (X[:5], Y[:5]), "007": Subset(TENSORS, range(5, 20))})
+    assert data_summary.names == ["007", "7"]
+    assert (data_summary.train_rows.tolist(), data_summary.test_rows.tolist()) == ([12, 4], [3, 1])
     assert shards.rows("train", np.array([1])).copied().x.max() < 10
 
 

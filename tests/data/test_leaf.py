@@ -28,9 +28,9 @@ def loaded(path, **data):
     return load_data(load_job({"rounds": 1, "data": {"source": "leaf", "path": path} | data}))[1:]
 
 
-def by_name(census, rows):
+def by_name(data_summary, rows):
     table = np.column_stack([rows.x, rows.y]).tolist()
-    spans = zip(census.names, rows.starts, rows.counts, strict=True)
+    spans = zip(data_summary.names, rows.starts, rows.counts, strict=True)
     return {name: sorted(table[at : at + count]) for name, at, count in spans}
 
 
@@ -38,10 +38,17 @@ def by_name(census, rows):
 def test_users_from_several_files_become_clients(path):
     write("all/a.json", {"007": USERS["007"], "idle": ([], [])}, "utf-16")
     write("all/b.json", {"7": USERS["7"]}, "utf-8-sig", users=[7], hierarchies=[])
-    census, shards = loaded(path, test_fraction=0)
-    assert by_name(census, shards.train) == {"007": [[1, 2, 0], [3, 4, 2]], "7": [[5.5, 6, 1]]}
-    assert (census.task, census.outputs, shards.train.x.dtype) == ("classification", 3, "float32")
-    assert census.notes == ("Users left out, with no training rows: 1.",)
+    data_summary, shards = loaded(path, test_fraction=0)
+    assert by_name(data_summary, shards.train) == {
+        "007": [[1, 2, 0], [3, 4, 2]],
+        "7": [[5.5, 6, 1]],
+    }
+    assert (data_summary.task, data_summary.outputs, shards.train.x.dtype) == (
+        "classification",
+        3,
+        "float32",
+    )
+    assert data_summary.notes == ("Users left out, with no training rows: 1.",)
 
 
 def test_a_name_is_the_same_however_its_accent_is_stored():
@@ -52,9 +59,9 @@ def test_a_name_is_the_same_however_its_accent_is_stored():
 def test_each_client_is_tested_on_its_own_rows():
     write("set/train/a.json", USERS)
     write("set/test/a.json", {"stranger": ([[0, 0]], [0]), "7": ([[8, 9]], [0])})
-    census, shards = loaded("set")
-    assert by_name(census, shards.test) == {"007": [], "7": [[8, 9, 0]]}
-    assert "train on none: 1" in census.notes[0]
+    data_summary, shards = loaded("set")
+    assert by_name(data_summary, shards.test) == {"007": [], "7": [[8, 9, 0]]}
+    assert "train on none: 1" in data_summary.notes[0]
     with pytest.raises(InputError, match="holds train/ and test/"):
         loaded("set/*/a.json")
 
@@ -62,14 +69,14 @@ def test_each_client_is_tested_on_its_own_rows():
 def test_a_test_set_of_other_users_is_dealt_by_label():
     write("set/train/a.json", USERS)
     write("set/test/a.json", {"stranger": ([[0, 0], [8, 9]], [1, 2])})
-    census, shards = loaded("set")
-    assert by_name(census, shards.test) == {"007": [[8, 9, 2]], "7": [[0, 0, 1]]}
+    data_summary, shards = loaded("set")
+    assert by_name(data_summary, shards.test) == {"007": [[8, 9, 2]], "7": [[0, 0, 1]]}
 
 
 def test_a_fraction_or_the_task_makes_a_regression():
     assert loaded(write("a.json", USERS), task="regression")[0].task == "regression"
-    census, shards = loaded(write("a.json", USERS | {"z": ([[0, 0]], [-0.5])}))
-    assert (census.task, shards.train.y[-1].tolist()) == ("regression", [-0.5])
+    data_summary, shards = loaded(write("a.json", USERS | {"z": ([[0, 0]], [-0.5])}))
+    assert (data_summary.task, shards.train.y[-1].tolist()) == ("regression", [-0.5])
     with pytest.raises(InputError, match=r"user 'z': y\[0\] is -0.5"):
         loaded("a.json", task="classification")
 
@@ -84,11 +91,11 @@ def test_shape_folds_rows():
 def test_text_becomes_tokens_from_the_training_characters():
     write("set/train/a.json", {"a": (["aab", "b"], ["a", "c"])})
     write("set/test/a.json", {"a": (["azb", "aaa"], ["c", "z"])})
-    census, shards = loaded("set")
-    assert (census.classes[2:], shards.train.x.dtype) == (["a", "b", "c"], "int16")
-    assert by_name(census, shards.train) == {"a": [[0, 0, 3, 4], [2, 2, 3, 2]]}
-    assert by_name(census, shards.test) == {"a": [[2, 1, 3, 4]]}
-    assert "their character: 1" in census.notes[0]
+    data_summary, shards = loaded("set")
+    assert (data_summary.classes[2:], shards.train.x.dtype) == (["a", "b", "c"], "int16")
+    assert by_name(data_summary, shards.train) == {"a": [[0, 0, 3, 4], [2, 2, 3, 2]]}
+    assert by_name(data_summary, shards.test) == {"a": [[2, 1, 3, 4]]}
+    assert "their character: 1" in data_summary.notes[0]
 
 
 @pytest.mark.parametrize(
@@ -143,8 +150,8 @@ def test_a_file_past_the_limit_is_refused():
 def test_fedproxs_own_file_is_read_and_trained_on(simulate):
     path = shared_file("leaf/synthetic_1_1_test.json")
     content = json.loads(path.read_text())
-    census, shards = loaded(str(path), test_fraction=0)
-    assert by_name(census, shards.train) == {
+    data_summary, shards = loaded(str(path), test_fraction=0)
+    assert by_name(data_summary, shards.train) == {
         name: sorted(np.column_stack([own["x"], own["y"]]).astype("float32").tolist())
         for name, own in content["user_data"].items()
     }

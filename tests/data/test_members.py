@@ -19,10 +19,10 @@ def job(segments, names=NAMES, homes=None, **data):
 
 
 def seated(*arguments, **keys):
-    sized, census, shards = load_data(load_job(job(*arguments, **keys)))
+    sized, data_summary, shards = load_data(load_job(job(*arguments, **keys)))
     owners = [NAMES[int(value) // 100] for value in shards.train.x.ravel()]
-    assert owners == np.repeat(census.names, 8).tolist()
-    names = iter(census.names)
+    assert owners == np.repeat(data_summary.names, 8).tolist()
+    names = iter(data_summary.names)
     return {name: [next(names) for _ in range(s.clients)] for name, s in sized.segments.items()}
 
 

@@ -8,8 +8,8 @@ from sklearn.datasets import load_digits
 from sklearn.linear_model import LogisticRegression
 
 from raysim import InputError
-from raysim.data import digits, idx
 from raysim.data.load import load_data
+from raysim.data.sources import digits, idx
 from raysim.job.load import load_job
 from tests.support import needs_fashion
 
@@ -33,9 +33,9 @@ def write_idx(folder, zipped=True):
 
 
 def test_digits_are_64_values_from_0_to_1():
-    census, shards = loaded(source="digits")
-    assert (census.shape, census.outputs) == ((64,), 10)
-    assert census.train_rows.sum() + census.test_rows.sum() == 1797
+    data_summary, shards = loaded(source="digits")
+    assert (data_summary.shape, data_summary.outputs) == ((64,), 10)
+    assert data_summary.train_rows.sum() + data_summary.test_rows.sum() == 1797
     assert np.array_equal(digits.read().x * 16, load_digits().data)
     assert np.array_equal(digits.read().y, load_digits().target)
     assert (shards.train.x.min(), shards.train.x.max()) == (0, 1)
@@ -43,8 +43,8 @@ def test_digits_are_64_values_from_0_to_1():
 
 @needs_fashion
 def test_fashion_mnist_is_read_from_debians_copy():
-    census, shards = loaded(1000, source="fashion-mnist")
-    assert (census.shape, set(census.train_rows)) == ((1, 28, 28), {60})
+    data_summary, shards = loaded(1000, source="fashion-mnist")
+    assert (data_summary.shape, set(data_summary.train_rows)) == ((1, 28, 28), {60})
     assert np.bincount(shards.test.y).tolist() == [1000] * 10
     assert shards.train.x.mean() / 255 == pytest.approx(0.2860, abs=1e-4)
 
@@ -99,10 +99,14 @@ def test_a_download_with_the_wrong_checksum_is_not_used(mirror):
 def test_integer_targets_are_labels_and_floats_are_a_regression():
     np.savez("labels.npz", x=np.ones((10, 3), "uint8"), y=np.arange(10) % 4)
     np.savez("values.npz", x=np.ones(10), y=np.ones((10, 2)))
-    census, shards = loaded(source="npz", path="labels.npz")
-    assert (census.task, census.outputs, shards.train.x.dtype) == ("classification", 4, "float32")
-    census, _ = loaded(source="npz", path="values.npz")
-    assert (census.task, census.outputs, census.shape) == ("regression", 2, (1,))
+    data_summary, shards = loaded(source="npz", path="labels.npz")
+    assert (data_summary.task, data_summary.outputs, shards.train.x.dtype) == (
+        "classification",
+        4,
+        "float32",
+    )
+    data_summary, _ = loaded(source="npz", path="values.npz")
+    assert (data_summary.task, data_summary.outputs, data_summary.shape) == ("regression", 2, (1,))
 
 
 @pytest.mark.parametrize(
@@ -124,8 +128,8 @@ def test_bad_arrays_are_named(arrays, expected):
 
 
 def test_synthetic_sizes_are_lognormal_plus_50():
-    census, _ = loaded(4000, source="synthetic", test_fraction=0)
-    quartiles = np.log(np.percentile(census.train_rows - 50, [25, 50, 75]))
+    data_summary, _ = loaded(4000, source="synthetic", test_fraction=0)
+    quartiles = np.log(np.percentile(data_summary.train_rows - 50, [25, 50, 75]))
     assert quartiles == pytest.approx([4 - 1.349, 4, 4 + 1.349], abs=0.12)
 
 

@@ -14,9 +14,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from raysim.data.load import load_data
-from raysim.errors import InputError
 from raysim.job.load import load_job
-from raysim.job.tabular import grid
+from raysim.tabular import grid
+from raysim.util.errors import InputError
 from tests.support import ROOT, shared_file, weights
 
 CLEAN = """\
@@ -45,9 +45,9 @@ def load(text=None, frames=None, **keys):
 
 
 def assert_is_clean(loaded):
-    _, census, shards = loaded
-    assert census.names == ["007", "7", "NA"]
-    assert census.classes == ["sick", "well"]
+    _, data_summary, shards = loaded
+    assert data_summary.names == ["007", "7", "NA"]
+    assert data_summary.classes == ["sick", "well"]
     assert shards.train.x.dtype == np.float32
     assert shards.train.x.tolist() == [[54, 1.5, 1, 0], [47, 0.25, 0, 1], [61, -2.125, 0, 1]]
     assert shards.train.y.tolist() == [0, 1, 1]
@@ -137,16 +137,18 @@ def test_a_file_that_lacks_a_column_is_named():
 
 
 def test_an_accent_is_the_same_however_it_is_encoded():
-    _, census, _ = load("c,x,y\nZ\u00fcrich,1,0\nZu\u0308rich,2,1\n", target="y", client_column="c")
-    assert census.names == ["Zürich"]
-    assert "The inputs are x." in census.notes
+    _, data_summary, _ = load(
+        "c,x,y\nZ\u00fcrich,1,0\nZu\u0308rich,2,1\n", target="y", client_column="c"
+    )
+    assert data_summary.names == ["Zürich"]
+    assert "The inputs are x." in data_summary.notes
 
 
 def test_a_column_gives_the_segments():
     text = "c,area,x,y\nb,north,1,0\na,south,2,1\nc,north,3,1\n"
-    job, census, _ = load(text, target="y", client_column="c", segment_column="area")
+    job, data_summary, _ = load(text, target="y", client_column="c", segment_column="area")
     assert {name: each.clients for name, each in job.segments.items()} == {"north": 2, "south": 1}
-    assert (census.names, census.features) == (["b", "c", "a"], ["x"])
+    assert (data_summary.names, data_summary.features) == (["b", "c", "a"], ["x"])
 
 
 GAPS = "c,x,k,y\na,1,1.0,0\nb,?,2,1\nc,5,,1\nd,-9.0,1,0\na,7,3,NA\n"
@@ -161,11 +163,11 @@ GAPS = "c,x,k,y\na,1,1.0,0\nb,?,2,1\nc,5,,1\nd,-9.0,1,0\na,7,3,NA\n"
 )
 def test_gaps_are_filled_and_counted(fill, expected):
     keys = {"target": "y", "client_column": "c", "categories": "k", "missing": "-9"}
-    _, census, shards = load(GAPS, fill=fill, **keys, **RAW)
-    assert census.features == ["x", "k=1", "k=2"]
+    _, data_summary, shards = load(GAPS, fill=fill, **keys, **RAW)
+    assert data_summary.features == ["x", "k=1", "k=2"]
     np.testing.assert_allclose(shards.train.x, expected, rtol=1e-6)
-    assert "Dropped 1 of 5 rows with missing values: 1 in y." in census.notes
-    assert any("Filled 3" in note and "2 in x, 1 in k" in note for note in census.notes)
+    assert "Dropped 1 of 5 rows with missing values: 1 in y." in data_summary.notes
+    assert any("Filled 3" in note and "2 in x, 1 in k" in note for note in data_summary.notes)
 
 
 @pytest.mark.parametrize(
@@ -182,9 +184,9 @@ def test_gaps_are_filled_and_counted(fill, expected):
 )
 def test_the_target_becomes_classes_or_amounts(labels, keys, classes, y):
     text = "c,x,y\n" + "".join(f"{at},1,{label}\n" for at, label in enumerate(labels.split()))
-    _, census, shards = load(text, target="y", client_column="c", **keys, **RAW)
-    assert (census.classes, shards.train.y.tolist()) == (classes, y)
-    assert (f"1 is {classes[1]!r}" if classes else "Regression on y") in census.notes[0]
+    _, data_summary, shards = load(text, target="y", client_column="c", **keys, **RAW)
+    assert (data_summary.classes, shards.train.y.tolist()) == (classes, y)
+    assert (f"1 is {classes[1]!r}" if classes else "Regression on y") in data_summary.notes[0]
 
 
 @pytest.mark.parametrize(
@@ -288,8 +290,8 @@ def test_a_regression_dealt_from_one_file_finds_the_line(simulate):
 
 def test_the_four_hospitals_keep_their_published_rows():
     job = load_job("heart-disease", {"data.path": shared_file("heart-disease/processed.*.data")})
-    _, census, shards = load_data(job)
-    assert (census.train_rows + census.test_rows).tolist() == [303, 261, 46, 130]
+    _, data_summary, shards = load_data(job)
+    assert (data_summary.train_rows + data_summary.test_rows).tolist() == [303, 261, 46, 130]
     assert np.isfinite(shards.train.x).all()
 
 

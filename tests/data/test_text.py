@@ -9,8 +9,8 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from raysim import InputError
-from raysim.data import text
 from raysim.data.load import load_data
+from raysim.data.text import rows as text
 from raysim.job.load import load_job
 from tests.support import shared_file
 
@@ -26,14 +26,16 @@ def loaded(content=None, segments=None, **data):
 
 def spelt(content=None, **data):
     """For each client, its training and its test rows, as sorted tuples of words."""
-    _, census, shards = loaded(content, **data)
-    words = np.array(["", "?", *census.classes[2:]], object)
+    _, data_summary, shards = loaded(content, **data)
+    words = np.array(["", "?", *data_summary.classes[2:]], object)
 
     def rows(part, client):
         own = shards.rows(part, np.array([client])).copied()
         return sorted(map(tuple, words[np.column_stack([own.x, own.y])]))
 
-    return {name: (rows("train", at), rows("test", at)) for at, name in enumerate(census.names)}
+    return {
+        name: (rows("train", at), rows("test", at)) for at, name in enumerate(data_summary.names)
+    }
 
 
 def test_a_row_is_a_speakers_own_context_and_the_end_is_held_out():
@@ -81,11 +83,11 @@ def test_rows_match_a_plain_loop(speeches, context, vocabulary, fraction):
 
 
 def test_a_word_seen_only_in_test_text_is_unknown_and_never_a_label():
-    _, census, shards = loaded("A: a b a b new b\n\nMute:\n", context=1, test_fraction=0.4)
-    assert census.classes == ["<padding>", "<unknown>", "a", "b"]
+    _, data_summary, shards = loaded("A: a b a b new b\n\nMute:\n", context=1, test_fraction=0.4)
+    assert data_summary.classes == ["<padding>", "<unknown>", "a", "b"]
     assert (shards.test.x.tolist(), shards.test.y.tolist()) == ([[1]], [3])
-    assert "1 of 2." in census.notes[0]
-    assert "0 of 3 for training, and 1 of 2 for testing" in census.notes[1]
+    assert "1 of 2." in data_summary.notes[0]
+    assert "0 of 3 for training, and 1 of 2 for testing" in data_summary.notes[1]
 
 
 def test_words_keep_their_apostrophes_and_vowel_signs():
@@ -167,5 +169,5 @@ def test_every_character_of_shakespeare_is_accounted_for():
         head, *lines = (" ".join(line.split()) for line in block.strip().split("\n"))
         said.setdefault(head[:-1], []).extend(lines)
     rows = {name: len("\n".join(lines)) - 1 for name, lines in said.items() if lines}
-    _, census, _ = loaded(path=str(path), tokens="characters", context=2, test_fraction=0)
-    assert dict(zip(census.names, census.train_rows, strict=True)) == rows
+    _, data_summary, _ = loaded(path=str(path), tokens="characters", context=2, test_fraction=0)
+    assert dict(zip(data_summary.names, data_summary.train_rows, strict=True)) == rows

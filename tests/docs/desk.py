@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from safetensors.numpy import save_file
 
-from raysim.data.idx import NAMES
+from raysim.data.sources.idx import NAMES
 
 NET = """
 from torch import nn

@@ -16,8 +16,8 @@ import tomli_w
 
 import raysim
 from raysim.engine.plan import Planner
-from raysim.job.cluster import Resources, load_resources
-from raysim.job.segment import Segment
+from raysim.job.schema.cluster import Resources, load_resources
+from raysim.job.schema.segment import Segment
 from tests.support import ROOT, command, settings
 
 # A job gets ROUNDS at most, an extension ROUNDS more, and a sweep SEEDS at most. Some need less.
@@ -40,9 +40,9 @@ SAMPLES = {
 
 
 class Reader:
-    def __init__(self, crew, on_ray):
+    def __init__(self, backend, on_ray):
         """Only on Ray are reports written, and a cluster file's actors started."""
-        self.crew, self.on_ray, self.names = crew, on_ray, {}
+        self.backend, self.on_ray, self.names = backend, on_ray, {}
 
     def follow(self, example):
         """A block in a language that has no method here fails."""
@@ -133,11 +133,11 @@ class Reader:
 
     @contextlib.contextmanager
     def _hosted(self, reports):
-        def crew(resources, threads=None):
-            return contextlib.nullcontext(self.crew if resources else Planner())
+        def backend(resources, threads=None):
+            return contextlib.nullcontext(self.backend if resources else Planner())
 
         with contextlib.ExitStack() as stack:
-            stack.enter_context(mock.patch("raysim.api._crew", crew))
+            stack.enter_context(mock.patch("raysim.api._backend", backend))
             if not reports:
                 stack.enter_context(mock.patch("raysim.report.page.write_report"))
             yield

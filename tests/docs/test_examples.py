@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from raysim.report.summary import print_summary
+from raysim.report.terminal.summary import print_summary
 from tests.docs.desk import furnish
 from tests.docs.pages import EXAMPLES, Example, examples_in, examples_of_job
 from tests.docs.reader import Reader
@@ -121,8 +121,8 @@ def test_a_page_can_be_followed(page):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("page", PAGES)
-def test_a_page_can_be_followed_on_ray(page, crew):
-    follow(page, Reader(crew, on_ray=True))
+def test_a_page_can_be_followed_on_ray(page, backend):
+    follow(page, Reader(backend, on_ray=True))
 
 
 def test_examples_are_found_in_every_form(tmp_path):

@@ -62,8 +62,8 @@ def test_full_batch_fedavg_of_one_step_is_a_pooled_gradient_step(simulate):
         "segments": {"all": {"clients": 12}},
     }
     job = load_job(tables)
-    _, census, shards = load_data(job)
-    module = build(job, census)
+    _, data_summary, shards = load_data(job)
+    module = build(job, data_summary)
     loss = functional.cross_entropy(*_outputs(module, shards.train))
     loss.backward()
     run = simulate(tables, hosts=3)
@@ -96,8 +96,8 @@ def _outputs(module, rows):
 def test_scores_equal_the_saved_models_on_pooled_rows(simulate, changes):
     run = simulate("phones", {"rounds": 3} | changes, hosts=2)
     job = load_job(run.job)
-    _, census, shards = load_data(job)
-    module = build(job, census)
+    _, data_summary, shards = load_data(job)
+    module = build(job, data_summary)
     module.load_state_dict(load_file(run.path / "model.safetensors"), strict=True)
     largest = run.clients["test_rows"].idxmax()
     for row, clients in [

@@ -3,8 +3,8 @@
 import numpy as np
 
 from raysim.fleet.fleet import Fleet
-from raysim.fleet.recorded.assign import read_recorded
 from raysim.fleet.ticks import DAY, NEVER, SECOND
+from raysim.fleet.traces.assign import read_recorded
 from raysim.job.load import load_job
 from tests.support import quadratic
 

@@ -3,12 +3,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from raysim.draws import Draws
 from raysim.fleet.fleet import Fleet
-from raysim.fleet.habit import Habit
+from raysim.fleet.on_off import OnOffProcess
 from raysim.fleet.ticks import DAY, NEVER, SECOND
 from raysim.job.load import load_job
-from raysim.job.segment import Gate
+from raysim.job.schema.segment import Gate
+from raysim.util.draws import Draws
 from tests.support import quadratic
 
 HOUR = 3600 * SECOND
@@ -16,8 +16,8 @@ HOUR = 3600 * SECOND
 
 def sampled(size, times, time_zone=0, **keys):
     """[times, clients]"""
-    habit = Habit(Gate(**keys), np.zeros(size), time_zone, Draws(0, "gate"))
-    return np.array([habit.is_open(np.arange(size), int(time)) for time in times])
+    process = OnOffProcess(Gate(**keys), np.zeros(size), time_zone, Draws(0, "gate"))
+    return np.array([process.is_open(np.arange(size), int(time)) for time in times])
 
 
 def fleet_of(segments, **keys):

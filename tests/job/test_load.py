@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from raysim import InputError
-from raysim.job.cluster import load_resources
 from raysim.job.load import bundled_jobs, load_job
 from raysim.job.overrides import parse_settings
+from raysim.job.schema.cluster import load_resources
 
 HOSPITALS = bundled_jobs()["hospitals"].read_text()
 GATE = "segments.rural.gates.idle"

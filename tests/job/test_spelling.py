@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from raysim.errors import InputError
-from raysim.job.cluster import load_resources
 from raysim.job.load import JobSource, bundled_jobs, load_job
+from raysim.job.schema.cluster import load_resources
+from raysim.util.errors import InputError
 
 TYPED = """
 Rounds = 2

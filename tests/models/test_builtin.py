@@ -7,13 +7,13 @@ import torch
 from safetensors.torch import save_file
 
 from raysim import InputError
-from raysim.data.shards import Census
+from raysim.data.shards import DataSummary
 from raysim.job.load import load_job
 from raysim.models.builtin import build
 from raysim.models.flat import flatten
 from raysim.models.saved import read_weights
 
-IMAGES = Census(np.ones(1), np.ones(1), (1, 28, 28), 10, "classification")
+IMAGES = DataSummary(np.ones(1), np.ones(1), (1, 28, 28), 10, "classification")
 
 
 def built(kind, seed=0):

@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn import functional
 
 from raysim import InputError, RunError
-from raysim.report import words
+from raysim.report.text import facts as words
 from tests.models import zoo
 
 JOB = {"rounds": 2, "local": {"lr": 0.1, "batch_size": 4}}

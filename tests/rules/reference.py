@@ -10,9 +10,9 @@ from collections import defaultdict
 import numpy as np
 
 from raysim.data.load import load_data
-from raysim.draws import Draws
 from raysim.models.builtin import build
 from raysim.models.flat import flatten
+from raysim.util.draws import Draws
 
 
 def chances(model, x):
@@ -59,10 +59,10 @@ def local_update(job, lr, x, rows, labels, plan, correction):
 
 
 def final_model(job, updates):
-    _, census, shards = load_data(job)
-    x = flatten(build(job, census)).double().numpy()
+    _, data_summary, shards = load_data(job)
+    x = flatten(build(job, data_summary)).double().numpy()
     names, keys, rho = job.algorithm.name, job.algorithm, job.local.momentum
-    n, p = job.clients, census.train_rows / census.train_rows.sum()
+    n, p = job.clients, data_summary.train_rows / data_summary.train_rows.sum()
     h, controls, left_out = np.zeros((3, n, len(x)))
     m = v = 0
     counters, records = np.zeros(n), defaultdict(list)

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 import raysim
 from raysim.job.load import load_job
-from raysim.job.schema import Compression
-from raysim.rules.compression import Compress, CompressWithFeedback, encoded_bytes
+from raysim.job.schema.job import Compression
+from raysim.rules.uploads.compression import Compress, CompressWithFeedback, encoded_bytes
 from tests.rules.test_every_rule import JOB, flat
 from tests.support import quadratic, w
 

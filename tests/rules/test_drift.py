@@ -2,13 +2,14 @@ import numpy as np
 import pytest
 import torch
 
-from raysim import InputError, runner
+from raysim import InputError
 from raysim.cluster.placement import GIB, Node, check_state_fits
+from raysim.experiment import run as runner
+from raysim.experiment.prepare import prepare
 from raysim.job.load import JobSource, load_job
 from raysim.models.flat import flatten
-from raysim.prepared import prepare
+from raysim.rules.algorithms.scaffold import Scaffold
 from raysim.rules.rule import Local
-from raysim.rules.scaffold import Scaffold
 from tests.rules.test_every_rule import JOB, flat, named
 from tests.support import VIRTUAL, CrewWithoutRay, needs_fashion, quadratic, w
 
@@ -67,9 +68,9 @@ def test_a_method_reduces_to_fedavg(simulate, changes, both):
 
 
 def played(job, changes, folder):
-    crew = CrewWithoutRay(2)
-    runner.execute(crew, prepare(load_job(job, changes)), folder, "", False, report=False)
-    return crew
+    backend = CrewWithoutRay(2)
+    runner.execute(backend, prepare(load_job(job, changes)), folder, "", False, report=False)
+    return backend
 
 
 def test_fedsgd_is_one_pooled_step_on_real_skewed_data(simulate, tmp_path):
@@ -89,13 +90,13 @@ def test_fedsgd_is_one_pooled_step_on_real_skewed_data(simulate, tmp_path):
 
 @pytest.mark.parametrize("option", [1, 2])
 def test_scaffolds_control_is_the_weighted_mean_of_those_of_clients_that_trained(tmp_path, option):
-    crew = played(JOB, named("scaffold", option=option), tmp_path / "run")
-    kept = {client: own[0] for host in crew.hosts for client, own in host.states.kept.items()}
+    backend = played(JOB, named("scaffold", option=option), tmp_path / "run")
+    kept = {client: own[0] for host in backend.hosts for client, own in host.states.kept.items()}
     rows = np.array(JOB["segments"]["a"]["rows"] + JOB["segments"]["b"]["rows"])
     mean = sum(rows[client] / rows.sum() * own for client, own in kept.items())
     assert 6 not in kept, "it is always late"
     assert mean.norm() > 0.1
-    np.testing.assert_allclose(crew.simulation.server.state["control"], mean, atol=1e-6)
+    np.testing.assert_allclose(backend.simulation.server.state["control"], mean, atol=1e-6)
 
 
 def test_scaffold_moves_twice_the_bytes_and_takes_the_time_for_them(plan):

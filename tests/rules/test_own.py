@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 import raysim
-from raysim import runner
+from raysim.experiment import run as runner
+from raysim.experiment.prepare import prepare
 from raysim.job.load import load_job
-from raysim.prepared import prepare
 from tests.docs.pages import EXAMPLES
 from tests.support import VIRTUAL, quadratic, w
 
@@ -22,10 +22,10 @@ def _example():
     Path("code/mine.py").write_text(code.text)
 
 
-def test_it_reaches_actors_that_cannot_see_its_file_and_is_traced(crew):
+def test_it_reaches_actors_that_cannot_see_its_file_and_is_traced(backend):
     prepared = prepare(load_job("hospitals", MINE))
     shutil.rmtree("code")
-    runner.execute(crew, prepared, Path("out"), "", progress=False, report=False)
+    runner.execute(backend, prepared, Path("out"), "", progress=False, report=False)
     run = raysim.load("out")
     assert w(run) == pytest.approx(0.3055664)  # FedProx's value
     assert run.segments["traced"] @ [2, 1, -1, -3] == pytest.approx(w(run))

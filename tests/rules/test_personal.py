@@ -12,8 +12,8 @@ from torch import nn
 import raysim
 from raysim.data.load import load_data
 from raysim.engine.messages import Stopped
+from raysim.experiment.prepare import prepare
 from raysim.job.load import load_job
-from raysim.prepared import prepare
 from raysim.results.tables import ON_OTHERS
 from tests.rules.test_every_rule import JOB
 from tests.support import (
@@ -275,7 +275,9 @@ def test_the_keyboards_baseline_is_the_commonest_training_word():
         for part in ("train", "test")
     )
     commonest = Counter(train.tolist()).most_common(1)[0][0]
-    (stated,) = re.findall(r"commonest .* accuracy of (0\.\d+)", " ".join(prepared.census.notes))
+    (stated,) = re.findall(
+        r"commonest .* accuracy of (0\.\d+)", " ".join(prepared.data_summary.notes)
+    )
     assert float(stated) == pytest.approx((test == commonest).mean(), abs=5e-4)
 
 

@@ -13,10 +13,10 @@ from hypothesis import strategies as st
 from scipy import optimize, stats
 
 import raysim
+from raysim.experiment.prepare import prepare
 from raysim.job.load import load_job
-from raysim.prepared import prepare
-from raysim.report.summary import print_summary
-from raysim.schedule.accounting import Accountant
+from raysim.report.terminal.summary import print_summary
+from raysim.schedule.privacy.accounting import Accountant
 from tests.rules.test_every_rule import JOB, flat
 from tests.support import CrewWithoutRay, command, quadratic, resume_on, w, weights
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import raysim
-from raysim.schedule.oort import Oort
+from raysim.schedule.selection.oort import Oort
 from tests.support import quadratic
 
 

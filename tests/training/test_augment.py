@@ -1,8 +1,8 @@
 import numpy as np
 import torch
 
-from raysim.draws import Draws
 from raysim.training.augment import augmented
+from raysim.util.draws import Draws
 from tests.support import weights
 
 

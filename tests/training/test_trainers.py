@@ -7,17 +7,18 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from raysim.arrays import offsets
-from raysim.data.shards import Census, Rows, StoredShards
-from raysim.draws import Draws
-from raysim.engine.host import Host
+from raysim.data.shards import DataSummary, Rows, StoredShards
+from raysim.engine.client.host import Host
 from raysim.engine.messages import Stopped, Weights, Work
 from raysim.job.load import load_job
-from raysim.models.blueprint import Blueprint
 from raysim.models.builtin import build
 from raysim.models.flat import flatten
-from raysim.training import batches, dense
+from raysim.models.spec import ModelSpec
+from raysim.training import batches
 from raysim.training.batches import Group
+from raysim.training.stacked import dense
+from raysim.util.arrays import offsets
+from raysim.util.draws import Draws
 
 MODELS = {
     "linear": ({"kind": "linear"}, (7,)),
@@ -42,19 +43,19 @@ def small_fleet(name, counts, batch_size, task="classification"):
     }
     return (
         job,
-        Census(counts, counts, shape, 3, task),
+        DataSummary(counts, counts, shape, 3, task),
         StoredShards(np.arange(len(counts)), rows, rows),
     )
 
 
 def train(fleet, steps, trainer="stacked", device="cpu", clients=None, stop=None):
-    tables, census, shards = fleet
+    tables, data_summary, shards = fleet
     job = load_job(tables)
     work = Work(1, shards.clients, np.array(steps), 1 + np.arange(len(steps)) / 2)
-    model = flatten(build(job, census)).numpy()
+    model = flatten(build(job, data_summary)).numpy()
     model.flags.writeable = False
     looped = "the test asks for that" if trainer == "loop" else None
-    host = Host(job, census, shards, shards.clients, device, Blueprint(looped_because=looped))
+    host = Host(job, data_summary, shards, shards.clients, device, ModelSpec(looped_because=looped))
     return host.train(Weights(model), work if clients is None else work.of(clients), True, stop)
 
 
@@ -93,8 +94,8 @@ def test_a_stack_on_the_gpu_equals_the_loop_on_the_cpu(name, monkeypatch):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_the_loop_equals_torchs_own_optimiser(name):
-    fleet = tables, census, shards = small_fleet(name, [6], "all")
-    start = build(load_job(tables), census)
+    fleet = tables, data_summary, shards = small_fleet(name, [6], "all")
+    start = build(load_job(tables), data_summary)
     module = copy.deepcopy(start)
     optimizer = torch.optim.SGD(module.parameters(), lr=0.05)
     for _ in range(3):

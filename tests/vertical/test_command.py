@@ -12,9 +12,9 @@ import ray
 import tomli_w
 
 import raysim
-from raysim.cluster.sites import site_actors
-from raysim.job.completion import CompletionJob, SiteKeys
+from raysim.cluster.actors.sites import site_actors
 from raysim.job.load import load_completion
+from raysim.job.schema.completion import CompletionJob, SiteKeys
 from raysim.vertical.completion import ERRORS, PAIRS
 from raysim.vertical.folder import save
 from raysim.vertical.protocol import exchange

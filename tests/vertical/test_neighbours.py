@@ -13,8 +13,8 @@ from sklearn.impute import KNNImputer
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.preprocessing import StandardScaler
 
-from raysim.vertical import search
-from raysim.vertical.space import Space
+from raysim.vertical.neighbours import search
+from raysim.vertical.neighbours.space import Space
 from tests.vertical.sites import by_id, complete, split
 
 

@@ -5,7 +5,6 @@ from functools import reduce
 
 import numpy as np
 
-from raysim.arrays import Bools
 from raysim.data.shards import Dataset, Owners
 from raysim.data.table.cells import Levels
 from raysim.data.table.clients import owners_of
@@ -13,9 +12,10 @@ from raysim.data.table.inputs import gaps_in, matrix, read_input
 from raysim.data.table.parts import Parts
 from raysim.data.table.scaling import Scaling
 from raysim.data.table.target import read_target, target_of
-from raysim.errors import InputError
-from raysim.job.data import Data
-from raysim.job.tabular.grid import Grid
+from raysim.job.schema.data import Data
+from raysim.tabular.grid import Grid
+from raysim.util.arrays import Bools
+from raysim.util.errors import InputError
 
 _LISTED = 20  # columns, in a note
 

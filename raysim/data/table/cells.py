@@ -6,11 +6,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from raysim.arrays import Bools, Floats, Ints
 from raysim.data.files import in_natural_order
 from raysim.data.table.parts import Part, Parts
-from raysim.job.tabular.grid import Column, flags, folded, is_empty, is_text
-from raysim.job.tabular.numbers import Decimal, parse
+from raysim.tabular.grid import Column, flags, folded, is_empty, is_text
+from raysim.tabular.numbers import Decimal, parse
+from raysim.util.arrays import Bools, Floats, Ints
 
 # Among numbers these can only be gaps. Among words, NA may be North America.
 USUAL_GAPS = ("?", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n")

@@ -5,9 +5,9 @@ import numpy as np
 from raysim.data.shards import Owners
 from raysim.data.table.cells import Levels, named_levels
 from raysim.data.table.parts import Parts
-from raysim.errors import InputError
-from raysim.job.data import Data
-from raysim.job.tabular.grid import is_empty
+from raysim.job.schema.data import Data
+from raysim.tabular.grid import is_empty
+from raysim.util.errors import InputError
 
 
 def owners_of(data: Data, parts: Parts, names: list[str] | None) -> Owners | None:

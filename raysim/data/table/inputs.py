@@ -3,12 +3,12 @@
 import numpy as np
 import pyarrow.compute as pc
 
-from raysim.arrays import Bools, Floats
 from raysim.data.table.cells import Cells, Levels, levels_of, read_cells, refuse_mixed
 from raysim.data.table.parts import Parts
-from raysim.errors import InputError
-from raysim.job.data import Data
-from raysim.job.tabular.grid import check_size, flags, folded
+from raysim.job.schema.data import Data
+from raysim.tabular.grid import check_size, flags, folded
+from raysim.util.arrays import Bools, Floats
+from raysim.util.errors import InputError
 
 MAX_LEVELS = 1000
 MAX_UNLISTED_LEVELS = 100

@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from raysim.arrays import offsets
-from raysim.errors import InputError, suggest
-from raysim.job.data import Data
-from raysim.job.tabular.grid import TOTALS, Column, Grid, as_text, flags, folded, is_text
-from raysim.job.tabular.header import Layout
-from raysim.job.tabular.numbers import NUMBER, Decimal, decimal_of
+from raysim.job.schema.data import Data
+from raysim.tabular.grid import TOTALS, Column, Grid, as_text, flags, folded, is_text
+from raysim.tabular.header import Layout
+from raysim.tabular.numbers import NUMBER, Decimal, decimal_of
+from raysim.util.arrays import offsets
+from raysim.util.errors import InputError, suggest
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,11 @@ from raysim.data.files import files_of
 from raysim.data.shards import Dataset
 from raysim.data.table.build import build
 from raysim.data.table.parts import layout_of
-from raysim.errors import InputError
-from raysim.job.data import Data
-from raysim.job.tabular.grid import MAX_CELLS
-from raysim.job.tabular.read import read_grid
-from raysim.job.tabular.typed import read_frame
+from raysim.job.schema.data import Data
+from raysim.tabular.grid import MAX_CELLS
+from raysim.tabular.read import read_grid
+from raysim.tabular.typed import read_frame
+from raysim.util.errors import InputError
 
 SUFFIXES = (".csv", ".tsv", ".tab", ".data", ".parquet", ".xlsx", ".xlsm", ".xls")
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from raysim.arrays import Bools, Floats
 from raysim.data.shards import Rows
+from raysim.util.arrays import Bools, Floats
 
 
 @dataclass(frozen=True)

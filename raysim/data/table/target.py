@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from raysim.arrays import Array, Bools, Floats
 from raysim.data.table.cells import Cells, Levels, levels_of, read_cells, refuse_mixed
 from raysim.data.table.parts import Parts
-from raysim.errors import InputError
-from raysim.job.data import Data
+from raysim.job.schema.data import Data
+from raysim.util.arrays import Array, Bools, Floats
+from raysim.util.errors import InputError
 
 MAX_CLASSES = 10_000
 _MOST_INFERRED = 20  # classes, where the labels are numbers

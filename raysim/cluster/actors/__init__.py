@@ -1,0 +1,1 @@
+"""The actor classes, the pool that holds them, and calls to them."""

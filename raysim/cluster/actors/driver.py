@@ -1,0 +1,64 @@
+"""The driver actor: it holds the model, runs the rounds and writes the tables.
+
+The engine is imported inside the actor, so that the caller never pays for importing torch.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+from raysim.cluster.actors.heartbeat import Heartbeat, StopSignal
+from raysim.cluster.actors.process import location, set_up_process
+from raysim.cluster.actors.remote import Actor, RemoteClients
+from raysim.cluster.wall_clock.asynchronous import StreamingClock
+from raysim.cluster.wall_clock.recovery import RecoveringClients
+from raysim.cluster.wall_clock.synchronous import WallClock
+from raysim.engine.clock import Clock, VirtualClock
+from raysim.engine.setup import Setup
+from raysim.results.locks import sole_driver
+from raysim.results.progress import Ending
+from raysim.util.arrays import Ints
+
+if TYPE_CHECKING:
+    from raysim.engine.simulation import Simulation
+
+
+class DriverActor:
+    """`pulse`, `halt` and `take_on` are called on a thread of their own, while `run` is at work."""
+
+    def __init__(self) -> None:
+        set_up_process(threads=1)
+        self._stop = StopSignal()
+        self._simulation: Simulation | None = None
+
+    def load(
+        self, setup: Setup, actors: list[Actor], hosts: Ints, checkpoint_every: float | None
+    ) -> dict[str, Any]:
+        from raysim.engine.simulation import Simulation
+
+        job, self._folder, self._simulation = setup.job, setup.folder, None
+        self._stop.clear()
+        clients: RemoteClients
+        clock: Clock
+        if job.clock == "wall":
+            clients = self._recovering = RecoveringClients(actors, hosts, self._stop)
+            wall = StreamingClock if "fedbuff" in job.algorithm.name else WallClock
+            clock = wall(clients, job.time_scale)
+        else:
+            clients = RemoteClients(actors, hosts, self._stop)
+            clock = VirtualClock(clients)
+        self._simulation = Simulation(setup, clients, clock, self._stop, checkpoint_every)
+        return {"role": "driver", **location()}
+
+    def run(self) -> Ending:
+        assert self._simulation
+        with sole_driver(self._folder), self._stop.busy():
+            return self._simulation.run()
+
+    def heartbeat(self) -> Heartbeat:
+        simulation = self._simulation
+        return self._stop.heartbeat(simulation.progress if simulation else None)
+
+    def halt(self) -> None:
+        self._stop.set()
+
+    def replace_actors(self, actors: list[Actor]) -> None:
+        self._recovering.replace_actors(actors)

@@ -1,0 +1,71 @@
+"""An actor for each site of a completion."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray.exceptions import RayActorError, RayError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from raysim.cluster.actors.pool import plain
+from raysim.cluster.actors.remote import cause_of
+from raysim.cluster.actors.site import Refusal, SiteActor
+from raysim.cluster.placement import GIB, free_memory
+from raysim.cluster.runtime.attached import check_out_is_kept
+from raysim.cluster.runtime.local import signals_deferred
+from raysim.cluster.startup import Startup
+from raysim.job.schema.cluster import Resources
+from raysim.job.schema.completion import CompletionJob
+from raysim.util.errors import InputError, MachineError, RunError
+
+_SITE_BYTES = GIB // 8  # a Python process with Ray and Arrow loaded
+
+
+class SiteActors:
+    """A message goes from site to site through the object store, unopened by the caller."""
+
+    def __init__(self) -> None:
+        self._actors: dict[str, Any] = {}
+
+    def send(self, site: str, method: str, *arguments: Any) -> Any:
+        if site not in self._actors:
+            # On the caller's node, where the files are. With no CPU held, any number can start.
+            node = ray.get_runtime_context().get_node_id()
+            here = NodeAffinitySchedulingStrategy(node, soft=False)
+            kind: Any = ray.remote(SiteActor)
+            self._actors[site] = kind.options(num_cpus=0, scheduling_strategy=here).remote()
+        return self._actors[site].call.remote(method, *arguments)
+
+    def open(self, sealed: Sequence[Any]) -> list[Any]:
+        try:
+            results: list[Any] = ray.get(list(sealed))
+        except RayError as error:
+            if isinstance(cause_of(error), RayActorError):
+                raise MachineError("A site's actor was lost. Did memory run out?") from None
+            raise RunError(f"A site failed. {plain(error)}") from None
+        for result in results:
+            if isinstance(result, Refusal):
+                raise result.error
+        return results
+
+    def close(self) -> None:
+        with signals_deferred(), contextlib.suppress(RayError):
+            for actor in self._actors.values():
+                ray.kill(actor)
+
+
+@contextlib.contextmanager
+def site_actors(job: CompletionJob, out: Path) -> Iterator[SiteActors]:
+    check_out_is_kept(out)
+    if (needed := len(job.sites) * _SITE_BYTES) > (free := free_memory()):
+        raise InputError(
+            f"sites: {len(job.sites):,} sites need about {needed / GIB:.1f} GiB, and "
+            f"{free / GIB:.1f} GiB is free. Complete fewer at a time."
+        )
+    with Startup(Resources()) as startup:
+        startup.open()
+        startup.start_ray()
+        with contextlib.closing(SiteActors()) as sites:
+            yield sites

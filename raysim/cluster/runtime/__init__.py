@@ -1,0 +1,1 @@
+"""Starting a private Ray, or attaching to a cluster that is running."""

@@ -1,0 +1,195 @@
+"""A private Ray on this machine: on loopback, silent, and gone without trace afterwards.
+
+Ray has no public switch for some of its defaults, so private names are patched while it starts.
+tests/cluster/test_isolation.py notices if a new Ray makes that ineffective.
+"""
+
+import contextlib
+import functools
+import logging
+import os
+import secrets
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import psutil
+import ray
+from ray._private import node, ray_constants, services, utils
+from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
+from ray.job_config import JobConfig
+
+from raysim.util.errors import RunError
+
+_SOCKET_FOLDER_LIMIT = 20  # Ray's socket paths add 85 bytes to it, and may have 103 to 107.
+SUBMITTED_JOB = "RAY_JOB_CONFIG_JSON_ENV_VAR"  # Set by `ray job submit`; ray.init obeys it.
+
+
+@contextlib.contextmanager
+def local_ray(cpus: int, gpus: int | None = None) -> Iterator[None]:
+    """Run a Ray with so many CPUs. `gpus=None` leaves Ray to find them."""
+    settings = {
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        # Given no token, Ray would write one into the user's home.
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        SUBMITTED_JOB: None,
+    }
+    with contextlib.ExitStack() as stack:
+        with signals_deferred():
+            stack.enter_context(ray_environment(settings))
+            scratch = scratch_folder()
+            stack.callback(shutil.rmtree, scratch, ignore_errors=True)
+            started: set[psutil.Process] = set()
+            stack.callback(_stop, started)
+            before = set(psutil.Process().children(recursive=True))
+            try:
+                _start(cpus, gpus, scratch)
+            finally:
+                started |= set(psutil.Process().children(recursive=True)) - before
+        yield
+
+
+class _CallersImports(JobConfig):
+    """Ray lets actors import from the current folder, where a user's statistics.py breaks them."""
+
+    def _serialize(self) -> Any:
+        importable = {Path(folder).resolve() for folder in sys.path}
+        paths: list[str] = self._py_driver_sys_path
+        paths[:] = [path for path in paths if Path(path).resolve() in importable]
+        return super()._serialize()
+
+
+def connect(address: str, **options: Any) -> None:
+    """`ray.init`, with no output of Ray's own."""
+    ray.init(
+        address=address,
+        logging_level=logging.ERROR,
+        log_to_driver=False,
+        job_config=_CallersImports(),
+        **options,
+    )
+
+
+def bare_agent() -> contextlib.AbstractContextManager[object]:
+    """Start a node as if ray[default] were not installed.
+
+    With it, the node's agent loads the dashboard's modules and opens three ports for them.
+    """
+    return mock.patch.object(utils, "get_dashboard_dependency_error", ImportError)
+
+
+def _start(cpus: int, gpus: int | None, scratch: str) -> None:
+    # Apart, Ray outlives a signal to our process group, so the run can still be saved. Linux ends
+    # it if we are killed; elsewhere Ray relies on the group for that.
+    apart = functools.partial(subprocess.Popen, start_new_session=True)
+    with (
+        # Otherwise Ray listens on the LAN address. It read the variable when it was imported.
+        mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
+        # Even with no dashboard, this server asks cloud metadata addresses where it is running.
+        mock.patch.object(node.Node, "start_api_server"),
+        bare_agent(),
+        mock.patch.object(services, "ConsolePopen", apart)
+        if sys.platform == "linux"
+        else contextlib.nullcontext(),
+    ):
+        try:
+            connect(
+                "local", num_cpus=cpus, num_gpus=gpus, include_dashboard=False, _temp_dir=scratch
+            )
+        except Exception as error:
+            raise RunError(f"Ray did not start: {error}") from error
+
+
+def _stop(started: set[psutil.Process]) -> None:
+    """Shut Ray down, then end whatever it left: its agents can linger for a minute."""
+    with signals_deferred():
+        family = with_descendants(started)
+        try:
+            ray.shutdown()
+        finally:
+            end(family)
+
+
+def with_descendants(processes: set[psutil.Process]) -> set[psutil.Process]:
+    """Ask before ending any of them: an orphan cannot be traced."""
+    family = set(processes)
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            family.update(process.children(recursive=True))
+    return family
+
+
+def end(processes: set[psutil.Process]) -> None:
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            process.kill()
+    for _ in range(100):
+        if not any(map(_is_alive, processes)):
+            break
+        psutil.wait_procs(processes, timeout=0.05)
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    with contextlib.suppress(psutil.Error):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def scratch_folder() -> str:
+    """Ray's logs and sockets. A folder of our own also hides this Ray from other programs."""
+    usual = tempfile.gettempdir()
+    is_short = len(usual) + len("/rs12345678") <= _SOCKET_FOLDER_LIMIT or os.name == "nt"
+    return tempfile.mkdtemp(prefix="rs", dir=usual if is_short else "/tmp")
+
+
+@contextlib.contextmanager
+def ray_environment(settings: Mapping[str, str | None]) -> Iterator[None]:
+    """Set variables for one Ray, or unset those that are None, and put the process back after."""
+    settings = {"RAY_USAGE_STATS_ENABLED": "0", **settings}
+    before = {name: os.environ.get(name) for name in settings}
+    hook = sys.excepthook  # Ray replaces it for good.
+    _set_variables(settings)
+    try:
+        yield
+    finally:
+        _set_variables(before)
+        sys.excepthook = hook
+
+
+def _set_variables(settings: Mapping[str, str | None]) -> None:
+    for name, value in settings.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
+    AuthenticationTokenLoader.instance().reset_cache()  # It holds the previous Ray's token.
+
+
+@contextlib.contextmanager
+def signals_deferred() -> Iterator[None]:
+    """Hold Ctrl-C and SIGTERM back until the block ends, and undo any handler set within it.
+
+    Interrupted halfway through starting or stopping, Ray leaves processes behind.
+    """
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    held: list[int] = []
+    handlers: dict[int, Any] = {
+        number: signal.signal(number, lambda received, _: held.append(received))
+        for number in (signal.SIGINT, signal.SIGTERM)
+    }
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler or signal.SIG_DFL)
+        if held:
+            signal.raise_signal(held[0])

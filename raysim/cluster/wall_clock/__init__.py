@@ -1,0 +1,1 @@
+"""The wall clock on Ray, where clients really take their time."""

@@ -1,0 +1,1 @@
+"""The readers and generators of data, but for tables and text."""

@@ -1,0 +1,147 @@
+"""Shards that a user's function makes, one client a call, in the process that will own them."""
+
+import inspect
+import secrets
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+
+from raysim.data.deal import DEFAULT_TEST_FRACTION, census_of, held_out, name_key
+from raysim.data.distortion import Distortion
+from raysim.data.shards import DataSummary, Part, Rows, StoredShards
+from raysim.data.sources import in_memory
+from raysim.job.schema.job import Job
+from raysim.job.schema.segment import client_names
+from raysim.job.user_code.plugins import find
+from raysim.job.user_code.seeding import seeded
+from raysim.job.user_code.tracebacks import described
+from raysim.util.arrays import Ints
+from raysim.util.draws import Draws
+from raysim.util.errors import InputError
+
+_EXAMPLE_ROWS = 5
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What some clients' shards came to."""
+
+    clients: Ints
+    data_summary: DataSummary  # of those clients alone
+    example: Rows  # a few rows of the first, to try the model on
+    nbytes: int
+    digest: int
+
+    @staticmethod
+    def of(shards: StoredShards) -> "Survey":
+        first = shards.train.of(np.arange(1))
+        example = replace(first, counts=np.minimum(first.counts, _EXAMPLE_ROWS)).copied()
+        return Survey(
+            shards.clients,
+            census_of(shards.train, shards.test),
+            example,
+            shards.nbytes,
+            shards.digest(),
+        )
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Stands for shards that have not been made."""
+
+    job: Job
+    names: list[str]
+    # An actor that was asked for a survey keeps the shards, and knows them again by this.
+    token: str = field(default_factory=secrets.token_hex)
+    example: Rows | None = None
+    nbytes: int = 0
+    surveyed: int = 0  # the digest
+
+    @staticmethod
+    def of(job: Job) -> "Recipe":
+        return Recipe(job, client_names(job.segments))
+
+    def rows(self, part: Part, clients: Ints) -> Rows:
+        return self.made(clients).rows(part, clients)
+
+    def digest(self) -> int:
+        return self.surveyed
+
+    def only(self, clients: Ints) -> Self:
+        return self
+
+    def made(self, clients: Ints, pause: Callable[[], object] = lambda: None) -> StoredShards:
+        function = find(self.job, "data.source", self.job.data.source)
+        wheres = [self._where(client) for client in clients.tolist()]
+        pairs = []
+        for client in clients.tolist():
+            pause()
+            pairs.append(self._shard(function, client))
+        x, y, _ = in_memory.joined(
+            [*(train for train, _ in pairs), *(t for _, t in pairs)], wheres * 2
+        )
+        counts = np.array([[len(train[1]), len(test[1])] for train, test in pairs]).T
+        del pairs
+        cut = counts[0].sum()
+        parts = [Rows.packed(x[:cut], y[:cut], counts[0]), Rows.packed(x[cut:], y[cut:], counts[1])]
+        if distortion := Distortion.of(self.job):
+            parts = [distortion.apply(rows, clients) for rows in parts]
+        return StoredShards(clients, *parts)
+
+    def survey_here(self) -> list[Survey]:
+        """With no actors: each shard is made, measured and dropped."""
+        return [Survey.of(self.made(np.array([client]))) for client in range(self.job.clients)]
+
+    def data_summary(self, surveys: list[Survey]) -> tuple[DataSummary, Self]:
+        """Of the whole fleet, from surveys of which the first begins with client 0."""
+        examples = [(each.example.x, each.example.y) for each in surveys]
+        in_memory.joined(examples, [self._where(each.clients[0]) for each in surveys])
+        order = np.argsort(np.concatenate([each.clients for each in surveys]))
+        parts = [each.data_summary for each in surveys]
+        data_summary = replace(
+            parts[0],
+            train_rows=np.concatenate([part.train_rows for part in parts])[order],
+            test_rows=np.concatenate([part.test_rows for part in parts])[order],
+            outputs=max(part.outputs for part in parts),
+            tokens=max(part.tokens or 0 for part in parts) or None,
+            names=self.names,
+        )
+        nbytes = sum(each.nbytes for each in surveys)
+        return data_summary, replace(
+            self,
+            example=surveys[0].example,
+            nbytes=nbytes,
+            surveyed=sum(each.digest for each in surveys),
+        )
+
+    def _where(self, client: int) -> str:
+        return f"data.source, client {client} ({self.names[client]})"
+
+    def _shard(self, function: Any, client: int) -> tuple[in_memory.Pair, in_memory.Pair]:
+        job, where = self.job, self._where(client)
+        ends = np.cumsum([each.clients for each in job.segments.values()])
+        offered = {
+            "name": self.names[client],
+            "segment": [*job.segments][ends.searchsorted(client, "right")],
+            "clients": job.clients,
+            "seed": job.seed,
+        }
+        asked = [*inspect.signature(function).parameters][1:]
+        keywords = {key: offered[key] for key in asked if key in offered} | (job.data.args or {})
+        key = name_key(self.names[client])
+        try:
+            with seeded(job.seed, key, purpose="data"):
+                returned = function(client, **keywords)
+        except Exception as error:
+            raise InputError(f"{where}: {described(error)}") from None
+        with seeded(job.seed, key, purpose="transforms"):
+            (x, y), test = in_memory.shard_of(returned, where, job)
+        if test is not None:
+            return (x, y), test
+        fraction = job.data.test_fraction
+        kept = held_out(np.array([len(y)]), DEFAULT_TEST_FRACTION if fraction is None else fraction)
+        order = np.argsort(Draws(job.seed, "held out").bits(key, np.arange(len(y))))
+        tested, trained = np.split(order, kept)
+        return (x[trained], y[trained]), (x[tested], y[tested])

@@ -1,0 +1,1 @@
+"""Plays and transcripts as next-word or next-character rows."""

@@ -1,0 +1,194 @@
+"""A model's scores on a host's rows."""
+
+import contextlib
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from raysim.data.shards import DataSummary, Part, called
+from raysim.engine.client.shard_store import CLIENTS_AT_ONCE, ShardStore
+from raysim.engine.evaluation.binary import Ranking
+from raysim.engine.messages import Scores, Stopped, Weights
+from raysim.job.schema.job import Job
+from raysim.job.user_code.seeding import seeded
+from raysim.job.user_code.tracebacks import described
+from raysim.models.flat import Layout
+from raysim.models.losses import Loss, OwnLoss, classes_last, row_means
+from raysim.models.own import Function, forward, main_output
+from raysim.models.spec import ModelSpec
+from raysim.training.batches import take
+from raysim.util.arrays import Floats, Ints, end_to_end, ranges
+from raysim.util.errors import RunError
+
+_ROWS_AT_ONCE = 1024
+_VALUES_AT_ONCE = 2**20  # of the input, so that large images come in fewer rows
+
+
+@dataclass(frozen=True)
+class _Scored:
+    """Some rows. Arrays are [rows, ...]."""
+
+    output: Tensor
+    y: Tensor
+    losses: Tensor
+
+
+class Scorer:
+    def __init__(
+        self,
+        job: Job,
+        data_summary: DataSummary,
+        model_spec: ModelSpec,
+        module: nn.Module,
+        loss: Loss,
+        store: ShardStore,
+        halted: threading.Event,
+    ) -> None:
+        self._halted = halted
+        module.eval()
+        self._module, self._layout, self._loss, self._store = module, Layout(module), loss, store
+        self._job, self._data_summary, self._model_spec = job, data_summary, model_spec
+        self._device = next(module.parameters()).device
+        self._metrics = {
+            name: Function.of(job, key, reference, model_spec.forms[key], self._device)
+            for name, reference in (job.model.metrics or {}).items()
+            if (key := f"model.metrics.{name}")
+        }
+        self._segment_ends = np.cumsum([each.clients for each in job.segments.values()])
+        self._rows_at_once = int(
+            np.clip(_VALUES_AT_ONCE // np.prod(data_summary.shape), 1, _ROWS_AT_ONCE)
+        )
+        self._in_use = threading.Lock()
+
+    def scores(self, model: Weights, clients: Ints) -> Scores:
+        """On their test rows. Each client must have some."""
+        names = ["loss", "accuracy", *self._model_spec.score_names(self._job, self._data_summary)]
+        means = {name: np.full(len(clients), np.nan) for name in names}
+        rankings = []
+        with self._holding(model):
+            for some in self._chunks(clients):
+                with self.blaming(clients[some]):
+                    own, ranking = self._means("test", clients[some])
+                for name, values in own.items():
+                    means[name][some] = values
+                if ranking:
+                    owners = clients[some][ranking.group]
+                    rankings.append(ranking.by(self._segment_ends.searchsorted(owners, "right")))
+        return Scores(clients, means, end_to_end(rankings) if rankings else None)
+
+    def losses(self, model: Weights, clients: Ints) -> Floats:
+        """[clients] The mean on their training rows."""
+        losses = np.empty(len(clients))
+        with self._holding(model):
+            for some in self._chunks(clients):
+                with self.blaming(clients[some]):
+                    losses[some] = self._means("train", clients[some])[0]["loss"]
+        return losses
+
+    def sums(self, model: Weights, x: Tensor, y: Tensor, index: Ints, owner: int) -> Floats:
+        """[2] Of the loss and the accuracy, over these rows. `owner` is named if they fail."""
+        sums, own = np.zeros(2), self._metrics.get("accuracy")
+        with self._holding(model), self.blaming(np.array([owner])):
+            for each in self._score(index, x, y):
+                accuracy = own(each.output, each.y) if own else self._correct(each)
+                sums += [len(each.y) * float(v.double().mean()) for v in (each.losses, accuracy)]
+        return sums
+
+    def of_rows(self, model: Weights, client: int) -> tuple[Tensor, Tensor]:
+        """A score for each class, and the loss, for each of a client's training rows."""
+        with self._holding(model), self.blaming(np.array([client])):
+            rows, x, y = self._store.fetch("train", np.array([client]))
+            index = ranges(rows.starts, rows.counts)
+            parts = list(self._score(index, x, y))
+            output, losses = (
+                torch.cat([p.output for p in parts]),
+                torch.cat([p.losses for p in parts]),
+            )
+            if isinstance(self._loss, OwnLoss):  # It may give only the mean of what it is shown.
+                parts = list(self._score(index, x, y, rows_at_once=1))
+                losses = torch.cat([part.losses for part in parts])
+        if self._model_spec.output == "scores":
+            return output, losses
+        logit = output.logit(1e-7) if self._model_spec.output == "probability" else output
+        return nn.functional.pad(logit.reshape(-1, 1), (1, 0)), losses
+
+    @contextlib.contextmanager
+    def _holding(self, model: Weights) -> Iterator[None]:
+        with self._in_use, torch.no_grad():
+            vectors = (torch.tensor(each) for each in (model.parameters, model.buffers))
+            self._layout.assign(self._module, *vectors)
+            yield
+
+    @contextlib.contextmanager
+    def blaming(self, clients: Ints, doing: str = "scored") -> Iterator[None]:
+        if not self._runs_users_code:
+            yield
+            return
+        try:
+            with seeded(self._job.seed, int(clients[0]), device=self._device):
+                yield
+        except Stopped:
+            raise
+        except Exception as error:
+            who = called(self._data_summary, clients[0])
+            raise RunError(f"The model could not be {doing} on {who}: {described(error)}") from None
+
+    @property
+    def _runs_users_code(self) -> bool:
+        return bool(self._job.model.is_users or self._job.model.loss or self._metrics)
+
+    def _chunks(self, clients: Ints) -> Iterator[slice]:
+        """A user's code sees one client at a time, as it would in the field."""
+        size = 1 if self._runs_users_code else CLIENTS_AT_ONCE
+        return (slice(first, first + size) for first in range(0, len(clients), size))
+
+    def _means(self, part: Part, clients: Ints) -> tuple[dict[str, Any], Ranking | None]:
+        is_binary = self._model_spec.is_binary(self._data_summary) and part == "test"
+        metrics = self._metrics if part == "test" else {}
+        columns, kept = [], []
+        rows, x, y = self._store.fetch(part, clients)
+        for scored in self._score(ranges(rows.starts, rows.counts), x, y):
+            row = [scored.losses, self._correct(scored)]
+            row += [self._margin(scored.output), scored.y] if is_binary else []
+            columns.append(torch.stack([each.to(scored.losses.dtype) for each in row]))
+            kept += [scored] if metrics else []
+        values = torch.cat(columns, dim=1).cpu().numpy()
+        owner = np.repeat(np.arange(len(clients)), rows.counts)
+        means: dict[str, Any] = {
+            name: np.bincount(owner, each) / rows.counts
+            for name, each in zip(("loss", "accuracy"), values, strict=False)
+        }
+        ranking = Ranking(owner, values[2], values[3], 1 - values[3]) if is_binary else None
+        means |= ranking.rates(len(clients)) if ranking else {}
+        if metrics:
+            output, y = (
+                torch.cat([each.output for each in kept]),
+                torch.cat([each.y for each in kept]),
+            )
+            means |= {name: float(metric(output, y).mean()) for name, metric in metrics.items()}
+        return means, ranking
+
+    def _score(self, index: Ints, x: Tensor, y: Tensor, rows_at_once: int = 0) -> Iterator[_Scored]:
+        for at in torch.from_numpy(index).to(x.device).split(rows_at_once or self._rows_at_once):
+            if self._halted.is_set():
+                raise Stopped
+            output, labels = forward(self._module, take(x, at, self._store.inputs)), take(y, at)
+            yield _Scored(main_output(output), labels, self._loss.of_rows(output, labels))
+
+    def _margin(self, output: Tensor) -> Tensor:
+        if self._model_spec.output == "scores":
+            return output[:, 1] - output[:, 0]
+        return output.reshape(-1) - 0.5 * (self._model_spec.output == "probability")
+
+    def _correct(self, scored: _Scored) -> Tensor:
+        output, y = scored.output, scored.y
+        if self._model_spec.output != "scores":
+            return (self._margin(output) > 0) == y
+        if y.is_floating_point() or output.ndim != y.ndim + 1:
+            return torch.full((len(y),), torch.nan, device=y.device)
+        return row_means((classes_last(output, y).argmax(-1) == y).to(output.dtype), y)

@@ -1,0 +1,1 @@
+"""Clients' test scores, combined at the server."""

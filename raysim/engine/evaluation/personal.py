@@ -1,0 +1,75 @@
+"""At a run's end: each client's own model beside the shared one, on its rows and on others'."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from raysim.engine.client.shard_store import CLIENTS_AT_ONCE
+from raysim.engine.evaluation.sample import scored_clients
+from raysim.engine.evaluation.scores import Scoreboard, joined
+from raysim.engine.messages import CHUNK_BYTES, Clients, Scores, Weights
+from raysim.engine.setup import Setup
+from raysim.results.tables import ON_OTHERS
+from raysim.util.arrays import Array, Floats, Ints, end_to_end
+
+
+@dataclass(frozen=True)
+class Personalized:
+    own_rows: Scores
+    others_rows: Scores  # its means are ON_OTHERS
+
+
+def personalize(
+    setup: Setup, clients: Clients, shared: Weights, tell: Callable[[float], None]
+) -> Personalized | None:
+    """A few at a time, so that their models never fill the memory. `tell` gets the share done."""
+    scored = scored_clients(setup.job, setup.data_summary)
+    if not len(scored):
+        return None
+    size = int(np.clip(CHUNK_BYTES // shared.nbytes, 1, CLIENTS_AT_ONCE))
+    own_rows, others_rows = [], []
+    for some in np.split(scored, range(size, len(scored), size)):
+        tell(float(scored.searchsorted(some[0]) / len(scored)))
+        made = clients.personalize(shared, some)
+        own_rows += [scores for _, scores in made]
+        models = end_to_end([each for each, _ in made])
+        rows, *sums = np.sum(clients.compare(shared, models), axis=0).T
+        means = np.array(sums)[:, rows > 0] / rows[rows > 0]
+        others_rows.append(
+            Scores(models.clients[rows > 0], dict(zip(ON_OTHERS, means, strict=True)))
+        )
+    return Personalized(joined(own_rows), joined(others_rows))
+
+
+def personal_columns(
+    setup: Setup, segment: Ints, found: Personalized | None
+) -> tuple[dict[str, Floats], dict[str, Floats]]:
+    """For the clients and for the segments. They are NaN if the run did not reach its end."""
+    own, others = Scoreboard(setup, segment, "personal_"), Scoreboard(setup, segment, "", ON_OTHERS)
+    if found:
+        own.scores, others.scores = found.own_rows, found.others_rows
+    return own.of_clients() | others.of_clients(), own.of_segments() | others.of_segments()
+
+
+def personal_notes(setup: Setup, heard: Array, found: Personalized | None) -> list[str]:
+    """`heard` is [clients]: how many of each one's updates were accepted."""
+    keys, notes = setup.job.personalization, []
+    if "fedper" in setup.job.algorithm.name:
+        notes.append(
+            "Under fedper the shared model keeps its untrained last layers, as a new client would "
+            "get it. Go by the personal scores."
+        )
+    if keys and not setup.data_summary.test_rows.any():
+        notes.append("Personal models are made only to be scored, and there are no test rows.")
+    if keys and found:
+        if not keys.method and (absent := (heard[found.own_rows.clients] == 0).sum()):
+            notes.append(
+                f"Clients that were never heard have only the shared model: {absent:,}. "
+                'personalization.method = "finetune" gives them their own.'
+            )
+        if broken := (~np.isfinite(found.own_rows.means["loss"])).sum():
+            rates = ["personalization.lr" if keys.method else "local.lr"]
+            rates += ["algorithm.lambda"] * ("ditto" in setup.job.algorithm.name)
+            notes.append(f"Personal models that diverged: {broken:,}. Lower {' or '.join(rates)}.")
+    return notes

@@ -1,0 +1,1 @@
+"""Trying a model on a few rows before the run starts."""

@@ -1,0 +1,1 @@
+"""What a run writes: its tables and its checkpoints."""

@@ -1,0 +1,1 @@
+"""From a job to its finished folder: prepare, run, resume and sweep."""

@@ -1,0 +1,118 @@
+"""A job with its files read and checked, and its model tried."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from raysim.data.load import load_data
+from raysim.data.pooled import pool, pooled_bytes
+from raysim.data.shards import DataSummary, Shards
+from raysim.data.sources.function import Recipe, Survey
+from raysim.engine.setup import Setup
+from raysim.fleet.traces.assign import Recorded, read_recorded
+from raysim.job.checks.privacy import is_capped
+from raysim.job.checks.resolve import counted, with_segments
+from raysim.job.schema.job import Job
+from raysim.job.schema.values import is_reference
+from raysim.job.variants import as_one_client
+from raysim.models.size import check_suits
+from raysim.models.spec import ModelSpec
+from raysim.schedule.privacy.accounting import calibrated
+from raysim.schedule.rounds import selector_for
+from raysim.util.errors import InputError
+
+
+@dataclass(frozen=True)
+class Prepared:
+    written: Job  # as job.toml has it
+    job: Job  # as it is played, which differs if it is pooled; and so do the next two
+    data_summary: DataSummary
+    shards: Shards
+    recorded: Recorded
+    model_spec: ModelSpec
+    read: tuple[DataSummary, Shards]
+
+    def setup(self, folder: Path = Path()) -> Setup:
+        return Setup(self.job, self.data_summary, self.recorded, folder.resolve(), self.model_spec)
+
+    def digests(self) -> dict[str, str]:
+        """Of what the job's files hold, by which a resume knows that they have not changed."""
+        data_summary, shards = self.read
+        segments = self.written.segments.values()
+        files = (file.path for each in segments for file in (each.trace, each.capacity) if file)
+        contents = {
+            "data": [f"{shards.digest()} {data_summary.names}".encode()],
+            "traces": [Path(path).read_bytes() for path in dict.fromkeys(files)],
+            "code": [text.encode() for text in self.written.sources.values()],
+        }
+        return {name: hashlib.sha256(b"".join(each)).hexdigest() for name, each in contents.items()}
+
+    def changed(self, job: Job) -> "Prepared":
+        """Another job on the same rows, from the same model."""
+        return _played(job, *self.read, self.model_spec)
+
+
+def prepare(
+    job: Job, data: Any = None, survey: Callable[[Recipe], list[Survey]] = Recipe.survey_here
+) -> Prepared:
+    """`data` is what was handed to `raysim.run`."""
+    job = job.model_copy(update={"variants": {}})
+    if job.has_users_methods:
+        _check_methods(job)  # So that a fault in the user's files is found before Ray starts.
+    shards: Shards
+    if is_reference(job.data.source) or "data.source" in job.given:
+        job = with_segments(job, counted(job.segments))
+        recipe = Recipe.of(job)
+        data_summary, shards = recipe.data_summary(survey(recipe))
+    else:
+        job, data_summary, shards = load_data(job, data)
+    check_suits(job, data_summary)
+    if "fedbss" in job.algorithm.name and data_summary.task != "classification":
+        raise InputError("algorithm.name: fedbss needs classes, and this data's y holds floats.")
+    if job.privacy and is_capped(job):
+        _check_methods(job)  # A cap refuses more, and shows only once the fleet's size is known.
+    return _played(calibrated(job), data_summary, shards, _model_spec(job, data_summary, shards))
+
+
+def _check_methods(job: Job) -> None:
+    from raysim.rules.choose import rules_for
+
+    rules_for(job)
+    selector_for(job)
+
+
+def _model_spec(job: Job, data_summary: DataSummary, shards: Shards) -> ModelSpec:
+    keys = job.model
+    asks = keys.weights or keys.metrics or job.local.trainer == "loop" or job.algorithm.layers
+    if keys.always_stacks and not asks:
+        return ModelSpec()  # Torch takes seconds to load, and there is nothing to find out.
+    from raysim.engine.model_check.check import check_model
+
+    example = shards.example if isinstance(shards, Recipe) else None
+    return check_model(job, data_summary, example or shards.rows("train", np.arange(1)))
+
+
+def _played(job: Job, data_summary: DataSummary, shards: Shards, model_spec: ModelSpec) -> Prepared:
+    recorded, read = read_recorded(job, data_summary.names), (data_summary, shards)
+    if not job.data.pooled:
+        return Prepared(job, job, data_summary, shards, recorded, model_spec, read)
+    _check_pool_fits(data_summary)
+    return Prepared(
+        job, as_one_client(job), *pool(data_summary, shards), Recorded(), model_spec, read
+    )
+
+
+def _check_pool_fits(data_summary: DataSummary) -> None:
+    from raysim.cluster.placement import GIB, free_memory
+
+    # The caller, the object store and the actor may each hold the rows at one moment.
+    needed, free = 3 * pooled_bytes(data_summary), free_memory()
+    if needed > free:
+        raise InputError(
+            f"data.pooled: all rows on one machine need about {needed / GIB:,.1f} GiB, "
+            f"and {free / GIB:,.1f} GiB is free."
+        )

@@ -1,0 +1,167 @@
+"""One job from its files to its finished folder, twins and report included."""
+
+import errno
+import shlex
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Protocol
+
+from raysim.data.shards import Shards
+from raysim.data.sources.function import Recipe, Survey
+from raysim.engine.setup import Setup
+from raysim.experiment.prepare import Prepared
+from raysim.job.schema.cluster import Resources
+from raysim.job.user_code.tracebacks import described, is_users
+from raysim.job.variants import ideal_twin, pooled_twin
+from raysim.report.plots.loading import load_matplotlib
+from raysim.report.terminal.progress import progress_bar
+from raysim.results import checkpoint
+from raysim.results.folder import CHECKPOINT, INFO, JOB, TWINS, RunFolder, write_atomically
+from raysim.results.progress import Ending, Progress
+from raysim.util.errors import DivergedError, InputError, MachineError, RunError
+
+Actors = list[dict[str, Any]]
+
+
+class Backend(Protocol):
+    """What plays a job's rounds: Ray actors, or the planner."""
+
+    trains: bool
+    resources: Resources
+
+    def survey(self, recipe: Recipe) -> list[Survey]:
+        """The sizes of the shards that a user's function makes."""
+
+    def check(self, setup: Setup, shards: Shards) -> None:
+        """Refuse a job that it cannot take. Starts nothing."""
+
+    def load(self, setup: Setup, shards: Shards) -> Actors: ...
+
+    def run(
+        self, watch: Callable[[Progress], None], recovered: Callable[[str, Actors], None]
+    ) -> Ending:
+        """From the folder's checkpoint, if it has one. `recovered` is told of each loss."""
+
+
+def execute(
+    backend: Backend,
+    prepared: Prepared,
+    path: Path,
+    label: str,
+    progress: bool,
+    report: bool = True,
+    name: str | None = None,
+) -> None:
+    """Run one job in a new folder."""
+    with RunFolder.new(path, prepared.written, backend.trains, name) as folder:
+        carry_on(backend, prepared, folder, label, progress, report)
+
+
+def carry_on(
+    backend: Backend,
+    prepared: Prepared,
+    folder: RunFolder,
+    label: str,
+    progress: bool,
+    report: bool,
+) -> None:
+    """Run a job as far as it goes, and leave run.json saying how it ended."""
+    try:
+        _describe(backend, prepared, folder)
+        ending = _play(backend, prepared, folder, label, progress)
+        folder.add_notes(ending.notes)
+        folder.update(ended_early=ending.ended_early, method_remembers=ending.remembers)
+        if backend.trains and ending.progress.rounds:
+            _run_twins(backend, prepared, folder, ending.progress.rounds, progress, report)
+        if report:
+            load_matplotlib()
+            from raysim.report.page import write_report
+
+            write_report(folder.path)
+        folder.end(ending.status)
+    except (KeyboardInterrupt, SystemExit) as stop:
+        folder.end("interrupted")
+        _say_where(stop, folder.path, backend)
+        raise
+    except Exception as error:
+        told = _as_told(error)
+        folder.end("failed", error=str(told))
+        _say_where(told, folder.path, backend)
+        if told is error:
+            raise
+        raise told from error
+
+
+def _describe(backend: Backend, prepared: Prepared, folder: RunFolder) -> None:
+    folder.begin(prepared.written, prepared.digests() if backend.trains else {})
+    folder.add_notes([*prepared.data_summary.notes, *prepared.model_spec.notes])
+    folder.describe_data(prepared.data_summary.classes, prepared.data_summary.features)
+    if backend.trains:
+        reason, keys = prepared.model_spec.looped_because, backend.resources.as_written()
+        folder.update(trainer="loop" if reason else "stacked", looped_because=reason, cluster=keys)
+        if prepared.model_spec.weights and backend.resources.checkpoint_every:
+            (folder.path / CHECKPOINT).mkdir(exist_ok=True)
+            start = folder.path / CHECKPOINT / checkpoint.START
+            write_atomically(start, prepared.model_spec.weights, durable=True)
+
+
+def _play(
+    backend: Backend, prepared: Prepared, folder: RunFolder, label: str, progress: bool
+) -> Ending:
+    with progress_bar(prepared.job, label, progress) as (move, say):
+
+        def watch(now: Progress) -> None:
+            move(now)
+            if now.warning and now.warning not in folder.info["notes"]:
+                say(now.warning)
+                folder.add_notes([now.warning])
+
+        def recovered(loss: str, actors: Actors) -> None:
+            say(f"{loss}. It has been replaced.")
+            folder.update(actors=actors, losses=[*folder.info.get("losses", []), loss])
+
+        actors = backend.load(prepared.setup(folder.path), prepared.shards)
+        folder.update(status="running", actors=actors)
+        if any(actor.get("gpus") and actor["device"] == "cpu" for actor in actors):
+            folder.add_notes(["torch found no CUDA device, so training ran on the CPU."])
+        return backend.run(watch, recovered)
+
+
+def _run_twins(
+    backend: Backend,
+    prepared: Prepared,
+    folder: RunFolder,
+    rounds: int,
+    progress: bool,
+    report: bool,
+) -> None:
+    for name in dict.fromkeys(prepared.written.audit.twins):
+        job = (ideal_twin if name == "ideal" else pooled_twin)(prepared.written, rounds)
+        path = folder.path / TWINS / name
+        try:
+            twin = prepared.changed(job)
+            backend.check(twin.setup(path), twin.shards)
+            if not (is_begun := (path / INFO).exists()):
+                (path / JOB).unlink(missing_ok=True)  # The run was killed as this twin began.
+            with RunFolder.again(path) if is_begun else RunFolder.new(path, job, True) as own:
+                carry_on(backend, twin, own, f"{name} twin", progress, report)
+        except (InputError, RunError) as error:
+            if isinstance(error, MachineError) or isinstance(error.__cause__, OSError):
+                raise
+            folder.add_notes([f"There is no {name} twin. {error}"])
+
+
+def _as_told(error: Exception) -> Exception:
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return RunError("The disk is full. Make room, and the run can go on.")
+    if is_users(error) and not isinstance(error, InputError | RunError):
+        return RunError(described(error))
+    if isinstance(error, OSError):
+        return RunError(f"The results could not be written: {error}")
+    return error
+
+
+def _say_where(error: BaseException, path: Path, backend: Backend) -> None:
+    error.__notes__ = [f"The rounds that were finished are in {path}"]
+    if backend.trains and checkpoint.latest(path) and not isinstance(error, DivergedError):
+        error.__notes__.append(f"To go on from there: raysim resume {shlex.quote(str(path))}")

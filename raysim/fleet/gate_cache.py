@@ -1,0 +1,53 @@
+"""Who in a large segment is there, found by reading only the gates that may have changed."""
+
+from collections.abc import Iterable
+from typing import Protocol
+
+import numpy as np
+
+from raysim.fleet.ticks import NEVER, SECOND
+from raysim.util.arrays import Bools, Ints
+
+# A gate's next change is rounded, and may differ by a millisecond with the time that it is read at.
+_MARGIN = SECOND // 500
+_AT_ONCE = 2**14  # members, so that the arithmetic stays in the cache
+
+
+class Process(Protocol):
+    """One gate of one segment. `time` is in ticks: one for all members, or one for each."""
+
+    def is_open(self, members: Ints, time: int | Ints) -> Bools: ...
+
+    def next_change(self, members: Ints, time: int | Ints) -> Ints:
+        """A later time before which the gate stays as it is; `NEVER` if it does for good."""
+
+    def read(self, members: Ints, time: int | Ints) -> tuple[Bools, Ints]:
+        """Both at once."""
+        return self.is_open(members, time), self.next_change(members, time)
+
+
+class GateCache:
+    """It only saves work: the answer is that of reading every gate, whatever was asked before."""
+
+    def __init__(self, gates: Iterable[Process], size: int) -> None:
+        self._gates, self._time = list(gates), 0
+        self._is_open, self._until = np.zeros(size, bool), np.zeros(size, np.int64)
+
+    def open_at(self, time: int) -> Bools:
+        if time < self._time:
+            self._until[:] = 0
+        self._time, stale = time, np.flatnonzero(self._until <= time)
+        for first in range(0, len(stale), _AT_ONCE):
+            self._read(stale[first : first + _AT_ONCE], time)
+        return self._is_open
+
+    def _read(self, members: Ints, time: int) -> None:
+        """One closed gate keeps a client out until it changes, whatever the others do."""
+        is_open, until = np.zeros(len(members), bool), np.full(len(members), NEVER)
+        places = np.arange(len(members))
+        for gate in self._gates:
+            passes, change = gate.read(members[places], time)
+            until[places] = np.where(passes, np.minimum(until[places], change), change)
+            places = places[passes]
+        is_open[places] = True
+        self._is_open[members], self._until[members] = is_open, until - _MARGIN

@@ -1,0 +1,1 @@
+"""Checks that span several keys, and the defaults that depend on other keys."""

@@ -1,0 +1,200 @@
+"""Checks that span several keys, and the defaults that depend on other keys."""
+
+from pathlib import Path
+
+from raysim.job.checks.methods import resolve_methods
+from raysim.job.checks.personal import resolve_personalization
+from raysim.job.checks.privacy import resolve_privacy
+from raysim.job.schema.data import resolve_data
+from raysim.job.schema.job import DeadlineRule, Job
+from raysim.job.schema.model import resolve_model
+from raysim.job.schema.presets import COMPUTE_KEYS
+from raysim.job.schema.segment import Segment
+from raysim.job.schema.values import Distribution, KeyProblem, Table, filled, is_reference
+from raysim.job.user_code.sources import gather
+from raysim.util.errors import InputError, suggest
+
+MAX_CLIENTS = 10_000_000
+MAX_SEGMENTS = 1000
+MAX_WALL_COHORT = 2000
+
+
+def resolve(job: Job) -> Job:
+    """The job with every default filled in. Raises `KeyProblem` where keys contradict."""
+    if is_reference(job.data.source):
+        job = job.model_copy(update={"segments": counted(job.segments)})
+    if not job.data.may_name_clients:
+        _check_fleet(job)
+    _check_round(job)
+    _check_gates(job)
+    _check_length(job)
+    _check_model_cost(job)
+    job = job.model_copy(
+        update={"data": resolve_data(job.data), "model": resolve_model(job.model, job.data.source)}
+    )
+    job = job.model_copy(update=resolve_privacy(job))
+    job = job.model_copy(update={**resolve_methods(job), "segments": _segments(job)})
+    resolved = job.model_copy(update=resolve_personalization(job))
+    model = job.model
+    code = [model.kind, model.loss, *(model.metrics or {}).values(), job.data.source]
+    for reference in filter(is_reference, [*job.algorithm.name, job.round.selection, *code]):
+        gather(Path(str(reference).rpartition(":")[0]), resolved.sources)
+    return resolved
+
+
+def counted(segments: dict[str, Segment]) -> dict[str, Segment]:
+    """For a user's function, which is told its clients' names, and gives none."""
+    return {
+        name: each.model_copy(update={"clients": each.clients or len(each.members or [])})
+        for name, each in segments.items()
+    }
+
+
+def with_segments(job: Job, segments: dict[str, Segment]) -> Job:
+    """The job once its data has been read, with the checks that had to wait for that."""
+    job = job.model_copy(update={"segments": {n: _timed(each) for n, each in segments.items()}})
+    try:
+        _check_fleet(job)
+    except KeyProblem as problem:
+        raise InputError(f"{problem.key}: {problem}") from None
+    return job
+
+
+def _segments(job: Job) -> dict[str, Table]:
+    source = job.data.source
+    applies = {
+        "rows": job.data.generated,
+        "target": source == "quadratic",
+        "labels": job.data.label_skew is not None,
+        "amount": job.data.label_skew is not None,
+        "members": job.data.may_name_clients or is_reference(source),
+        "shift": source != "quadratic",
+        "scale": source != "quadratic",
+    }
+    for name, segment in job.segments.items():
+        for key, allowed in applies.items():
+            if not allowed and getattr(segment, key) is not None:
+                other = {"rows": "amount", "amount": "rows", "members": "clients"}.get(key)
+                fix = f"Use {other}." if other and applies.get(other, True) else "Remove it."
+                raise KeyProblem(
+                    f"segments.{name}.{key}", f'does not apply to source "{source}". {fix}'
+                )
+        if not job.data.may_name_clients and max(segment.labels or [0]) > 9:
+            raise KeyProblem(f"segments.{name}.labels", f"the labels of {source} are 0 to 9.")
+    defaults = {"rows": 100, "target": 0.0} if source == "quadratic" else {}
+    return {name: _timed(filled(segment, defaults)) for name, segment in job.segments.items()}
+
+
+def _timed(segment: Segment) -> Segment:
+    has_speed = any(getattr(segment, key) is not None for key in COMPUTE_KEYS)
+    return segment if has_speed else filled(segment, {"seconds_per_step": 1.0})
+
+
+def _check_fleet(job: Job) -> None:
+    if not job.segments:
+        raise KeyProblem("segments", "is missing. Add [segments.all] with clients = 10, say.")
+    if len(job.segments) > MAX_SEGMENTS:
+        raise KeyProblem("segments", f"{len(job.segments):,} is past the limit, {MAX_SEGMENTS:,}.")
+    if any(not name.strip() for name in job.segments):
+        raise KeyProblem("segments", "a segment's name is empty. Give it one.")
+    for name, segment in job.segments.items():
+        _check_segment(name, segment)
+    if job.clients > MAX_CLIENTS:
+        largest = max(job.segments, key=lambda name: job.segments[name].clients)
+        raise KeyProblem(
+            f"segments.{largest}.clients",
+            f"a fleet of {job.clients:,} clients is past the limit, {MAX_CLIENTS:,}.",
+        )
+    rules = job.round
+    for key, value in (("min_clients", rules.min_clients), ("clients", rules.clients or 0)):
+        if value > job.clients:
+            raise KeyProblem(
+                f"round.{key}", f"must be at most the fleet's {job.clients} clients, not {value}."
+            )
+    for name, segment in job.segments.items():
+        if segment.dedicated and segment.clients < rules.min_clients:
+            raise KeyProblem(
+                f"segments.{name}.dedicated",
+                f"its {segment.clients} clients can never meet round.min_clients. Lower that.",
+            )
+    sampled = job.clients * ((job.privacy and job.privacy.sampling_rate) or 1)
+    cohort = min(sampled, (rules.clients or job.clients) * rules.over_select)
+    if job.clock == "wall" and cohort > MAX_WALL_COHORT:
+        raise KeyProblem(
+            "round.clients",
+            f"the wall clock invites at most {MAX_WALL_COHORT:,} clients a round. "
+            'Lower it, or use clock = "virtual".',
+        )
+
+
+def _check_segment(name: str, segment: Segment) -> None:
+    if not segment.clients:
+        raise KeyProblem(
+            f"segments.{name}.clients", "is missing. Give a number: this data names no clients."
+        )
+    for key, value in segment:
+        is_per_client = isinstance(value, list) and key not in ("labels", "require")
+        if is_per_client and len(value) != segment.clients:
+            raise KeyProblem(
+                f"segments.{name}.{key}",
+                f"lists {len(value)} values for {segment.clients} clients. "
+                "Give one per client, or a single number.",
+            )
+
+
+def _check_round(job: Job) -> None:
+    rules = job.round
+    if rules.clients and rules.min_clients > rules.clients:
+        raise KeyProblem(
+            "round.min_clients",
+            f"must be at most round.clients, {rules.clients}, or every round is abandoned.",
+        )
+    if rules.over_select > 1 and not rules.clients:
+        raise KeyProblem(
+            "round.over_select",
+            "needs round.clients; without it every eligible client is invited already.",
+        )
+    stages = rules.deadline.from_round if isinstance(rules.deadline, DeadlineRule) else None
+    always_limited = rules.deadline and "none" not in (stages or {}).values()
+    if rules.slowed and not (rules.slowdown or always_limited):
+        raise KeyProblem("round.slowed", "needs a round.deadline to miss, or a round.slowdown.")
+
+
+def _check_gates(job: Job) -> None:
+    if any(segment.trace for segment in job.segments.values()):
+        return  # Checked once the traces have been read.
+    rules = job.round
+    gates = sorted({gate for segment in job.segments.values() for gate in segment.gates})
+    for gate in rules.require or []:
+        if gate not in gates:
+            hint = suggest(gate, gates) if gates else "Add it under [segments.NAME.gates]."
+            raise KeyProblem("round.require", f"no segment has a gate {gate!r}. {hint}")
+
+
+def _check_length(job: Job) -> None:
+    is_buffered = "fedbuff" in job.algorithm.name
+    if job.rounds and not is_buffered:
+        return
+    if not (job.rounds or job.duration):
+        raise KeyProblem("rounds", 'is missing. Give rounds = 100, or duration = "7d", or both.')
+    for name, segment in job.segments.items():
+        key = "seconds_per_step" if segment.seconds_per_row is None else "seconds_per_row"
+        speed = getattr(segment, key)
+        if isinstance(speed, Distribution):
+            speed = speed.median or speed.high or 0.0
+        if not job.round.interval and (min(speed) if isinstance(speed, list) else speed) == 0:
+            raise KeyProblem(
+                f"segments.{name}.{key}",
+                "at 0 a client would take every turn of fedbuff, and time would stand still."
+                if is_buffered
+                else "at 0 a round can take no time, so duration may never pass. "
+                "Set rounds or round.interval too.",
+            )
+
+
+def _check_model_cost(job: Job) -> None:
+    by_row = (each.capacity or each.seconds_per_row is not None for each in job.segments.values())
+    if job.model.cost != 1 and not any(by_row):
+        raise KeyProblem(
+            "model.cost", "scales seconds_per_row and capacity, and no segment has them. Remove it."
+        )

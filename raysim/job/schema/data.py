@@ -1,0 +1,132 @@
+"""The keys of `[data]`: which source takes which, and their defaults."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from raysim.job.schema.values import (
+    Count,
+    ExistingFiles,
+    KeyProblem,
+    Share,
+    Table,
+    Width,
+    filled,
+    is_reference,
+    listed,
+    one_of_or_reference,
+)
+
+Names = Annotated[list[str], BeforeValidator(listed)]
+
+# The keys that each source takes, with their defaults. "python" is data handed to `raysim.run`.
+_TESTED = {"test_fraction": 0.2}
+_DEALT = {"partition": "iid", "label_skew": 1.0}
+_FILES = {"path": None, "test_fraction": None, "augment": None}
+_COLUMNS = ("target", "client_column", "segment_column", "columns", "drop", "categories")
+_CELLS = ("missing", "fill", "threshold", "task", "scale", "sheet", "decimal")
+_CLEANED = {"fill": "drop", "scale": True}
+_SOURCE_KEYS: dict[str, dict[str, Any]] = {
+    "digits": _DEALT | _TESTED,
+    "fashion-mnist": _DEALT | _FILES,
+    "mnist": _DEALT | _FILES,
+    "cifar10": _DEALT | _FILES,
+    "npz": _DEALT | _FILES,
+    "python": _DEALT | {"test_fraction": None, "augment": None},
+    "table": _DEALT | _TESTED | dict.fromkeys(("path", *_COLUMNS, *_CELLS)) | _CLEANED,
+    "leaf": _FILES | {"task": None, "shape": None},
+    "text": _TESTED | {"path": None, "tokens": "words", "context": None, "vocabulary": None},
+    "synthetic": _TESTED | {"partition": None, "features": 60, "classes": 10},
+    "quadratic": {"test_fraction": None},
+}
+_FUNCTION_KEYS: dict[str, Any] = {"test_fraction": None, "augment": None, "args": None}
+_PARTITION_KEYS: dict[str, dict[str, Any]] = {
+    "iid": {},
+    "dirichlet": {"alpha": 0.5},
+    "labels": {"labels_per_client": 2},
+}
+_TOKEN_KEYS: dict[str, dict[str, Any]] = {
+    "words": {"context": 20, "vocabulary": 5000},
+    "characters": {"context": 40, "vocabulary": 1000},
+}
+_NEEDS_PATH = {"npz": "the .npz file", "leaf": "the JSON files", "text": "the text file"}
+
+
+class Data(Table):
+    source: Annotated[str, one_of_or_reference(*_SOURCE_KEYS)]
+    path: ExistingFiles | None = None
+    partition: Literal["iid", "dirichlet", "labels"] | None = None
+    alpha: Annotated[float, Field(ge=0, le=1e12)] | None = None
+    beta: Annotated[float, Field(ge=0, le=1e12)] | None = None
+    labels_per_client: Count | None = None
+    label_skew: Share | None = None
+    test_fraction: Annotated[float, Field(ge=0, lt=1)] | None = None
+    features: Width | None = None
+    classes: Annotated[int, Field(ge=2, le=10_000)] | None = None
+    pooled: bool | None = None
+    augment: bool | None = None
+    args: dict[str, Any] | None = None
+
+    target: str | None = None
+    client_column: str | None = None
+    segment_column: str | None = None
+    columns: Names | None = None
+    drop: Names | None = None
+    categories: Names | None = None
+    missing: Names | None = None
+    fill: Literal["drop", "mean", "zero"] | None = None
+    threshold: float | None = None
+    task: Literal["classification", "regression"] | None = None
+    scale: bool | None = None
+    sheet: str | None = None
+    decimal: Literal[".", ","] | None = None
+
+    shape: Annotated[list[Width], Field(min_length=1, max_length=4)] | None = None
+    tokens: Literal["words", "characters"] | None = None
+    context: Annotated[int, Field(ge=1, le=1000)] | None = None
+    vocabulary: Annotated[int, Field(ge=3, le=100_000)] | None = None
+
+    @property
+    def generated(self) -> bool:
+        """Whether each client's rows are made up, rather than read."""
+        return self.source in ("synthetic", "quadratic")
+
+    @property
+    def may_name_clients(self) -> bool:
+        """Whether the fleet's size may be known only once the data has been read."""
+        return self.source in ("table", "leaf", "text", "npz", "python")
+
+
+def resolve_data(data: Data) -> Data:
+    keys = _FUNCTION_KEYS if is_reference(data.source) else _SOURCE_KEYS[data.source]
+    chosen, is_dealt = f'source "{data.source}"', "label_skew" in keys
+    if is_dealt:
+        keys = keys | _PARTITION_KEYS[data.partition or "iid"]
+        chosen += f' with partition "{data.partition or "iid"}"'
+    elif data.source == "text":
+        keys = keys | _TOKEN_KEYS[data.tokens or "words"]
+    elif data.source == "synthetic":
+        if data.partition not in (None, "iid"):
+            raise KeyProblem(
+                "data.partition",
+                'synthetic clients differ through data.alpha and data.beta. Remove it, or use "iid"'
+                " to make them alike.",
+            )
+        keys = keys if data.partition else keys | {"alpha": 1.0, "beta": 1.0}
+        chosen += ' with partition "iid"' if data.partition else ""
+    for key in data.model_dump(exclude_none=True, exclude={"source", "pooled", *keys}):
+        owners = [name for name, taken in _PARTITION_KEYS.items() if key in taken]
+        fix = f', or set data.partition = "{owners[0]}"' if owners and is_dealt else ""
+        raise KeyProblem(f"data.{key}", f"does not apply to {chosen}. Remove it{fix}.")
+    if data.source in _NEEDS_PATH and data.path is None:
+        raise KeyProblem("data.path", f"is missing. Name {_NEEDS_PATH[data.source]}.")
+    if data.partition == "dirichlet" and data.alpha == 0:
+        raise KeyProblem("data.alpha", "must be above 0 for a Dirichlet partition.")
+    return filled(data, keys)
+
+
+def keys_of_source(source: Any) -> set[str]:
+    keys = {*(_FUNCTION_KEYS if is_reference(source) else _SOURCE_KEYS.get(str(source), ()))}
+    if source == "synthetic":
+        return keys | {"alpha", "beta"}
+    return keys | {key for own in _PARTITION_KEYS.values() for key in own if "label_skew" in keys}

@@ -1,0 +1,76 @@
+"""The keys of `[model]`, and which kind takes which."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from raysim.job.schema.values import (
+    ExistingPath,
+    KeyProblem,
+    Table,
+    Width,
+    filled,
+    is_reference,
+    listed,
+    one_of_or_reference,
+)
+
+# Stands for an object that was handed to `raysim.run`, which a job file cannot hold.
+GIVEN = "python"
+_KIND_KEYS: dict[str, dict[str, Any]] = {
+    "linear": {},
+    "mlp": {"hidden": [200, 200]},
+    "lenet": {},
+    "resnet18": {"norm": "batch"},
+    "lstm": {"hidden": [128], "embedding": 64},
+    GIVEN: {"args": None},
+}
+Code = Annotated[str, one_of_or_reference(GIVEN)]
+
+
+class Model(Table):
+    kind: Annotated[str, one_of_or_reference(*_KIND_KEYS)] | None = None
+    hidden: Annotated[list[Width], Field(min_length=1), BeforeValidator(listed)] | None = None
+    norm: Literal["batch", "group"] | None = None
+    embedding: Width | None = None
+    args: dict[str, Any] | None = None
+    loss: Code | None = None
+    metrics: dict[str, Code] | None = None
+    weights: ExistingPath | None = None
+    cost: Annotated[float, Field(gt=0, le=1e9)] = 1.0
+
+    @property
+    def is_users(self) -> bool:
+        return self.kind == GIVEN or is_reference(self.kind)
+
+    @property
+    def always_stacks(self) -> bool:
+        """Whether it is known to stack, without torch being loaded to look at it."""
+        return self.kind in (None, "linear", "mlp", "lenet") and not self.loss
+
+
+def resolve_model(model: Model, source: str) -> Model:
+    keys = _KIND_KEYS[GIVEN if model.is_users else model.kind or "linear"]
+    for key in ("hidden", "norm", "embedding", "args"):
+        if key not in keys and getattr(model, key) is not None:
+            kinds = [f'"{kind}"' for kind, taken in _KIND_KEYS.items() if key in taken]
+            owners = '"file.py:function"' if key == "args" else " or ".join(kinds)
+            raise KeyProblem(f"model.{key}", f"applies only to model.kind = {owners}. Remove it.")
+    for name in model.metrics or {}:
+        if not name.isidentifier() or name in ("loss", "rows"):
+            raise KeyProblem(
+                f"model.metrics.{name}", f"cannot name the column test_{name}. Rename it."
+            )
+    if source == "quadratic":
+        for key in ("kind", "loss"):
+            if getattr(model, key):
+                raise KeyProblem(f"model.{key}", "quadratic data has its own model, w. Remove it.")
+        return model
+    if model.kind in ("lenet", "resnet18") and source in ("digits", "synthetic"):
+        raise KeyProblem(
+            "model.kind",
+            f'{model.kind} needs images, and {source} rows are flat. Use "mlp" or "linear".',
+        )
+    if model.kind is None and source == "text":
+        return filled(model, {"kind": "lstm"} | _KIND_KEYS["lstm"])
+    return filled(model, {"kind": "linear"} | keys)

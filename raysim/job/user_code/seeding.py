@@ -1,0 +1,49 @@
+"""The global generators that users' code draws from: Python's, NumPy's and torch's."""
+
+# ruff: noqa: NPY002
+import contextlib
+import random
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from raysim.util.draws import Draws
+
+
+@contextlib.contextmanager
+def seeded(seed: int, *keys: int, purpose: str = "model", device: Any = None) -> Iterator[None]:
+    """Within it, their draws come from these keys. Afterwards they are as they were."""
+    bits, generators = int(Draws(seed, purpose).bits(*keys)[0]), _torchs(device)
+    python, numpy, torch = (
+        random.getstate(),
+        np.random.get_state(),
+        [g.get_state() for g in generators],
+    )
+    random.seed(bits)
+    np.random.seed(bits % 2**32)
+    for generator in generators:
+        generator.manual_seed(bits)
+    try:
+        yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)
+        for generator, state in zip(generators, torch, strict=True):
+            generator.set_state(state)
+
+
+def next_draws() -> tuple[float, ...]:
+    """One from each, which tells whether anything else has drawn since they were seeded."""
+    return random.random(), np.random.random(), float(sys.modules["torch"].rand(()))
+
+
+def _torchs(device: Any) -> list[Any]:
+    if (torch := sys.modules.get("torch")) is None:
+        return []
+    on_gpu = device is not None and device.type == "cuda"
+    return [
+        torch.default_generator,
+        *([torch.cuda.default_generators[device.index or 0]] if on_gpu else []),
+    ]

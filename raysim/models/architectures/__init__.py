@@ -1,0 +1,1 @@
+"""The larger built-in models."""

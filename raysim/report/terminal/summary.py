@@ -1,0 +1,85 @@
+"""What a run or a sweep ends with in the terminal."""
+
+import math
+import shutil
+import textwrap
+from pathlib import Path
+
+from raysim.audit.run import Run, finding_of
+from raysim.audit.sweep import Sweep
+from raysim.report.terminal.console import console, count, number, print_table, printable
+from raysim.report.text import facts as words
+from raysim.report.text.deployment import parts_of
+from raysim.results.folder import REPORT
+
+_EARLY_SHOWN = 5
+
+
+def print_summary(run: Run) -> None:
+    out, by = console(), finding_of(run).by
+    if len(run.rounds):
+        out.print()
+        parts = parts_of(run)
+        for title, text in words.facts(run, parts).items():
+            out.print(f"{title + ':':<20}{printable(text)}")
+        grids = [words.shares_grid(run), *([] if by == "segment" else [words.fifths_grid(run, by)])]
+        for grid in grids:
+            print_table(grid.headers, grid.rows)
+        for part in parts:
+            out.print(f"{part.title}: {part.caption}")
+            print_table(part.grid.headers, part.grid.rows)
+    width = min(100, shutil.get_terminal_size().columns)
+    out.print(textwrap.fill(printable(run.finding), width))
+    for note in words.notes(run):
+        for line in f"Note: {note}".splitlines():
+            out.print(printable(line))
+    out.print(f"Results are in {shown_path(run.path)}; open {shown_path(run.path / REPORT)}")
+
+
+def print_sweep(sweep: Sweep) -> None:
+    measures = {
+        "distance": "distance from fair",
+        "test_accuracy": "accuracy",
+        "worst_segment_accuracy": "worst segment",
+    }
+    if sweep.summary["test_accuracy"].isna().all():
+        measures = {
+            "distance": "distance from fair",
+            "test_loss": "loss",
+            "never_heard": "never heard",
+        }
+    measures |= {"personal_accuracy": "personal accuracy", "epsilon": "ε"}
+    means = {
+        title: sweep.means(column)
+        for column, title in measures.items()
+        if sweep.summary[column].notna().any()
+    }
+    settings = means["distance from fair"]
+    rows = [
+        [
+            *(str(settings[key][index]) for key in sweep.keys),
+            str(settings["seeds"][index]),
+            *(_plus_minus(table["mean"][index], table["high"][index]) for table in means.values()),
+        ]
+        for index in settings.index
+    ]
+    print_table([*map(printable, sweep.keys), "seeds", *means], rows, left=len(sweep.keys))
+    if settings["seeds"].max() > 1:
+        console().print("Means over the seeds, with 95% intervals.")
+    early = [run for run in sweep.runs if run.info.get("ended_early")]
+    for run in early[:_EARLY_SHOWN]:
+        said = (
+            f"{run.name} ended after {count(len(run.rounds), 'round')}. {run.info['ended_early']}"
+        )
+        console().print(f"Note: {printable(said)}")
+    if len(early) > _EARLY_SHOWN:
+        console().print(f"Note: {len(early):,} runs ended early in all.")
+    console().print(f"Results of {count(len(sweep.runs), 'run')} are in {shown_path(sweep.path)}")
+
+
+def shown_path(path: Path) -> str:
+    return printable(str(path.relative_to(Path.cwd()) if Path.cwd() in path.parents else path))
+
+
+def _plus_minus(mean: float, high: float) -> str:
+    return number(mean, ".3f") + ("" if math.isnan(high) else f" ± {high - mean:.3f}")

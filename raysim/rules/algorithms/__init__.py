@@ -1,0 +1,1 @@
+"""The methods that `algorithm.name` names. Each has a file."""

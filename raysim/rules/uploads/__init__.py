@@ -1,0 +1,1 @@
+"""What `[compression]` and `[privacy]` do to an update before it is sent."""

@@ -1,0 +1,1 @@
+"""The weights that `algorithm.weighting` names. Each has a file."""

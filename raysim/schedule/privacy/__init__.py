@@ -1,0 +1,1 @@
+"""The ε that private rounds spend."""

@@ -1,0 +1,1 @@
+"""Who is invited, from among the eligible. Each selector has a file."""

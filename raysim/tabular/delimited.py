@@ -1,0 +1,101 @@
+"""Text tables, with any usual separator."""
+
+import csv
+import io
+import itertools
+import unicodedata
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from raysim.tabular.grid import MAX_BYTES, Column, Grid, check_size, stripped, tidied
+from raysim.tabular.header import WITHIN, Layout, start_of
+from raysim.tabular.text import read_text
+from raysim.util.arrays import Ints
+from raysim.util.errors import InputError
+
+# Commas come last, as they may be decimal marks between any of the others.
+_SEPARATORS = "\t;|,"
+_BATCH = 20_000  # rows
+
+
+def read(path: Path, layout: Layout) -> Grid:
+    # A Mac may write é as two characters.
+    text = unicodedata.normalize("NFC", read_text(path, MAX_BYTES))
+    *top, rest = (text.rstrip("\n") + "\n").split("\n", WITHIN)
+    for line in top:
+        check_size(str(path), 1, max(map(line.count, _SEPARATORS)) + 1)
+    present = [each for each in _SEPARATORS if any(each in line for line in top)] or [","]
+    start = start_of(str(path), {each: _top(top, each) for each in present}, layout)
+    body = "\n".join([*top[start.skipped :], rest])
+    lines, width = body.count("\n"), len(start.header)
+    check_size(str(path), lines, width)
+    rows, widths = np.arange(lines) + 1, None
+    columns = _regular(body, start.way, width, lines)
+    if columns is None:
+        columns, rows, widths = _irregular(path, body, start.way, width, start.skipped)
+    cells = [stripped(column).combine_chunks() for column in columns]
+    grid = Grid(str(path), start.header, rows + start.skipped, cells, start.way, start.header_row)
+    return tidied(grid, widths)
+
+
+def _top(lines: list[str], separator: str) -> list[list[str]]:
+    """Each line by itself, so that a stray quote in a title hides nothing."""
+
+    def cells(line: str) -> list[str]:
+        try:
+            return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+        except csv.Error:
+            return line.split(separator)
+
+    return [[cell.strip() for cell in cells(line)] for line in lines]
+
+
+def _regular(body: str, separator: str, width: int, lines: int) -> list[Column] | None:
+    """The columns, if every line is blank or one row of this width."""
+    # Arrow does not see a quote that follows a space, nor one left open at the end.
+    spaced = (f'{separator} "', '  "', '\n "')
+    if '"' in body and (body.count('"') % 2 or any(each in f"\n{body}" for each in spaced)):
+        return None
+    names = [str(at) for at in range(width)]
+    try:
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(body.encode()),
+            pyarrow.csv.ReadOptions(column_names=names, block_size=2**24),
+            pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
+        )
+    except pa.ArrowInvalid:
+        return None
+    return list(table.columns) if table.num_rows == lines else None
+
+
+def _irregular(
+    path: Path, body: str, separator: str, width: int, skipped: int
+) -> tuple[list[Column], Ints, Ints]:
+    """The columns and one more for surplus cells, each row's first line, and its width."""
+    # The added line comes back as a row of its own unless a quote was left open.
+    reader = csv.reader(io.StringIO(body + "\n"), delimiter=separator, skipinitialspace=True)
+    chunks: list[list[Column]] = [[] for _ in range(width + 1)]
+    ends, widths = [0], []
+    while True:
+        batch = []
+        try:
+            for record in itertools.islice(reader, _BATCH):
+                ends.append(reader.line_num)
+                widths.append(len(record))
+                record += [""] * (width - len(record))
+                batch.append([*record[:width], "".join(record[width:])])
+        except csv.Error as error:
+            raise InputError(
+                f"{path}, row {skipped + ends[-1] + 1}: {error}. Is a quote left open?"
+            ) from None
+        if not batch:
+            break
+        for chunk, cells in zip(chunks, zip(*batch, strict=True), strict=True):
+            chunk.append(pa.array(cells, pa.large_string()))
+    if widths[-1]:
+        raise InputError(f"{path}, row {skipped + ends[-2] + 1}: opens a quote that never closes.")
+    return [pa.chunked_array(each) for each in chunks], np.array(ends[:-1]) + 1, np.array(widths)

@@ -1,0 +1,1 @@
+"""The stacked trainer, which trains many clients in each tensor operation."""

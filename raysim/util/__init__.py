@@ -1,0 +1,1 @@
+"""Small things that every package uses: array types, errors and keyed randomness."""

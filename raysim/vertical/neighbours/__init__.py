@@ -1,0 +1,1 @@
+"""Estimating a person's missing columns from their nearest neighbours."""
