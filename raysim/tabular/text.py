@@ -1,9 +1,15 @@
 """Text files as people save them: with a BOM, as UTF-16, or in the Windows code page."""
 
-import codecs
+import json
+import logging
 from pathlib import Path
 
+from bs4.dammit import UnicodeDammit
+
 from raysim.util.errors import InputError
+
+# It warns that characters were replaced when a file is merely empty.
+logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())
 
 
 def read_bytes(path: Path, limit: int) -> bytes:
@@ -21,21 +27,11 @@ def read_bytes(path: Path, limit: int) -> bytes:
 def read_text(path: Path, limit: int) -> str:
     """The file's text, with `\\n` for every line end."""
     raw = read_bytes(path, limit)
-    for encoding in _encodings(raw):
-        try:
-            text = raw.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in text:
-            return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
-    raise InputError(f"{path}: is not a text file. Save it as UTF-8.")
-
-
-def _encodings(raw: bytes) -> tuple[str, ...]:
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return ("utf-16",)
-    if raw[1:2] == b"\0" != raw[:1]:
-        return ("utf-16-le",)
-    if raw[:1] == b"\0" != raw[1:2]:
-        return ("utf-16-be",)
-    return ("utf-8-sig", "cp1252")
+    # The first that decodes every byte is taken. Latin-1 always does, so the library never gets
+    # as far as guessing. A file that needs Latin-1, or that belies its UTF-16 BOM, is refused.
+    decoded = UnicodeDammit(raw, user_encodings=[json.detect_encoding(raw), "cp1252", "latin-1"])
+    text, used = decoded.unicode_markup or "", str(decoded.original_encoding)
+    fits_bom = decoded.detector.sniffed_encoding in (None, "utf-8", used)
+    if "\0" in text or not fits_bom or not used.startswith(("utf-8", "utf-16", "cp1252")):
+        raise InputError(f"{path}: is not a text file. Save it as UTF-8.")
+    return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
