@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from raysim.data.shards import Dataset, Owners
-from raysim.job.schema.job import Job
+from raysim.job.schema.model import Model
 from raysim.util.arrays import Array, Ints
 from raysim.util.errors import InputError
 
@@ -23,7 +23,7 @@ _NEEDS = {
 }
 
 
-def from_arrays(arrays: Mapping[str, Array], where: str, job: Job) -> Dataset:
+def from_arrays(arrays: Mapping[str, Array], where: str, model: Model) -> Dataset:
     """`where` starts every message: a file's path, or the name of an argument."""
     if not {"x", "y"} <= set(arrays) <= {"x", "y", *_NEEDS}:
         raise InputError(
@@ -33,10 +33,10 @@ def from_arrays(arrays: Mapping[str, Array], where: str, job: Job) -> Dataset:
     for name in arrays:
         for needed in (each for each in _NEEDS.get(name, ()) if each not in arrays):
             raise InputError(f"{where}: holds {name} without {needed}. Add it, or remove {name}.")
-    x, y = checked_pair(arrays["x"], arrays["y"], where, job)
+    x, y = checked_pair(arrays["x"], arrays["y"], where, model)
     test = None
     if "x_test" in arrays:
-        test = checked_pair(arrays["x_test"], arrays["y_test"], where, job, ("x_test", "y_test"))
+        test = checked_pair(arrays["x_test"], arrays["y_test"], where, model, ("x_test", "y_test"))
         for name, train, held_out in zip("xy", (x, y), test, strict=True):
             if (train.shape[1:], train.dtype.kind) != (held_out.shape[1:], held_out.dtype.kind):
                 raise InputError(
@@ -48,13 +48,13 @@ def from_arrays(arrays: Mapping[str, Array], where: str, job: Job) -> Dataset:
 
 
 def checked_pair(
-    x: Any, y: Any, where: str, job: Job, names: tuple[str, str] = ("x", "y")
+    x: Any, y: Any, where: str, model: Model, names: tuple[str, str] = ("x", "y")
 ) -> tuple[Array, Array]:
     """x as float32 or tokens. y as labels, [rows] or [rows, positions], or as float targets."""
     x, y = numbers_in(x, f"{where}: {names[0]}"), numbers_in(y, f"{where}: {names[1]}")
     if len(x) != len(y):
         raise InputError(f"{where}: {names[0]} has {len(x):,} rows and {names[1]} has {len(y):,}.")
-    return _features(x, f"{where}: {names[0]}", job), _targets(y, f"{where}: {names[1]}", job)
+    return _features(x, f"{where}: {names[0]}", model), _targets(y, f"{where}: {names[1]}", model)
 
 
 def narrowest(whole: Array) -> Array:
@@ -87,25 +87,25 @@ def numbers_in(values: Any, what: str) -> Array:
     return array
 
 
-def _features(x: Array, what: str, job: Job) -> Array:
+def _features(x: Array, what: str, model: Model) -> Array:
     x = x[:, None] if x.ndim == 1 else x
-    if job.model.kind == "lstm" and x.dtype.kind in "iu":
+    if model.kind == "lstm" and x.dtype.kind in "iu":
         if x.min() < 0 or x.max() >= MAX_TOKENS:
             raise InputError(
                 f"{what} holds {x.min() if x.min() < 0 else x.max():,}, and the lstm's tokens are "
                 f"from 0 to {MAX_TOKENS - 1:,}. Pad on the left with 0."
             )
         return narrowest(x)
-    if job.model.is_users and x.dtype.kind == "i":
+    if model.is_users and x.dtype.kind == "i":
         return narrowest(x)
     return np.ascontiguousarray(x, np.float32)
 
 
-def _targets(y: Array, what: str, job: Job) -> Array:
+def _targets(y: Array, what: str, model: Model) -> Array:
     if y.dtype.kind == "f":
         return y.reshape(len(y), -1).astype(np.float32)
     by_position = y.ndim == 2 and y.shape[1] > 1
-    if by_position and job.model.is_users:
+    if by_position and model.is_users:
         labels = y[y != IGNORED] if y.dtype.kind == "i" else y
         if not labels.size or labels.min() < 0 or int(labels.max()) >= MAX_CLASSES:
             raise InputError(

@@ -14,6 +14,7 @@ from raysim.data.shards import Dataset, DataSummary, Rows, StoredShards, Task
 from raysim.job.checks.resolve import with_segments
 from raysim.job.schema.data import Data
 from raysim.job.schema.job import Job
+from raysim.job.schema.segment import Segment
 from raysim.job.schema.values import per_client
 from raysim.util.arrays import Array, Floats, Ints, offsets, ranges
 from raysim.util.draws import Draws
@@ -28,7 +29,7 @@ def deal(job: Job, dataset: Dataset) -> tuple[Job, DataSummary, StoredShards]:
     notes, names, test_owners = dataset.notes, None, None
     if named := dataset.owners:
         _refuse_partition(job)
-        segments, seated = seat(job, named)
+        segments, seated = seat(job.segments, named)
         job, numbers = with_segments(job, segments), np.argsort(seated)
         names, owners = [named.names[client] for client in seated], numbers[named.train]
         test_owners = None if named.test is None else numbers[named.test]
@@ -42,7 +43,7 @@ def deal(job: Job, dataset: Dataset) -> tuple[Job, DataSummary, StoredShards]:
                 "each took one row from the largest shard.",
             )
     # A named client's shuffle depends on its own rows alone, and not on where the others' lie.
-    luck = _luck(job, owners, names) if names else rng.random(len(owners))
+    luck = _luck(job.seed, owners, names) if names else rng.random(len(owners))
     rows = _shards(dataset.x, dataset.y, owners, job.clients, luck)
     if dataset.test is None:
         fraction = job.data.test_fraction
@@ -54,14 +55,14 @@ def deal(job: Job, dataset: Dataset) -> tuple[Job, DataSummary, StoredShards]:
         if test_owners is None:
             test_labels = y if dataset.has_labels else np.zeros(len(y), np.int64)
             test_owners = partition.like_training(test_labels, labels, owners, job.clients, rng)
-        luck = _luck(job, test_owners, names) if names else rng.random(len(y))
+        luck = _luck(job.seed, test_owners, names) if names else rng.random(len(y))
         train, test = rows, _shards(x, y, test_owners, job.clients, luck)
         if job.data.source != "text":  # which cuts its own by that fraction
             notes += unused_fraction(job.data, "the data has its own test set")
     if dataset.fitted:
         train, test = dataset.fitted(train, test)
-    if distortion := Distortion.of(job):
-        _refuse_distorted_tokens(job, train)
+    if distortion := Distortion.of(job.segments):
+        _refuse_distorted_tokens(job.segments, train)
         everyone = np.arange(job.clients)
         train, test = distortion.apply(train, everyone), distortion.apply(test, everyone)
     data_summary = census_of(train, test)
@@ -113,8 +114,8 @@ def _refuse_partition(job: Job) -> None:
         raise InputError(f"{key}: this data says whose each row is, so none is dealt. Remove it.")
 
 
-def _refuse_distorted_tokens(job: Job, train: Rows) -> None:
-    for name, segment in job.segments.items():
+def _refuse_distorted_tokens(segments: dict[str, Segment], train: Rows) -> None:
+    for name, segment in segments.items():
         keys = ["scale"] * (segment.scale not in (None, 1)) + ["shift"] * bool(segment.shift)
         if keys and train.x.dtype.kind == "i":
             raise InputError(f"segments.{name}.{keys[0]}: this data's x holds tokens. Remove it.")
@@ -184,12 +185,12 @@ def name_key(name: str) -> int:
     return zlib.crc32(name.encode(errors="replace"))
 
 
-def _luck(job: Job, owners: Ints, names: list[str]) -> Array:
+def _luck(seed: int, owners: Ints, names: list[str]) -> Array:
     counts = np.bincount(owners, minlength=len(names))
     within = np.empty_like(owners)
     within[np.argsort(owners, kind="stable")] = ranges(np.zeros_like(counts), counts)
     keys = np.array([name_key(name) for name in names])
-    return Draws(job.seed, "held out").bits(keys[owners], within)
+    return Draws(seed, "held out").bits(keys[owners], within)
 
 
 def _shards(x: Array, y: Array, owners: Ints, clients: int, luck: Array) -> Rows:

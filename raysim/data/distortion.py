@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from raysim.data.shards import Rows
-from raysim.job.schema.job import Job
+from raysim.job.schema.segment import Segment
 from raysim.util.arrays import Floats, Ints
 
 
@@ -18,8 +18,8 @@ class Distortion:
     shift: Floats
 
     @staticmethod
-    def of(job: Job) -> "Distortion | None":
-        segments = job.segments.values()
+    def of(by_name: dict[str, Segment]) -> "Distortion | None":
+        segments = by_name.values()
         scale = np.array([1.0 if each.scale is None else each.scale for each in segments])
         shift = np.array([each.shift or 0.0 for each in segments])
         if (scale == 1).all() and not shift.any():

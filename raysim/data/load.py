@@ -32,17 +32,18 @@ def _dataset(job: Job, given: Any) -> Dataset:
         case "cifar10":
             return cifar.read(path)
         case "leaf":
-            return leaf.read(job)
+            return leaf.read(data, job.model)
         case "text":
             return text.read(data)
         case "python":
             with seeded(job.seed, purpose="transforms"):
-                return in_memory.read(given, job)
+                return in_memory.read(given, job.model)
         case "table":
             from raysim.data.table import read  # which loads Arrow
 
             return read.from_files(data) if given is None else read.from_frames(data, given)
         case "npz":
-            return npz.read(job)
+            assert data.path
+            return npz.read(data.path, job.model)
         case _:
             return idx.read(data.source, path)

@@ -4,20 +4,19 @@ import numpy as np
 
 from raysim.data.files import in_natural_order
 from raysim.data.shards import Owners
-from raysim.job.schema.job import Job
 from raysim.job.schema.segment import Segment
 from raysim.util.arrays import Ints
 from raysim.util.errors import InputError, suggest
 
 
-def seat(job: Job, owners: Owners) -> tuple[dict[str, Segment], Ints]:
+def seat(stated: dict[str, Segment], owners: Owners) -> tuple[dict[str, Segment], Ints]:
     """The segments with their sizes, and the data's number for each client of the fleet."""
     in_order = sorted(range(len(owners.names)), key=lambda at: in_natural_order(owners.names[at]))
     if owners.segments is None:
-        segments = job.segments or {"all": Segment()}
+        segments = stated or {"all": Segment()}
         seats = _by_members(segments, owners.names, in_order)
     else:
-        segments, seats = _by_column(job, owners.segments, in_order)
+        segments, seats = _by_column(stated, owners.segments, in_order)
     for name, segment in segments.items():
         if segment.clients not in (0, len(seats[name])):
             raise InputError(
@@ -32,20 +31,20 @@ def seat(job: Job, owners: Owners) -> tuple[dict[str, Segment], Ints]:
 
 
 def _by_column(
-    job: Job, homes: list[str], in_order: list[int]
+    stated: dict[str, Segment], homes: list[str], in_order: list[int]
 ) -> tuple[dict[str, Segment], dict[str, list[int]]]:
     seats: dict[str, list[int]] = {}
     for client in in_order:
         seats.setdefault(homes[client], []).append(client)
-    for name, segment in job.segments.items():
+    for name, segment in stated.items():
         if segment.members:
             raise InputError(f"segments.{name}.members: the data gives the segments. Remove it.")
         if name not in seats:
             raise InputError(
                 f"segments.{name}: no client of the data is in it. {suggest(name, seats)}"
             )
-    others = sorted(seats.keys() - job.segments.keys(), key=in_natural_order)
-    return job.segments | dict.fromkeys(others, Segment()), seats
+    others = sorted(seats.keys() - stated.keys(), key=in_natural_order)
+    return stated | dict.fromkeys(others, Segment()), seats
 
 
 def _by_members(

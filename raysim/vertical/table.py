@@ -11,9 +11,8 @@ import pyarrow.compute as pc
 
 from raysim.data.table.cells import Levels
 from raysim.data.table.inputs import Input, gaps_in, read_input
-from raysim.data.table.parts import Parts
+from raysim.data.table.parts import ColumnKeys, Parts
 from raysim.job.schema.completion import CompletionJob, SiteKeys
-from raysim.job.schema.data import Data
 from raysim.tabular.grid import Column, Grid, as_text, flags, folded, is_empty
 from raysim.tabular.header import Layout
 from raysim.tabular.numbers import NUMBER
@@ -70,20 +69,19 @@ def _read(job: CompletionJob, site: str) -> SiteTable:
             f"{grid.origin}: has no column but {job.id_column}, so sites.{site} has no shared "
             "column to find neighbours by."
         )
-    data = Data(
-        source="table",
+    column_keys = ColumnKeys(
         client_column=job.id_column,
         categories=[name for name in job.categories if folded(name) in held],
         drop=dropped,
         missing=keys.missing,
         decimal=keys.decimal,
     )
-    parts = Parts(data, [grid])
+    parts = Parts(column_keys, [grid])
     identifiers = _identifiers(parts, parts.called(job.id_column), keys.missing or [])
     columns: dict[str, Column] = {}
     kinds: dict[str, Kind] = {}
     for name in parts.inputs:
-        if not gaps_in(cells := read_input(data, parts, name)).all():
+        if not gaps_in(cells := read_input(parts, name)).all():
             columns[folded(name)], kinds[name] = _typed(parts, cells, site)
     empty = [name for name in parts.inputs if name not in kinds]
     description = Description(parts.rows, kinds, empty)

@@ -33,22 +33,24 @@ def job(kind="linear"):
     ],
 )
 def test_integers_stay_whole_only_for_models_that_can_take_tokens(kind, x, expected):
-    checked, _ = checked_pair(x, [0, 1], "data", job(kind))
+    checked, _ = checked_pair(x, [0, 1], "data", job(kind).model)
     assert (checked.dtype, checked.ravel().tolist()) == (expected, x.tolist())
 
 
 def test_training_and_test_tokens_share_the_wider_type():
-    dataset = from_arrays(PAIR | TEST | {"x_test": np.array([1, 70_000])}, "data", job("lstm"))
+    dataset = from_arrays(
+        PAIR | TEST | {"x_test": np.array([1, 70_000])}, "data", job("lstm").model
+    )
     assert (dataset.x.dtype, dataset.test[0][1, 0]) == ("int32", 70_000)
 
 
 def test_a_label_for_each_position_needs_a_users_model():
     y = [[3, -100], [0, 1]]
-    assert checked_pair([1, 2], y, "data", job(OWN))[1].tolist() == y
+    assert checked_pair([1, 2], y, "data", job(OWN).model)[1].tolist() == y
     with pytest.raises(InputError, match="needs a model of your own"):
-        checked_pair([1, 2], y, "data", job("lstm"))
+        checked_pair([1, 2], y, "data", job("lstm").model)
     with pytest.raises(InputError, match="-100 at the positions to ignore"):
-        checked_pair([1, 2], [[3, -1], [0, 1]], "data", job(OWN))
+        checked_pair([1, 2], [[3, -1], [0, 1]], "data", job(OWN).model)
 
 
 def test_tokens_and_their_positions_labels_reach_the_census():
@@ -74,14 +76,14 @@ def test_a_file_that_is_cut_short_is_named(kept):
 
 def test_a_negative_token_is_refused():
     with pytest.raises(InputError, match="data: x holds -1"):
-        checked_pair([[-1, 2]], [0], "data", job("lstm"))
+        checked_pair([[-1, 2]], [0], "data", job("lstm").model)
 
 
 @pytest.mark.parametrize("kind", [int, str, bytes, object])
 def test_owners_are_text_or_integers(kind):
     client, tested = np.array([9, 10, 9]).astype(kind), np.array([10, 9])
     arrays = PAIR | TEST | {"client": client, "client_test": tested, "segment": np.array([*"aba"])}
-    owners = from_arrays(arrays, "data", job()).owners
+    owners = from_arrays(arrays, "data", job().model).owners
     assert [owners.names[at] for at in (*owners.train, *owners.test)] == ["9", "10", "9", "10", "9"]
     assert dict(zip(owners.names, owners.segments, strict=True)) == {"9": "a", "10": "b"}
 
@@ -101,4 +103,4 @@ def test_owners_are_text_or_integers(kind):
 )
 def test_arrays_that_disagree_are_refused(arrays, expected):
     with pytest.raises(InputError, match=f"data: {expected}"):
-        from_arrays(PAIR | arrays, "data", job())
+        from_arrays(PAIR | arrays, "data", job().model)

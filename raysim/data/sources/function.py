@@ -86,7 +86,7 @@ class Recipe:
         del pairs
         cut = counts[0].sum()
         parts = [Rows.packed(x[:cut], y[:cut], counts[0]), Rows.packed(x[cut:], y[cut:], counts[1])]
-        if distortion := Distortion.of(self.job):
+        if distortion := Distortion.of(self.job.segments):
             parts = [distortion.apply(rows, clients) for rows in parts]
         return StoredShards(clients, *parts)
 
@@ -137,7 +137,7 @@ class Recipe:
         except Exception as error:
             raise InputError(f"{where}: {described(error)}") from None
         with seeded(job.seed, key, purpose="transforms"):
-            (x, y), test = in_memory.shard_of(returned, where, job)
+            (x, y), test = in_memory.shard_of(returned, where, job.model)
         if test is not None:
             return (x, y), test
         fraction = job.data.test_fraction

@@ -127,7 +127,9 @@ def synthetic(job: Job) -> tuple[DataSummary, Synthetic]:
     data_summary = DataSummary(
         train_rows, test_rows, (data.features,), data.classes, "classification"
     )
-    return data_summary, Synthetic(data, job.seed, train_rows, test_rows, Distortion.of(job))
+    return data_summary, Synthetic(
+        data, job.seed, train_rows, test_rows, Distortion.of(job.segments)
+    )
 
 
 def _rows(job: Job, name: str) -> Ints:

@@ -7,7 +7,7 @@ import numpy as np
 
 from raysim.data.arrays import checked_pair, from_arrays
 from raysim.data.shards import Dataset, Owners
-from raysim.job.schema.job import Job
+from raysim.job.schema.model import Model
 from raysim.job.user_code.tracebacks import described
 from raysim.util.arrays import Array
 from raysim.util.errors import InputError
@@ -18,7 +18,7 @@ _FORMS = (
 )
 
 
-def read(given: Any, job: Job) -> Dataset:
+def read(given: Any, model: Model) -> Dataset:
     if given is None:
         raise InputError(
             'data.source: "python" stands for data that a job file cannot hold. '
@@ -27,12 +27,14 @@ def read(given: Any, job: Job) -> Dataset:
     if isinstance(given, list) and given and all(map(_is_one_clients, given)):
         given = {str(number): each for number, each in enumerate(given)}
     if not isinstance(given, Mapping) or _is_array(given.get("x")):
-        return from_arrays(_named(given, "data"), "data", job)
+        return from_arrays(_named(given, "data"), "data", model)
     names = [str(name) for name in given]
     if not names or len(set(names)) < len(names):
         raise InputError("data: needs at least one client, and a different name for each.")
     wheres = [f"data[{name!r}]" for name in given]
-    parts = [shard_of(each, where, job) for each, where in zip(given.values(), wheres, strict=True)]
+    parts = [
+        shard_of(each, where, model) for each, where in zip(given.values(), wheres, strict=True)
+    ]
     x, y, owners = joined([train for train, _ in parts], wheres)
     if all(test is None for _, test in parts):
         return Dataset(x, y, owners=Owners(names, owners))
@@ -41,17 +43,19 @@ def read(given: Any, job: Job) -> Dataset:
     return Dataset(x, y, (x_test, y_test), Owners(names, owners, test_owners - 1))
 
 
-def shard_of(given: Any, where: str, job: Job) -> tuple[Pair, Pair | None]:
+def shard_of(given: Any, where: str, model: Model) -> tuple[Pair, Pair | None]:
     """One client's training rows, and its test rows if it sets any apart."""
     arrays = _named(given, where)
     if arrays.keys() not in ({"x", "y"}, {"x", "y", "x_test", "y_test"}):
         raise InputError(f"{where}: must hold x and y, and may add x_test and y_test.")
-    train = checked_pair(arrays["x"], arrays["y"], where, job)
+    train = checked_pair(arrays["x"], arrays["y"], where, model)
     if "x_test" not in arrays:
         return train, None
     if not (arrays["x_test"].size or arrays["y_test"].size):
         return train, (train[0][:0], train[1][:0])
-    return train, checked_pair(arrays["x_test"], arrays["y_test"], where, job, ("x_test", "y_test"))
+    return train, checked_pair(
+        arrays["x_test"], arrays["y_test"], where, model, ("x_test", "y_test")
+    )
 
 
 def joined(pairs: list[Pair], wheres: list[str]) -> tuple[Array, Array, Array]:

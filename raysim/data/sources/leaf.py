@@ -12,7 +12,7 @@ from raysim.data.shards import Dataset, Owners
 from raysim.data.sources.leaf_files import User, train_and_test_files, users_of
 from raysim.data.text import vocabulary
 from raysim.job.schema.data import Data
-from raysim.job.schema.job import Job
+from raysim.job.schema.model import Model
 from raysim.util.arrays import Array, Ints
 from raysim.util.errors import InputError
 
@@ -35,12 +35,12 @@ class _Shard:
         return f"x of shape {list(self.x.shape[1:])} and y of {list(self.y.shape[1:])}"
 
 
-def read(job: Job) -> Dataset:
-    assert job.data.path
-    train_files, test_files = train_and_test_files(job.data.path)
-    (train, empty), (test, _) = _shards(train_files, job), _shards(test_files, job)
+def read(data: Data, model: Model) -> Dataset:
+    assert data.path
+    train_files, test_files = train_and_test_files(data.path)
+    (train, empty), (test, _) = _shards(train_files, model), _shards(test_files, model)
     if not train:
-        raise InputError(f"{job.data.path}: no user has a row to train on.")
+        raise InputError(f"{data.path}: no user has a row to train on.")
     notes = [f"Users left out, with no training rows: {empty:,}."] * bool(empty)
     numbers = {shard.name: number for number, shard in enumerate(train)}
     strangers = sum(shard.name not in numbers for shard in test)
@@ -64,23 +64,23 @@ def read(job: Job) -> Dataset:
     cut, classes = int(counts[: len(train)].sum()), None
     tested: slice | Ints = slice(cut, None)
     if train[0].form == "text":
-        x, y, classes = _tokens(shards, cut, job.data)
+        x, y, classes = _tokens(shards, cut, data)
         tested = cut + np.flatnonzero(y[cut:] != vocabulary.UNKNOWN)
         notes += _text_notes(len(y) - cut, len(tested))
     else:
-        x, y = _features(shards, job.data), _targets(shards, job.data)
+        x, y = _features(shards, data), _targets(shards, data)
     named = Owners(list(numbers), owners[:cut], owners[tested] if is_owned else None)
     dataset = Dataset(x[:cut], y[:cut], None, named, tuple(notes), classes)
     return replace(dataset, test=(x[tested], y[tested])) if test else dataset
 
 
-def _shards(files: list[Path], job: Job) -> tuple[list[_Shard], int]:
+def _shards(files: list[Path], model: Model) -> tuple[list[_Shard], int]:
     """Those of the users that have rows, and how many have none."""
-    shards = [_shard(user, job) if user.y else None for user in users_of(files)]
+    shards = [_shard(user, model) if user.y else None for user in users_of(files)]
     return [shard for shard in shards if shard], shards.count(None)
 
 
-def _shard(user: User, job: Job) -> _Shard:
+def _shard(user: User, model: Model) -> _Shard:
     first = user.x[0]
     if isinstance(first, str) and isinstance(user.y[0], str):
         for row, (x, y) in enumerate(zip(user.x, user.y, strict=True)):
@@ -103,7 +103,7 @@ def _shard(user: User, job: Job) -> _Shard:
         )
     # As floats, whatever the JSON says: whether they are labels is decided over all users.
     values = numbers_in(user.y, f"{user.where}: y").astype(np.float32)
-    return _Shard(user.name, user.where, *checked_pair(user.x, values, user.where, job))
+    return _Shard(user.name, user.where, *checked_pair(user.x, values, user.where, model))
 
 
 def _features(shards: list[_Shard], data: Data) -> Array:

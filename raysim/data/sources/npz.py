@@ -9,22 +9,21 @@ import numpy as np
 from raysim.data.arrays import from_arrays
 from raysim.data.files import files_of
 from raysim.data.shards import Dataset
-from raysim.job.schema.job import Job
+from raysim.job.schema.model import Model
 from raysim.util.arrays import Array
 from raysim.util.errors import InputError
 
 MAX_BYTES = 16 * 2**30
 
 
-def read(job: Job) -> Dataset:
-    assert job.data.path
-    path, *others = files_of(job.data.path, [".npz"])
+def read(data_path: str, model: Model) -> Dataset:
+    path, *others = files_of(data_path, [".npz"])
     if others:
         raise InputError(
-            f"data.path: {job.data.path} stands for {len(others) + 1:,} files. Name one; "
+            f"data.path: {data_path} stands for {len(others) + 1:,} files. Name one; "
             "an array named client in it can say whose each row is."
         )
-    return from_arrays(_arrays(path), str(path), job)
+    return from_arrays(_arrays(path), str(path), model)
 
 
 def _arrays(path: Path) -> dict[str, Array]:

@@ -9,7 +9,7 @@ from raysim.data.shards import Dataset, Owners
 from raysim.data.table.cells import Levels
 from raysim.data.table.clients import owners_of
 from raysim.data.table.inputs import gaps_in, matrix, read_input
-from raysim.data.table.parts import Parts
+from raysim.data.table.parts import ColumnKeys, Parts
 from raysim.data.table.scaling import Scaling
 from raysim.data.table.target import read_target, target_of
 from raysim.job.schema.data import Data
@@ -22,10 +22,10 @@ _LISTED = 20  # columns, in a note
 
 def build(data: Data, grids: list[Grid], names: list[str] | None) -> Dataset:
     """`names` has one for each grid, where each is a client."""
-    parts = Parts(data, grids)
-    owners = owners_of(data, parts, names)
+    parts = Parts(ColumnKeys.of(data), grids)
+    owners = owners_of(parts, names)
     column = read_target(data, parts)
-    inputs = [read_input(data, parts, name) for name in parts.inputs]
+    inputs = [read_input(parts, name) for name in parts.inputs]
 
     gaps = {each.name: gaps_in(each) for each in inputs}
     fills = data.fill in ("mean", "zero")

@@ -44,8 +44,8 @@ class Levels:
         return Levels(self.name, renumbered[codes], [self.names[at] for at in used])
 
 
-def read_cells(parts: Parts, name: str, missing: list[str] | None) -> Cells:
-    markers = [marker.strip().lower() for marker in missing or []]
+def read_cells(parts: Parts, name: str) -> Cells:
+    markers = [marker.strip().lower() for marker in parts.keys.missing or []]
     numbers, words, marked, unclear = map(
         np.concatenate,
         zip(*(_cells(part, folded(name), markers) for part in parts.each), strict=True),
@@ -97,7 +97,7 @@ def refuse_mixed(parts: Parts, cells: Cells, remedy: str) -> None:
         )
 
 
-def levels_of(parts: Parts, cells: Cells, missing: list[str] | None) -> Levels:
+def levels_of(parts: Parts, cells: Cells) -> Levels:
     """Numbers by their value, so that 1.0 in one file is 1 in another; words as written."""
     if not cells.has_words:
         known = ~np.isnan(cells.numbers)
@@ -107,7 +107,8 @@ def levels_of(parts: Parts, cells: Cells, missing: list[str] | None) -> Levels:
         return Levels(cells.name, codes, [f"{value:.15g}" for value in values])
     text, is_completed = parts.text(cells.name), folded(cells.name) in parts.completed
     doubtful = np.isnan(cells.numbers) & ~cells.words & ~cells.marked
-    for row in np.flatnonzero(doubtful)[: int(missing is None and not is_completed)]:
+    if doubtful.any() and parts.keys.missing is None and not is_completed:
+        row = np.argmax(doubtful)
         cell = text[row].as_py()
         raise parts.problem(
             row,

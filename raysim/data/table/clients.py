@@ -5,27 +5,27 @@ import numpy as np
 from raysim.data.shards import Owners
 from raysim.data.table.cells import Levels, named_levels
 from raysim.data.table.parts import Parts
-from raysim.job.schema.data import Data
 from raysim.tabular.grid import is_empty
 from raysim.util.errors import InputError
 
 
-def owners_of(data: Data, parts: Parts, names: list[str] | None) -> Owners | None:
+def owners_of(parts: Parts, names: list[str] | None) -> Owners | None:
     """`names` has one for each file, where each is a client."""
-    if data.client_column is not None:
-        clients = _names(parts, data.client_column)
+    keys = parts.keys
+    if keys.client_column is not None:
+        clients = _names(parts, keys.client_column)
     elif names is not None:
         clients = Levels("client", np.repeat(np.arange(len(names)), parts.counts), names)
-    elif data.segment_column is not None:
+    elif keys.segment_column is not None:
         raise InputError(
             "data.segment_column: needs clients to group. "
             "Set data.client_column, or give a file for each client."
         )
     else:
         return None
-    if data.segment_column is None:
+    if keys.segment_column is None:
         return Owners(clients.names, clients.codes)
-    segments = _names(parts, data.segment_column)
+    segments = _names(parts, keys.segment_column)
     _, firsts = np.unique(clients.codes, return_index=True)
     homes = segments.codes[firsts]
     for row in np.flatnonzero(segments.codes != homes[clients.codes])[:1]:

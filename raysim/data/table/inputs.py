@@ -5,7 +5,6 @@ import pyarrow.compute as pc
 
 from raysim.data.table.cells import Cells, Levels, levels_of, read_cells, refuse_mixed
 from raysim.data.table.parts import Parts
-from raysim.job.schema.data import Data
 from raysim.tabular.grid import check_size, flags, folded
 from raysim.util.arrays import Bools, Floats
 from raysim.util.errors import InputError
@@ -16,15 +15,15 @@ MAX_UNLISTED_LEVELS = 100
 Input = Cells | Levels
 
 
-def read_input(data: Data, parts: Parts, name: str) -> Input:
-    cells = read_cells(parts, name, data.missing)
-    is_listed = folded(name) in {*map(folded, data.categories or []), *parts.completed}
+def read_input(parts: Parts, name: str) -> Input:
+    cells = read_cells(parts, name)
+    is_listed = folded(name) in {*map(folded, parts.keys.categories or []), *parts.completed}
     if not (is_listed or cells.has_words):
         return cells
     if not is_listed:
         refuse_mixed(parts, cells, "list the column in data.categories or data.drop")
     _check_levels(parts, cells, is_listed)
-    return levels_of(parts, cells, data.missing)
+    return levels_of(parts, cells)
 
 
 def _check_levels(parts: Parts, cells: Cells, is_listed: bool) -> None:

@@ -1,7 +1,8 @@
 """Several files as one table: their columns matched by name, and each given its role."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +17,23 @@ from raysim.util.errors import InputError, suggest
 
 
 @dataclass(frozen=True)
+class ColumnKeys:
+    """The role of each named column, and how cells are read. Fields are named as the job's keys."""
+
+    target: str | None = None
+    client_column: str | None = None
+    segment_column: str | None = None
+    drop: list[str] | None = None
+    categories: list[str] | None = None
+    missing: list[str] | None = None
+    decimal: Literal[".", ","] | None = None
+
+    @staticmethod
+    def of(data: Data) -> "ColumnKeys":
+        return ColumnKeys(**{each.name: getattr(data, each.name) for each in fields(ColumnKeys)})
+
+
+@dataclass(frozen=True)
 class Part:
     """One file, with its columns by folded name."""
 
@@ -27,14 +45,15 @@ class Part:
 class Parts:
     """The rows of all the files, end to end."""
 
-    def __init__(self, data: Data, grids: list[Grid]) -> None:
-        self.each = [_part(data, grid) for grid in grids]
+    def __init__(self, keys: ColumnKeys, grids: list[Grid]) -> None:
+        self.keys = keys
+        self.each = [_part(keys, grid) for grid in grids]
         self.counts = np.array([len(grid.rows) for grid in grids])
         #: Categories that `raysim complete` has read already: their gaps and cases are settled.
         self.completed = {folded(name) for grid in grids for name in grid.categories}
         self.rows = int(self.counts.sum())
         self._written = {folded(name): name for grid in grids[::-1] for name in grid.header}
-        for key, name in _named(data):
+        for key, name in _named(keys):
             if key == "drop" and folded(name) not in self._written:
                 raise _no_column(grids[0], key, name)
         first = self.each[0]
@@ -45,7 +64,7 @@ class Parts:
                         f"{lacks.grid.origin}: has no column {self.called(name)!r}, which "
                         f"{has.grid.origin} has. Name it alike in both, or list it in data.drop."
                     )
-        roles = {folded(name) for key, name in _named(data) if key != "categories"}
+        roles = {folded(name) for key, name in _named(keys) if key != "categories"}
         self.inputs = [self.called(name) for name in first.columns if name not in roles]
         if not self.inputs:
             raise InputError(f"{first.grid.origin}: no column is left to predict the target from.")
@@ -56,9 +75,9 @@ class Parts:
         ]
         if any(folded(name) not in first.columns for name in grids[0].not_inputs):
             self.notes.append("The identifier and the markers of raysim complete are left out.")
-        if any(folded(data.target or "") in map(folded, grid.compared) for grid in grids):
+        if any(folded(keys.target or "") in map(folded, grid.compared) for grid in grids):
             self.notes.append(
-                f"raysim complete chose neighbours by {data.target}, so the filled inputs give the "
+                f"raysim complete chose neighbours by {keys.target}, so the filled inputs give the "
                 "target away and flatter the scores. Complete again, with it in not_compared."
             )
 
@@ -83,7 +102,7 @@ def layout_of(data: Data) -> Layout:
     if data.target is None:
         raise InputError("data.target: is missing. Name the column to predict.")
     roles: dict[str, str] = {}
-    for key, name in _named(data):
+    for key, name in _named(ColumnKeys.of(data)):
         earlier = roles.setdefault(folded(name), key)
         # A client may be a segment of its own, and dropping what is no input changes nothing.
         if earlier != key and (earlier == "target" or key == "categories"):
@@ -93,21 +112,21 @@ def layout_of(data: Data) -> Layout:
     return Layout(lambda cell: folded(cell) in roles, data.columns, data.sheet)
 
 
-def _named(data: Data) -> list[tuple[str, str]]:
+def _named(keys: ColumnKeys) -> list[tuple[str, str]]:
     """Each column that the job names, with the key that does."""
-    single = [(key, getattr(data, key)) for key in ("target", "client_column", "segment_column")]
-    listed = [(key, name) for key in ("drop", "categories") for name in getattr(data, key) or []]
+    single = [(key, getattr(keys, key)) for key in ("target", "client_column", "segment_column")]
+    listed = [(key, name) for key in ("drop", "categories") for name in getattr(keys, key) or []]
     return [(key, name) for key, name in single + listed if name is not None]
 
 
-def _part(data: Data, grid: Grid) -> Part:
-    needed = [(key, name) for key, name in _named(data) if key != "drop"]
+def _part(keys: ColumnKeys, grid: Grid) -> Part:
+    needed = [(key, name) for key, name in _named(keys) if key != "drop"]
     header = [folded(name) for name in grid.header]
     for key, name in needed:
         if folded(name) not in header:
             raise _no_column(grid, key, name)
     _check_rows(grid)
-    dropped = {folded(name) for name in (*(data.drop or []), *grid.not_inputs)}
+    dropped = {folded(name) for name in (*(keys.drop or []), *grid.not_inputs)}
     dropped -= {folded(name) for _, name in needed}
     columns: dict[str, Column] = {}
     where = f"{grid.origin}, row {grid.header_row}" if grid.header_row else grid.origin
@@ -119,9 +138,9 @@ def _part(data: Data, grid: Grid) -> Part:
         if name in columns:
             raise InputError(f"{where}: two columns are called {grid.header[at]!r}. Rename one.")
         columns[name] = column
-    names = {folded(name or "") for name in (data.client_column, data.segment_column)}
+    names = {folded(name or "") for name in (keys.client_column, keys.segment_column)}
     values = [column for name, column in columns.items() if name not in names]
-    stated = Decimal(data.decimal, is_stated=True) if data.decimal else None
+    stated = Decimal(keys.decimal, is_stated=True) if keys.decimal else None
     return Part(grid, columns, stated or decimal_of(values, grid.separator))
 
 

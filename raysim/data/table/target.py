@@ -23,7 +23,7 @@ class Target:
 
 def read_target(data: Data, parts: Parts) -> Cells | Levels:
     assert data.target is not None
-    cells = read_cells(parts, parts.called(data.target), data.missing)
+    cells = read_cells(parts, parts.called(data.target))
     if not cells.has_words:
         return cells
     if data.task == "regression" or data.threshold is not None:
@@ -36,7 +36,7 @@ def read_target(data: Data, parts: Parts) -> Cells | Levels:
         )
     if data.task is None:
         refuse_mixed(parts, cells, 'set data.task = "classification"')
-    levels = levels_of(parts, cells, data.missing)
+    levels = levels_of(parts, cells)
     if data.task is None and all(name.lstrip("-+$€£¥ ")[:1].isdigit() for name in levels.names):
         raise parts.problem(
             np.argmax(levels.codes == 0),
@@ -59,7 +59,7 @@ def target_of(data: Data, parts: Parts, column: Cells | Levels, kept: Bools) -> 
     if task == "regression":
         y = numbers.astype(np.float32)[:, None]
         return Target(y, None, f"Regression on {name}, in its own units{reason}.")
-    return _classes(levels_of(parts, column, data.missing).of(kept), reason)
+    return _classes(levels_of(parts, column).of(kept), reason)
 
 
 def _inferred(name: str, numbers: Floats) -> tuple[str, str]:
