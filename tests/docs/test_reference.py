@@ -1,32 +1,118 @@
 """The docs keep up with the code. tests/docs runs their examples."""
 
 import re
-from typing import get_args
+from typing import get_args, get_origin
 
 import pytest
 from pydantic import BaseModel
 
 from raysim.job.schema.cluster import Resources
 from raysim.job.schema.job import Job
+from raysim.job.schema.values import Distribution
 from raysim.results import tables
 from tests.support import ROOT
 
 PAGES = {path.name: path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
 
 
-def keys_of(annotation):
+# The tables that list their keys without the prefix, by page and heading.
+PREFIXES = {
+    ("fleets.md", "Keys of `[segments.NAME]`"): "segments.NAME.",
+    ("fleets.md", "Distributions"): "DISTRIBUTION.",
+    ("fleets.md", "Gates"): "segments.NAME.gates.NAME.",
+    ("methods.md", "Operations"): "segments.NAME.",
+    ("tables.md", "Keys"): "data.",
+    ("traces.md", "Traces and capacity tables"): "segments.NAME.",
+}
+
+
+def keys_of(annotation, prefix=""):
+    """The schema's dotted keys. Those of a distribution are the same wherever it stands."""
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
-        for key, field in annotation.model_fields.items():
-            yield from list(keys_of(field.annotation)) or [key]
+        for name, field in annotation.model_fields.items():
+            inner = set(keys_of(field.annotation, f"{prefix}{name}."))
+            key = f"DISTRIBUTION.{name}" if annotation is Distribution else prefix + name
+            yield from inner
+            if not any(each.startswith(f"{key}.") for each in inner):
+                yield key
     for argument in get_args(annotation):
-        yield from keys_of(argument)
+        yield from keys_of(argument, f"{prefix}NAME." if get_origin(annotation) is dict else prefix)
+
+
+def tables_of(text):
+    """Each table's heading, header and rows, with a row as a list of cells."""
+    heading = ""
+    for block in re.sub(r"```.*?```", "", text, flags=re.DOTALL).split("\n\n"):
+        if block.startswith("#"):
+            heading = block.lstrip("# ")
+        elif block.startswith("|"):
+            header, _, *rows = [line.strip("| ").split(" | ") for line in block.splitlines()]
+            yield heading, header, rows
+
+
+def code_in(cell):
+    return re.findall(r"`([^`]+)`", cell)
+
+
+def keys_set_by(code):
+    """`a.b` and `a.b = 1` give a.b. `a = { b = 1 }` gives a and a.b."""
+    key, _, value = code.partition(" = ")
+    key = re.sub(r"\.[A-Z]+$", "", key)  # `pin.SEGMENT` describes pin.
+    return {key, *(f"{key}.{inner}" for inner in re.findall(r"\b([a-z_]+) = ", value))}
+
+
+def documented_keys(pages):
+    """The keys that have a row in a table. A mention in prose or in an example is not enough."""
+    keys = set()
+    for page, text in pages.items():
+        for heading, header, rows in tables_of(text):
+            prefix = PREFIXES.get((page, heading), "")
+            if header[0] in ("Key", "Method") and page != "vertical.md":  # another kind of file
+                for row in rows:
+                    keys |= {prefix + key for code in code_in(row[0]) for key in keys_set_by(code)}
+            elif re.fullmatch(r"`\w+\.\w+`", header[0]):
+                keys |= keys_of_choices(header, rows)
+    return keys
+
+
+def keys_of_choices(header, rows):
+    """A table of one key's values also gives the keys that each value brings with it."""
+    key = header[0].strip("`")
+    parent, keys = key.partition(".")[0], {key}
+    for row in rows:
+        for code in code_in(row[0]):
+            keys |= keys_set_by(f"{key} = {code}")
+        keys |= {code for code in code_in(row[-1]) if code.startswith(f"{parent}.")}
+        if header[-1] in ("Parameter", "Defaults") and len(row) == len(header):
+            keys |= {f"{parent}.{code}" for code in code_in(row[-1])}
+    return keys
+
+
+def undocumented_keys(pages):
+    keys = {*keys_of(Job), *keys_of(Resources)}
+    keys.remove("algorithm.args")  # Users write those beside the name.
+    return keys - documented_keys(pages)
 
 
 def test_every_key_is_documented():
-    text = "".join(PAGES.values())
-    keys = {*keys_of(Job), *keys_of(Resources)} - {"args"}  # Users write those beside the name.
-    assert len(keys) > 40
-    assert [key for key in keys if not re.search(rf"[`.]{key}[`.]|\b{key} = ", text)] == []
+    assert undocumented_keys(PAGES) == set()
+
+
+@pytest.mark.parametrize(
+    ("page", "row", "key"),
+    [
+        ("jobs.md", "`local.lr`", "local.lr"),
+        ("tables.md", "`target`", "data.target"),
+        ("fleets.md", "`target`", "segments.NAME.target"),
+        ("fleets.md", "`share`", "segments.NAME.gates.NAME.share"),
+        ("methods.md", "`fedprox`", "algorithm.mu"),
+        ("rounds.md", "`{ percentile = 80 }`", "round.deadline.percentile"),
+        ("actors.md", "`wait`", "wait"),
+    ],
+)
+def test_a_key_that_loses_its_row_is_missed(page, row, key):
+    without = re.sub(rf"^\| {re.escape(row)} \|.*\n", "", PAGES[page], flags=re.MULTILINE)
+    assert undocumented_keys(PAGES | {page: without}) - undocumented_keys(PAGES) == {key}
 
 
 @pytest.mark.parametrize(
