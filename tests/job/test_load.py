@@ -1,9 +1,12 @@
+import functools
+import operator
+import re
 import tomllib
 from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from raysim import InputError
@@ -136,18 +139,35 @@ def _keys(table, prefix=""):
 
 
 SCALARS = st.one_of(st.integers(), st.floats(), st.booleans(), st.text(max_size=4), st.none())
+VALUES = SCALARS | st.lists(SCALARS, max_size=3) | st.dictionaries(st.text(max_size=3), SCALARS)
+
+
+def _job_or_message(name, overrides):
+    try:
+        return load_job(name, overrides)
+    except InputError as error:
+        return str(error)
 
 
 @pytest.mark.parametrize("name", ["phones", "hospitals"])
-@given(data=st.data())
-def test_any_value_gives_a_job_or_a_message(name, data):
-    values = SCALARS | st.lists(SCALARS, max_size=3) | st.dictionaries(st.text(max_size=3), SCALARS)
+@settings(max_examples=300)
+@given(data=st.data(), value=VALUES)
+def test_any_value_is_kept_or_refused_by_a_message_that_names_its_key(name, data, value):
     key = data.draw(st.sampled_from(list(_keys(load_job(name).as_dict()))))
-    try:
-        job, message = load_job(name, {key: data.draw(values)}), ""
-    except InputError as error:
-        job, message = None, str(error)
-    assert message or load_job(job.as_dict()) == job
+    result = _job_or_message(name, {key: value})
+    if isinstance(result, str):
+        message = re.fullmatch(rf"(?:{name}(?:, as overridden)?: )?((?s:.+?)): (.+[.?])", result)
+        assert message, result
+        blamed, problem = message.groups()
+        # Where two keys contradict each other, one is blamed and the problem names the other.
+        is_other = re.search(rf"\b{key.rpartition('.')[2]}\b", problem)
+        assert f"{blamed}.".startswith(f"{key}.") or is_other, result
+        assert not re.search(r"Input should|Value error|pydantic", problem), result
+    else:
+        assert load_job(result.as_dict()) == result
+        if isinstance(value, int | float):
+            kept = functools.reduce(operator.getitem, key.split("."), result.as_dict())
+            assert kept in (value, [value])
 
 
 def test_cluster_files_and_the_actors_flag_are_checked():
