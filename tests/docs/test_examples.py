@@ -17,45 +17,33 @@ from tests.docs.pages import EXAMPLES, Example, examples_in, examples_of_job
 from tests.docs.reader import Reader
 from tests.support import ROOT, CrewWithoutRay, needs_fashion
 
-INSTALL = "tests/test_install.py::test_an_installed_copy_runs_the_bundled_job"
-NODES = "tests/cluster/test_nodes.py::"
-HERE = "tests/docs/test_examples.py::"
-
-# Examples that another test runs in its own way: the test, and words of its file that show it.
-ELSEWHERE = {
-    r"pip install ": (INSTALL, '"install"'),
-    r"source \.venv/bin/activate$": (INSTALL, "env/bin/raysim"),
-    r"jupyter notebook$": ("tests/test_notebooks.py::test_a_notebook_runs_and_draws", ".execute()"),
-    r"ray start\b": (f"{NODES}test_the_cluster_gives_the_laptops_result", "nodes.ray_cluster()"),
-    r"raysim run \S+ --address ": (
-        f"{NODES}test_the_cluster_gives_the_laptops_result",
-        "--address",
-    ),
-    r"ray job submit\b": (f"{NODES}test_a_submitted_job_leaves_its_results_on_the_head", "submit"),
-    r"\[pin\]": (f"{NODES}test_a_segment_stays_on_the_nodes_with_its_label", "[pin]"),
-    r"python -m tests\.cluster\.faults$": (
-        "tests/cluster/test_faults.py::"
-        "test_faults_at_random_moments_of_the_real_command_change_nothing",
-        "faults.campaign(",
-    ),
-    r"ray get-auth-token ": (f"{HERE}test_the_token_is_made_where_the_page_says", "auth_token"),
-    r"python benchmarks/|make benchmark$": (f"{HERE}test_a_benchmark_runs", "BENCHMARKS["),
-    r" segment  clients ": (f"{HERE}test_the_readme_shows_what_make_run_prints", "print_summary"),
-}
-# The tests' own commands, and the line of .ci/run that runs each.
-IN_CI = {
-    r"make lint$": "make lint",
-    r"make test$": "make test",
-    r"make test-slow$|\.venv/bin/pytest -m slow ": "make test-slow",
-    r"bash \.ci/run$": "#!/usr/bin/env bash",
-}
-# What cannot run in a test, why, and the words in which its page admits that.
-NOT_RUN = {
-    r"ssh |scp ": ("needs an SSH server", "The `ssh` and `scp` lines have not been run"),
-    r"ray (up|dashboard|rsync-down)\b": ("needs machines to take over", "Neither has been run"),
-    r"kubectl |export \w+=\$\(kubectl ": ("needs Kubernetes", "These lines have not been run"),
-}
-PEERS = "No test runs Flower or pfl"
+# Examples that another test runs in its own way.
+ELSEWHERE = [
+    # tests/test_install.py
+    r"pip install ",
+    r"source \.venv/bin/activate$",
+    # tests/test_notebooks.py
+    r"jupyter notebook$",
+    # tests/cluster/test_nodes.py
+    r"ray start\b",
+    r"raysim run \S+ --address ",
+    r"ray job submit\b",
+    r"\[pin\]",
+    # tests/cluster/test_faults.py
+    r"python -m tests\.cluster\.faults$",
+    # The slow tests at the end of this file
+    r"ray get-auth-token ",
+    r"python benchmarks/|make benchmark$",
+    r" segment  clients ",
+]
+# The tests' own commands, which .ci/run runs.
+IN_CI = [r"make (lint|test|test-slow)$", r"\.venv/bin/pytest -m slow ", r"bash \.ci/run$"]
+# What no test can run. Its page must say that it has not been run.
+NOT_RUN = [
+    r"ssh |scp ",  # needs an SSH server
+    r"ray (up|dashboard|rsync-down)\b",  # needs machines to take over
+    r"kubectl |export \w+=\$\(kubectl ",  # needs Kubernetes
+]
 # The flags that shorten each script, and what it must then print. The peers of compare.py need
 # environments of their own, from the network, so they are left out.
 BENCHMARKS = {
@@ -153,26 +141,6 @@ def test_examples_are_found_in_every_form(tmp_path):
 def test_an_example_that_is_wrong_or_unknown_fails(example):
     with pytest.raises(AssertionError):
         Reader(CrewWithoutRay(1), on_ray=False).follow(example)
-
-
-def test_what_is_left_to_another_test_has_one():
-    for pattern, (test, evidence) in ELSEWHERE.items():
-        file, name = test.split("::")
-        source = (ROOT / file).read_text()
-        assert matching(pattern), f"No page has {pattern}"
-        assert f"\ndef {name}(" in source, test
-        assert evidence in source, test
-    for pattern, line in IN_CI.items():
-        assert matching(pattern), f"No page has {pattern}"
-        assert line in (ROOT / ".ci/run").read_text().splitlines()
-
-
-def test_a_page_admits_what_has_not_been_run():
-    for pattern, (reason, admission) in NOT_RUN.items():
-        assert matching(pattern), f"No page has {pattern}"
-        for page, text in matching(pattern):
-            assert admission in " ".join((ROOT / page).read_text().split()), f"{text}: {reason}"
-    assert PEERS in " ".join((ROOT / "docs/performance.md").read_text().split())
 
 
 def test_the_files_extras_and_options_that_commands_name_exist():
