@@ -1,12 +1,24 @@
 """The wall clock. Upper bounds on time are far from both right and wrong, so load cannot decide."""
 
-import numpy as np
-import psutil
-import pytest
+import asyncio
+import threading
+import time
+from functools import partial
+from unittest import mock
 
+import numpy as np
+import pytest
+import ray
+
+from raysim.cluster.wall_clock.delays import Delays
+from raysim.cluster.wall_clock.synchronous import WallClock
+from raysim.fleet.compute_time import ComputeTime
+from raysim.fleet.ticks import NEVER, SECOND
+from raysim.schedule.closing import Invitation, Outcome
 from tests.support import quadratic, w, weights
 
 WALL = {"clock": "wall", "time_scale": 0.05}
+HUNG = 120  # seconds after which a wait that should end at once is given up
 TIMELINE = ["round", "client", "outcome", "steps_done", "seconds", "weight"]
 
 
@@ -32,7 +44,9 @@ def test_arriving_exactly_at_the_deadline_counts(on_ray):
     assert run.updates["outcome"].tolist() == ["complete", "late"]
 
 
-def test_real_work_that_outlasts_the_deadline_is_late_holds_nobody_up_and_is_stopped(on_ray):
+def test_real_work_that_outlasts_the_deadline_is_late_holds_nobody_up_and_is_stopped(
+    on_ray, backend
+):
     fleet = {
         "heavy": {"clients": 12, "rows": 10**9, "seconds_per_step": 1e-9},
         "light": {"clients": 2, "rows": 1, "seconds_per_step": 39},
@@ -41,19 +55,82 @@ def test_real_work_that_outlasts_the_deadline_is_late_holds_nobody_up_and_is_sto
     run = on_ray(quadratic(fleet, rounds=2, local=local, round={"deadline": 40}), WALL)
     assert run.updates["outcome"].tolist() == (["late"] * 12 + ["complete"] * 2) * 2
     assert "Raise time_scale" in run.info["notes"][0]
-    assert psutil.Process(run.info["actors"][1]["pid"]).cpu_percent(interval=0.5) < 20
+    # A billion steps do not end by themselves, so an actor is idle only if it was stopped.
+    give_up = time.monotonic() + HUNG
+    while any(ray.get(actor.heartbeat.remote()).is_busy for actor in backend._pool.clients):
+        assert time.monotonic() < give_up
+        time.sleep(0.05)
 
 
-def test_hundreds_of_clients_due_at_the_deadline_all_count(on_ray):
-    fleet = {"all": {"clients": 600, "seconds_per_step": 3}}
-    run = on_ray(quadratic(fleet, clock="wall", round={"deadline": 3}))
-    assert run.rounds["complete"].tolist() == [600]
+class SlowDelivery:
+    """Stands for actors whose clients have all finished, and whose replies land seven at a time."""
+
+    def __init__(self):
+        self.stop = threading.Event()
+        self.play = self.cancel = mock.Mock(remote=lambda *arguments: object())
+        self.forget = self.await_all = mock.Mock()
+
+    def actor_of(self, client):
+        return self
+
+    def wait(self, calls, count, until):
+        return calls[:7]
+
+    def took(self, call):
+        return 0.0
+
+    def is_lost(self, client):
+        return False
 
 
-def test_a_crowd_of_stragglers_does_not_spill_into_later_rounds(on_ray):
-    fleet = {"fast": {"clients": 10}, "slow": {"clients": 1500, "seconds_per_step": 3600}}
-    run = on_ray(quadratic(fleet, rounds=3, clock="wall", round={"deadline": 1}))
-    assert run.rounds["complete"].tolist() == [10] * 3
+def test_updates_due_at_the_deadline_all_count_however_long_they_take_to_land():
+    everyone, zeros, ones = np.arange(600), np.zeros(600), np.ones(600, np.int64)
+    invitation = Invitation(
+        number=1,
+        start=0,
+        present=everyone,
+        eligible=everyone,
+        wanted=600,
+        min_clients=1,
+        deadline=SECOND,
+        dedicated=None,
+        only_asked=0,
+        clients=everyone,
+        staleness=0 * ones,
+        compute_time=ComputeTime(download=zeros, step=1.0 * ones, upload=zeros),
+        steps_assigned=ones,
+        steps=ones,
+        hopeless=zeros > 0,
+        due=SECOND * ones,
+        cut_off=NEVER * ones,
+        dropped=zeros > 0,
+        luck=zeros,
+    )
+    # At this scale the deadline has really passed before the first call is made.
+    closing = WallClock(SlowDelivery(), time_scale=1e-9).play(invitation, np.zeros(1))
+    assert closing.outcome.tolist() == [Outcome.COMPLETE] * 600
+
+
+def test_a_crowd_of_stragglers_does_not_spill_into_later_rounds():
+    trained = []
+
+    def train(client, stop):
+        trained.append(client)
+        return f"the update of {client}"
+
+    async def two_rounds():
+        delays = Delays()
+        calls = (delays.play(1, partial(train, client), delay=3600) for client in range(1500))
+        crowd = asyncio.gather(*calls)
+        await asyncio.sleep(0)  # The first takes its turn, and the others queue behind it.
+        delays.cancel(1)
+        update, _ = await delays.play(2, partial(train, "next"), delay=0)
+        return await crowd, update
+
+    crowd, update = asyncio.run(asyncio.wait_for(two_rounds(), HUNG))
+    assert crowd == [None] * 1500
+    assert update == "the update of next"
+    assert set(trained) - {0} == {"next"}
 
 
 def test_lost_clients_and_intervals_are_really_waited_for(on_ray):
