@@ -24,15 +24,18 @@ _NEEDS = {
 
 
 def from_arrays(arrays: Mapping[str, Array], where: str, model: Model) -> Dataset:
-    """`where` starts every message: a file's path, or the name of an argument."""
+    """A data set from named arrays. `where`, a path or an argument, starts every message."""
     if not {"x", "y"} <= set(arrays) <= {"x", "y", *_NEEDS}:
         raise InputError(
             f"{where}: holds {', '.join(map(str, arrays)) or 'nothing'}. It must hold x and y, "
             "and may add x_test and y_test, and client, client_test and segment."
         )
     for name in arrays:
-        for needed in (each for each in _NEEDS.get(name, ()) if each not in arrays):
-            raise InputError(f"{where}: holds {name} without {needed}. Add it, or remove {name}.")
+        for needed in _NEEDS.get(name, ()):
+            if needed not in arrays:
+                raise InputError(
+                    f"{where}: holds {name} without {needed}. Add it, or remove {name}."
+                )
     x, y = checked_pair(arrays["x"], arrays["y"], where, model)
     test = None
     if "x_test" in arrays:
@@ -116,11 +119,10 @@ def _targets(y: Array, what: str, model: Model) -> Array:
     if y.size == len(y) and set(np.unique(y).tolist()) == {-1, 1}:
         raise InputError(f"{what} holds -1 and 1. Classes count from 0, so make them 0 and 1.")
     if y.size != len(y) or y.min() < 0 or int(y.max()) >= MAX_CLASSES:
+        hint = " A label for each position needs a model of your own." if by_position else ""
         raise InputError(
             f"{what} holds integers, so it must be one label a row, from 0 to "
-            f"{MAX_CLASSES - 1:,}. Save it as floats for regression."
-            + " A label for each position needs a model of your own."
-            * by_position
+            f"{MAX_CLASSES - 1:,}. Save it as floats for regression.{hint}"
         )
     return y.ravel().astype(np.int64)
 
@@ -131,16 +133,19 @@ def _owners(arrays: Mapping[str, Array], where: str) -> Owners:
     if "client_test" in arrays:
         numbers = {name: number for number, name in enumerate(names)}
         tested, rows = _names(arrays, "client_test", "x_test", where)
-        for name in (name for name in tested if name not in numbers):
-            raise InputError(
-                f"{where}: client_test names {name!r}, which has no training row in client. "
-                "Give it one, or remove its test rows."
-            )
+        for name in tested:
+            if name not in numbers:
+                raise InputError(
+                    f"{where}: client_test names {name!r}, which has no training row in client. "
+                    "Give it one, or remove its test rows."
+                )
         test = np.array([numbers[name] for name in tested])[rows]
     if "segment" in arrays:
         homes, rows = _names(arrays, "segment", "x", where)
         home = rows[np.unique(train, return_index=True)[1]]
-        for row in np.flatnonzero(rows != home[train]):
+        elsewhere = rows != home[train]
+        if elsewhere.any():
+            row = np.argmax(elsewhere)
             raise InputError(
                 f"{where}: segment[{row}] puts client {names[train[row]]!r} in "
                 f"{homes[rows[row]]!r}, and an earlier row in {homes[home[train[row]]]!r}. "

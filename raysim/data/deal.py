@@ -9,7 +9,7 @@ from numpy.random import Generator
 
 from raysim.data import partition
 from raysim.data.distortion import Distortion
-from raysim.data.members import seat
+from raysim.data.members import assign_segments
 from raysim.data.shards import Dataset, DataSummary, Rows, StoredShards, Task
 from raysim.job.checks.resolve import with_segments
 from raysim.job.schema.data import Data
@@ -29,9 +29,9 @@ def deal(job: Job, dataset: Dataset) -> tuple[Job, DataSummary, StoredShards]:
     notes, names, test_owners = dataset.notes, None, None
     if named := dataset.owners:
         _refuse_partition(job)
-        segments, seated = seat(job.segments, named)
-        job, numbers = with_segments(job, segments), np.argsort(seated)
-        names, owners = [named.names[client] for client in seated], numbers[named.train]
+        segments, order = assign_segments(job.segments, named)
+        job, numbers = with_segments(job, segments), np.argsort(order)
+        names, owners = [named.names[client] for client in order], numbers[named.train]
         test_owners = None if named.test is None else numbers[named.test]
     else:
         job = with_segments(job, job.segments)
@@ -43,8 +43,8 @@ def deal(job: Job, dataset: Dataset) -> tuple[Job, DataSummary, StoredShards]:
                 "each took one row from the largest shard.",
             )
     # A named client's shuffle depends on its own rows alone, and not on where the others' lie.
-    luck = _luck(job.seed, owners, names) if names else rng.random(len(owners))
-    rows = _shards(dataset.x, dataset.y, owners, job.clients, luck)
+    keys = _shuffle_keys(job.seed, owners, names) if names else rng.random(len(owners))
+    rows = _shards(dataset.x, dataset.y, owners, job.clients, keys)
     if dataset.test is None:
         fraction = job.data.test_fraction
         kept = held_out(rows.counts, DEFAULT_TEST_FRACTION if fraction is None else fraction)
@@ -55,8 +55,8 @@ def deal(job: Job, dataset: Dataset) -> tuple[Job, DataSummary, StoredShards]:
         if test_owners is None:
             test_labels = y if dataset.has_labels else np.zeros(len(y), np.int64)
             test_owners = partition.like_training(test_labels, labels, owners, job.clients, rng)
-        luck = _luck(job.seed, test_owners, names) if names else rng.random(len(y))
-        train, test = rows, _shards(x, y, test_owners, job.clients, luck)
+        keys = _shuffle_keys(job.seed, test_owners, names) if names else rng.random(len(y))
+        train, test = rows, _shards(x, y, test_owners, job.clients, keys)
         if job.data.source != "text":  # which cuts its own by that fraction
             notes += unused_fraction(job.data, "the data has its own test set")
     if dataset.fitted:
@@ -65,7 +65,7 @@ def deal(job: Job, dataset: Dataset) -> tuple[Job, DataSummary, StoredShards]:
         _refuse_distorted_tokens(job.segments, train)
         everyone = np.arange(job.clients)
         train, test = distortion.apply(train, everyone), distortion.apply(test, everyone)
-    data_summary = census_of(train, test)
+    data_summary = summary_of(train, test)
     if (
         data_summary.task == "regression"
         and data_summary.outputs == 1
@@ -85,7 +85,7 @@ def deal(job: Job, dataset: Dataset) -> tuple[Job, DataSummary, StoredShards]:
     return job, data_summary, StoredShards(np.arange(job.clients), train, test)
 
 
-def census_of(train: Rows, test: Rows) -> DataSummary:
+def summary_of(train: Rows, test: Rows) -> DataSummary:
     task: Task = "classification" if train.y.dtype.kind == "i" else "regression"
     if task == "classification":
         outputs = int(max(train.y.max(), test.y.max(initial=1))) + 1
@@ -97,7 +97,7 @@ def census_of(train: Rows, test: Rows) -> DataSummary:
 
 
 def held_out(rows: Ints, fraction: float) -> Ints:
-    """Test rows for shards of these sizes. Every client keeps a row to train on."""
+    """The number of test rows in shards of these sizes. Every client keeps a row to train on."""
     kept: Ints = np.minimum(np.floor(rows * fraction + 0.5).astype(np.int64), rows - 1)
     return kept
 
@@ -107,23 +107,27 @@ def unused_fraction(data: Data, reason: str) -> tuple[str, ...]:
 
 
 def _refuse_partition(job: Job) -> None:
-    keys = ["data.partition"] * (job.data.partition not in (None, "iid"))
+    keys = [] if job.data.partition in (None, "iid") else ["data.partition"]
     for name, segment in job.segments.items():
         keys += [f"segments.{name}.{key}" for key in ("labels", "amount") if getattr(segment, key)]
-    for key in keys:
-        raise InputError(f"{key}: this data says whose each row is, so none is dealt. Remove it.")
+    if keys:
+        raise InputError(
+            f"{keys[0]}: this data says whose each row is, so none is dealt. Remove it."
+        )
 
 
 def _refuse_distorted_tokens(segments: dict[str, Segment], train: Rows) -> None:
     for name, segment in segments.items():
-        keys = ["scale"] * (segment.scale not in (None, 1)) + ["shift"] * bool(segment.shift)
-        if keys and train.x.dtype.kind == "i":
-            raise InputError(f"segments.{name}.{keys[0]}: this data's x holds tokens. Remove it.")
+        is_scaled = segment.scale not in (None, 1)
+        if (is_scaled or segment.shift) and train.x.dtype.kind == "i":
+            key = "scale" if is_scaled else "shift"
+            raise InputError(f"segments.{name}.{key}: this data's x holds tokens. Remove it.")
 
 
 def _check(job: Job, dataset: Dataset) -> None:
-    for name in (name for name, segment in job.segments.items() if segment.members):
-        raise InputError(f"segments.{name}.members: this data names no clients. Use clients.")
+    for name, segment in job.segments.items():
+        if segment.members:
+            raise InputError(f"segments.{name}.members: this data names no clients. Use clients.")
     if job.clients > len(dataset.y):
         raise InputError(
             f"segments: {job.clients:,} clients cannot share the {len(dataset.y):,} rows of "
@@ -133,7 +137,8 @@ def _check(job: Job, dataset: Dataset) -> None:
         raise InputError('data.partition: needs one label a row, and y is not that. Use "iid".')
     present = set(np.unique(dataset.y).tolist()) if dataset.has_labels else set()
     for name, segment in job.segments.items():
-        for label in set(segment.labels or []) - present:
+        if absent := set(segment.labels or []) - present:
+            label = next(iter(absent))
             raise InputError(f"segments.{name}.labels: no row has the label {label}. Remove it.")
 
 
@@ -181,11 +186,12 @@ def _split(data: Data, labels: Ints, amounts: Floats, rng: Generator) -> tuple[I
 
 
 def name_key(name: str) -> int:
-    """What a named client's draws are keyed by, so that its place in the fleet does not matter."""
+    """The key of a named client's draws, so that its place in the fleet does not matter."""
     return zlib.crc32(name.encode(errors="replace"))
 
 
-def _luck(seed: int, owners: Ints, names: list[str]) -> Array:
+def _shuffle_keys(seed: int, owners: Ints, names: list[str]) -> Array:
+    """A random sort key for each row, from its client's name and its place in that client."""
     counts = np.bincount(owners, minlength=len(names))
     within = np.empty_like(owners)
     within[np.argsort(owners, kind="stable")] = ranges(np.zeros_like(counts), counts)
@@ -193,6 +199,6 @@ def _luck(seed: int, owners: Ints, names: list[str]) -> Array:
     return Draws(seed, "held out").bits(keys[owners], within)
 
 
-def _shards(x: Array, y: Array, owners: Ints, clients: int, luck: Array) -> Rows:
-    order = np.lexsort((luck, owners))
+def _shards(x: Array, y: Array, owners: Ints, clients: int, keys: Array) -> Rows:
+    order = np.lexsort((keys, owners))
     return Rows.packed(x[order], y[order], np.bincount(owners, minlength=clients))

@@ -11,7 +11,7 @@ from raysim.util.arrays import Floats, Ints
 
 @dataclass(frozen=True)
 class Distortion:
-    """Arrays are [segments]."""
+    """Each segment's scale and shift. Arrays are [segments]."""
 
     ends: Ints  # the first client beyond each
     scale: Floats
@@ -27,7 +27,7 @@ class Distortion:
         return Distortion(np.cumsum([each.clients for each in segments]), scale, shift)
 
     def apply(self, rows: Rows, clients: Ints) -> Rows:
-        """`rows` holds these clients' rows end to end."""
+        """The rows, scaled and shifted. `rows` holds these clients' rows end to end."""
         segment = np.repeat(np.searchsorted(self.ends, clients, side="right"), rows.counts)
         segment = segment.reshape(-1, *[1] * (rows.x.ndim - 1))
         x = rows.x.astype(np.float32)

@@ -37,7 +37,7 @@ def files_of(path: str, suffixes: Collection[str]) -> list[Path]:
 
 
 def check_total_size(files: list[Path], limit: int) -> None:
-    """Before any is read, so that the refusal comes at once."""
+    """Refuse files that are too large together, before any of them is read."""
     total = 0
     for file in files:
         total += file.stat().st_size

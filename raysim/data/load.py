@@ -1,4 +1,4 @@
-"""From a job to its census and its shards."""
+"""Load a job's data: its summary and its shards."""
 
 from pathlib import Path
 from typing import Any
@@ -12,8 +12,9 @@ from raysim.job.user_code.seeding import seeded
 
 
 def load_data(job: Job, given: Any = None) -> tuple[Job, DataSummary, Shards]:
-    """The job too, since data that names its clients decides the sizes of the segments.
+    """The job, the data summary and the shards.
 
+    The job comes back because data that names its clients decides the sizes of the segments.
     `given` is what was handed to `raysim.run` as `data`.
     """
     if job.data.source == "quadratic":

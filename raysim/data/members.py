@@ -9,50 +9,50 @@ from raysim.util.arrays import Ints
 from raysim.util.errors import InputError, suggest
 
 
-def seat(stated: dict[str, Segment], owners: Owners) -> tuple[dict[str, Segment], Ints]:
+def assign_segments(stated: dict[str, Segment], owners: Owners) -> tuple[dict[str, Segment], Ints]:
     """The segments with their sizes, and the data's number for each client of the fleet."""
     in_order = sorted(range(len(owners.names)), key=lambda at: in_natural_order(owners.names[at]))
     if owners.segments is None:
         segments = stated or {"all": Segment()}
-        seats = _by_members(segments, owners.names, in_order)
+        members = _by_members(segments, owners.names, in_order)
     else:
-        segments, seats = _by_column(stated, owners.segments, in_order)
+        segments, members = _by_column(stated, owners.segments, in_order)
     for name, segment in segments.items():
-        if segment.clients not in (0, len(seats[name])):
+        if segment.clients not in (0, len(members[name])):
             raise InputError(
                 f"segments.{name}.clients: is {segment.clients:,}, and the data has "
-                f"{len(seats[name]):,} for it. Remove it."
+                f"{len(members[name]):,} for it. Remove it."
             )
     sized = {
-        name: each.model_copy(update={"clients": len(seats[name])})
+        name: each.model_copy(update={"clients": len(members[name])})
         for name, each in segments.items()
     }
-    return sized, np.concatenate([seats[name] for name in segments])
+    return sized, np.concatenate([members[name] for name in segments])
 
 
 def _by_column(
     stated: dict[str, Segment], homes: list[str], in_order: list[int]
 ) -> tuple[dict[str, Segment], dict[str, list[int]]]:
-    seats: dict[str, list[int]] = {}
+    members: dict[str, list[int]] = {}
     for client in in_order:
-        seats.setdefault(homes[client], []).append(client)
+        members.setdefault(homes[client], []).append(client)
     for name, segment in stated.items():
         if segment.members:
             raise InputError(f"segments.{name}.members: the data gives the segments. Remove it.")
-        if name not in seats:
+        if name not in members:
             raise InputError(
-                f"segments.{name}: no client of the data is in it. {suggest(name, seats)}"
+                f"segments.{name}: no client of the data is in it. {suggest(name, members)}"
             )
-    others = sorted(seats.keys() - stated.keys(), key=in_natural_order)
-    return stated | dict.fromkeys(others, Segment()), seats
+    others = sorted(members.keys() - stated.keys(), key=in_natural_order)
+    return stated | dict.fromkeys(others, Segment()), members
 
 
 def _by_members(
     segments: dict[str, Segment], names: list[str], in_order: list[int]
 ) -> dict[str, list[int]]:
-    """Members first; then segments with a number of clients, in order; then one with neither."""
+    """Each segment's clients: listed members first, then segments with a count, then the rest."""
     free = {names[client]: client for client in in_order}
-    seats: dict[str, list[int]] = {}
+    members: dict[str, list[int]] = {}
     for name, segment in segments.items():
         for member in segment.members or []:
             if member not in free:
@@ -62,10 +62,10 @@ def _by_members(
                     f"segments.{name}.members: "
                     + (f"{member!r} is listed twice. Keep one." if member in names else cause)
                 )
-            seats.setdefault(name, []).append(free.pop(member))
+            members.setdefault(name, []).append(free.pop(member))
     rest = list(free.values())
     for name in sorted(
-        (n for n in segments if n not in seats), key=lambda n: not segments[n].clients
+        (n for n in segments if n not in members), key=lambda n: not segments[n].clients
     ):
         wanted = segments[name].clients or len(rest)
         if not 0 < wanted <= len(rest):
@@ -73,10 +73,10 @@ def _by_members(
                 f"segments.{name}: only {len(rest):,} of the data's {len(names):,} clients are "
                 "left for it. Give each segment its members."
             )
-        seats[name], rest = rest[:wanted], rest[wanted:]
+        members[name], rest = rest[:wanted], rest[wanted:]
     if rest:
         raise InputError(
             f"segments: {len(rest):,} of the data's {len(names):,} clients are in none, such as "
             f"{names[rest[0]]!r}. A segment with neither members nor clients takes the rest."
         )
-    return seats
+    return members

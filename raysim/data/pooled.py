@@ -9,7 +9,7 @@ from raysim.data.shards import DataSummary, Part, Rows, Shards, StoredShards
 
 
 def pooled_bytes(data_summary: DataSummary) -> int:
-    """At most this much memory holds the pooled rows."""
+    """An upper bound on the memory that the pooled rows take."""
     rows = int(data_summary.train_rows.sum() + data_summary.test_rows.sum())
     return rows * (4 * math.prod(data_summary.shape) + 12)
 

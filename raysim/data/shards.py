@@ -1,4 +1,4 @@
-"""What the rest of raysim knows of data: a census for the driver, and shards for the clients."""
+"""What the rest of raysim knows of data: a summary for the driver, and shards for the clients."""
 
 import hashlib
 from collections.abc import Callable
@@ -30,7 +30,7 @@ class DataSummary:
 
 
 def called(data_summary: DataSummary, client: int) -> str:
-    """A client, in a message."""
+    """How a message refers to a client."""
     return f"client {client}" + (f" ({data_summary.names[client]})" if data_summary.names else "")
 
 
@@ -65,7 +65,7 @@ class Shards(Protocol):
     def rows(self, part: Part, clients: Ints) -> Rows: ...
 
     def digest(self) -> int:
-        """Of the rows that do not follow from the job. Those of separate clients add up."""
+        """A checksum of the rows that do not follow from the job. Clients' checksums add up."""
 
     def only(self, clients: Ints) -> "Shards":
         """What an actor needs in order to own these clients, given in rising order."""
@@ -124,7 +124,7 @@ class Dataset:
     test: tuple[Array, Array] | None = None  # the source's own test set
     owners: Owners | None = None
     notes: tuple[str, ...] = ()
-    classes: list[str] | None = None  # as in the census; labels that no row has may be among them
+    classes: list[str] | None = None  # as in the summary; may include labels that no row has
     features: list[str] | None = None
     # From the training and the test shards to new ones: for what may see only the training rows.
     fitted: Callable[[Rows, Rows], tuple[Rows, Rows]] | None = None

@@ -1,4 +1,4 @@
-"""Who in a large segment is there, found by reading only the gates that may have changed."""
+"""A cache of a large segment's gates, so that only those that may have changed are read."""
 
 from collections.abc import Iterable
 from typing import Protocol
@@ -22,12 +22,12 @@ class Process(Protocol):
         """A later time before which the gate stays as it is; `NEVER` if it does for good."""
 
     def read(self, members: Ints, time: int | Ints) -> tuple[Bools, Ints]:
-        """Both at once."""
+        """`is_open` and `next_change` in one call."""
         return self.is_open(members, time), self.next_change(members, time)
 
 
 class GateCache:
-    """It only saves work: the answer is that of reading every gate, whatever was asked before."""
+    """Which members have all gates open. It equals reading them all, whatever was asked before."""
 
     def __init__(self, gates: Iterable[Process], size: int) -> None:
         self._gates, self._time = list(gates), 0
@@ -42,7 +42,7 @@ class GateCache:
         return self._is_open
 
     def _read(self, members: Ints, time: int) -> None:
-        """One closed gate keeps a client out until it changes, whatever the others do."""
+        """Refresh these members. One closed gate keeps a client out until that gate changes."""
         is_open, until = np.zeros(len(members), bool), np.full(len(members), NEVER)
         places = np.arange(len(members))
         for gate in self._gates:

@@ -26,7 +26,7 @@ class Gates:
     def __init__(self, segments: list[SegmentGates]) -> None:
         self._size = sum(segment.size for segment in segments)
         self._gated = [segment for segment in segments if segment.required]
-        self._lookouts = {
+        self._caches = {
             segment.segment: GateCache(segment.required.values(), segment.size)
             for segment in self._gated
             if segment.size >= _LARGE and not segment.is_steered
@@ -40,7 +40,7 @@ class Gates:
         """[clients] Whether all of a client's required gates are open."""
         is_open = np.ones(self._size, bool)
         for segment in self._gated:
-            if cache := self._lookouts.get(segment.segment):
+            if cache := self._caches.get(segment.segment):
                 is_open[segment.first : segment.first + segment.size] = cache.open_at(time)
                 continue
             members = np.arange(segment.size)

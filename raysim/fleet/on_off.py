@@ -1,8 +1,8 @@
 """A gate as a random on/off process that can be read at any time, with no state to advance.
 
-A client's time is cut into pieces, and each piece draws a bar from the logistic distribution.
-The gate is open while the client's lasting lean, plus a daily cosine, is above the bar. So the
-chance of being open is exactly sigmoid(lean + amplitude × cos), with no lag behind the clock.
+A client's time is cut into pieces, and each piece draws a threshold from the logistic distribution.
+The gate is open while the client's own bias, plus a daily cosine, is above the threshold. So the
+chance of being open is exactly sigmoid(bias + amplitude × cos), with no lag behind the clock.
 
 To find a piece without walking through the earlier ones, time is first cut into blocks of one
 length. Each block draws how finely it is cut, which gives calm hours and restless ones.
@@ -30,7 +30,7 @@ _QUANTILES = np.array([NormalDist().inv_cdf((index + 0.5) / 256) for index in ra
 
 @dataclass(frozen=True)
 class _Shape:
-    level: float  # the median client's lean, in log-odds
+    level: float  # the median client's bias, in log-odds
     amplitude: float  # of the daily cosine, in log-odds
     block: float  # milliseconds
     cuts: Floats  # [256] equally likely numbers of cuts in a block
@@ -43,12 +43,12 @@ class OnOffProcess(Process):
         """`common` is a standard normal number for each member, which all its gates share."""
         members = np.arange(len(common))
         own = draws.normal(-1, members)
-        lean = np.sqrt(gate.correlation) * common + np.sqrt(1 - gate.correlation) * own
+        bias = np.sqrt(gate.correlation) * common + np.sqrt(1 - gate.correlation) * own
         self._shape = _fit(gate)
         self._draws = draws
         self._peak = ((gate.peak_hour or 0) - time_zone) / 24
-        self._lean = self._shape.level + gate.spread * lean
-        self._lean[draws.uniform(-2, members) < gate.never] = -np.inf
+        self._bias = self._shape.level + gate.spread * bias
+        self._bias[draws.uniform(-2, members) < gate.never] = -np.inf
         self._phase = draws.uniform(-3, members)
 
     def is_open(self, members: Ints, time: int | Ints) -> Bools:
@@ -60,25 +60,27 @@ class OnOffProcess(Process):
 
     def read(self, members: Ints, time: int | Ints) -> tuple[Bools, Ints]:
         now = time // _MILLISECOND
-        bar, wait = self._piece(members, now)
-        return self._is_below(bar, now), self._change(bar, wait, now)
+        threshold, wait = self._piece(members, now)
+        return self._is_below(threshold, now), self._change(threshold, wait, now)
 
-    def _is_below(self, bar: Floats, now: int | Ints) -> Bools:
-        is_open: Bools = bar < self._shape.amplitude * np.cos(2 * np.pi * (now / _DAY - self._peak))
+    def _is_below(self, threshold: Floats, now: int | Ints) -> Bools:
+        is_open: Bools = threshold < self._shape.amplitude * np.cos(
+            2 * np.pi * (now / _DAY - self._peak)
+        )
         return is_open
 
-    def _change(self, bar: Floats, wait: Floats, now: int | Ints) -> Ints:
+    def _change(self, threshold: Floats, wait: Floats, now: int | Ints) -> Ints:
         if self._shape.amplitude:
-            crossed = np.flatnonzero(np.abs(bar) < self._shape.amplitude)
-            half = np.arccos(bar[crossed] / self._shape.amplitude) / (2 * np.pi)
-            day = np.broadcast_to(now, bar.shape)[crossed] / _DAY - self._peak
+            crossed = np.flatnonzero(np.abs(threshold) < self._shape.amplitude)
+            half = np.arccos(threshold[crossed] / self._shape.amplitude) / (2 * np.pi)
+            day = np.broadcast_to(now, threshold.shape)[crossed] / _DAY - self._peak
             crossing = np.minimum((half - day) % 1, (-half - day) % 1) * _DAY
             wait[crossed] = np.minimum(wait[crossed], crossing)
         change = np.minimum(now + np.maximum(np.ceil(wait), 1), NEVER // _MILLISECOND)
-        return np.where(np.isinf(bar), NEVER, change.astype(np.int64) * _MILLISECOND)
+        return np.where(np.isinf(threshold), NEVER, change.astype(np.int64) * _MILLISECOND)
 
     def _piece(self, members: Ints, now: int | Ints) -> tuple[Floats, Floats]:
-        """The current piece's bar less the client's lean, and the milliseconds left of it."""
+        """The current piece's threshold less the client's bias, and the milliseconds left of it."""
         position = now / self._shape.block + self._phase[members]
         block = np.floor(position)
         bits = self._draws.bits(members, block.astype(np.int64))
@@ -87,7 +89,7 @@ class OnOffProcess(Process):
         piece = np.floor(along)
         chance = to_uniform(extend(bits, piece.astype(np.int64)))
         left = np.minimum((piece + 1 - along) / cuts, block + 1 - position)
-        return np.log(chance / (1 - chance)) - self._lean[members], left * self._shape.block
+        return np.log(chance / (1 - chance)) - self._bias[members], left * self._shape.block
 
 
 @functools.cache
@@ -111,7 +113,7 @@ def _fit(gate: Gate) -> _Shape:
         amplitude = _solve(lambda x: share - chance(top + x * (cosine - 1)).mean(), 0, 200)
         level = top - amplitude
 
-    # Spells end where a piece does, and where the daily curve sinks below a bar.
+    # Spells end where a piece does, and where the daily curve sinks below a threshold.
     endings = share / (gate.spell * 1000)
     daily = (chance(level + amplitude) - chance(level - amplitude)).mean() / _DAY
     open_now = chance(level + amplitude * cosine)

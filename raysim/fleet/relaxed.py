@@ -19,7 +19,7 @@ class Waiver:
         self._length = round((end - begin) % 24 * DAY / 24)
 
     def at(self, time: int | Ints) -> tuple[Bools, Ints]:
-        """Whether it holds, and until when that stays so."""
+        """Whether the gate is waived, and until when that stays so."""
         if self._when != "off-peak":
             return np.array(self._when == "always" or self.lagging), np.array(NEVER)
         into = np.asarray((time - self._begin) % DAY)

@@ -27,6 +27,6 @@ def unit_for(seconds: float) -> tuple[str, int]:
 
 
 def describe(seconds: float) -> str:
-    """Such as `3.5 h`."""
+    """A length of time as text, such as `3.5 h`."""
     unit, length = unit_for(seconds)
     return f"{seconds:.3g} s" if length == 1 else f"{seconds / length:,.1f} {unit}"

@@ -38,7 +38,7 @@ def ends_at(folder: Path, rounds: int) -> dict[str, tuple[int, pa.Table]]:
 
 
 def _parts_up_to(folder: Path, rounds: int) -> Iterator[tuple[int, pa.Table]]:
-    """From the last."""
+    """Each part's number and its rows up to this round, last part first."""
     for part in sorted(folder.glob("part-*"), reverse=True):
         try:
             rows = pq.read_table(pa.BufferReader(part.read_bytes()))
@@ -95,7 +95,7 @@ class _Parts:
 
 
 class LiveTables:
-    """A thread does the writing, so the tables keep up even while a long round is waited out."""
+    """A run's growing tables. A thread writes them, so they keep up during a long round."""
 
     def __init__(
         self, folder: Path, segment_names: list[str], schemas: dict[str, pa.Schema], rounds: int
@@ -118,7 +118,7 @@ class LiveTables:
         self._writer.start()
 
     def append(self, **tables: Columns) -> None:
-        """One round's rows for each table."""
+        """Add one round's rows to each table."""
         if self._error:
             raise self._error
         self._pending.append(tables)

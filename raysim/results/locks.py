@@ -16,7 +16,7 @@ def sole_caller(folder: Path) -> contextlib.AbstractContextManager[None]:
 
 
 def sole_driver(folder: Path) -> contextlib.AbstractContextManager[None]:
-    """A driver outlives a killed caller by a moment, so the next one waits for it."""
+    """Hold the driver's lock. A driver outlives a killed caller briefly, so the next one waits."""
     return _held(folder / ".driver.lock", _DRIVER_SECONDS)
 
 

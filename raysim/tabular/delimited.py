@@ -42,7 +42,7 @@ def read(path: Path, layout: Layout) -> Grid:
 
 
 def _top(lines: list[str], separator: str) -> list[list[str]]:
-    """Each line by itself, so that a stray quote in a title hides nothing."""
+    """The first rows, each line parsed alone so that a stray quote in a title hides nothing."""
 
     def cells(line: str) -> list[str]:
         try:

@@ -96,7 +96,7 @@ def _rows(sheet: Any) -> Iterator[list[Any]]:
 
 
 def _value(cell: Any) -> Any:
-    """A number that is shown with leading zeros, such as client 007, keeps them."""
+    """A cell's value. A number that is shown with leading zeros, such as 007, keeps them."""
     if type(cell.value) is int and re.fullmatch("00+", cell.number_format):
         return str(cell.value).zfill(len(cell.number_format))
     return cell.value

@@ -75,7 +75,7 @@ def check_size(origin: str, rows: int, columns: int) -> None:
 
 
 def tidied(grid: Grid, widths: Ints | None = None) -> Grid:
-    """Without blank rows, repeats of the header, or columns with neither a name nor a cell.
+    """The grid without blank rows, repeated headers, or columns with no name and no cell.
 
     `widths` is how many cells each row was written with, if they differ.
     """
@@ -84,7 +84,9 @@ def tidied(grid: Grid, widths: Ints | None = None) -> Grid:
     kept[_headers(grid.header, grid.columns)] = False
     width = max((at + 1 for at, name in enumerate(grid.header) if name), default=0)
     for blank in empty[width:]:
-        for index in np.flatnonzero(kept & ~blank)[:1]:
+        too_wide = kept & ~blank
+        if too_wide.any():
+            index = int(np.argmax(too_wide))
             raise grid.problem(
                 index,
                 f"has more cells than the header's {width}. "

@@ -62,7 +62,7 @@ def _headerless(origin: str, tops: Mapping[str, Top], names: Sequence[str]) -> S
 
 
 def _is_title(row: Sequence[str], below: Sequence[str], width: int) -> bool:
-    """Blank, one cell of words, or too short for the table and set off by a blank row."""
+    """Whether a row is a title: blank, one cell of words, or short and set off by a blank row."""
     cells = [cell for cell in row if cell]
     is_apart = len(cells) == 1 or (len(row) < width and not any(below))
     return not cells or (is_apart and bool(re.search(r"[^\W\d_]{2}", cells[0])))

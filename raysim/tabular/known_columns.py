@@ -28,7 +28,7 @@ class Cells:
         return InputError(f"{self.path}, row {self.rows[index]}: {cause}")
 
     def names(self, column: str) -> list[str]:
-        """Text that names things. Two names that look alike are likelier a slip than two things."""
+        """A column of names. Two that look alike are refused as a likely slip."""
         spellings: dict[str, str] = {}
         for index, name in enumerate(self.columns[column]):
             first = spellings.setdefault(folded(name), name)
@@ -48,7 +48,9 @@ class Cells:
         numbers = []
         for name, column in zip(names, columns, strict=True):
             values, unclear = parse(column, decimal)
-            for index in np.flatnonzero(~np.isfinite(values))[:1]:
+            bad = ~np.isfinite(values)
+            if bad.any():
+                index = int(np.argmax(bad))
                 cell = self.columns[name][index]
                 raise self.problem(
                     index,
@@ -61,7 +63,7 @@ class Cells:
 
 
 def read_table(path: Path, required: Mapping[str, str], optional: Iterable[str] = ()) -> Cells:
-    """`required` gives each column's header as a regular expression."""
+    """Read the known columns. `required` gives each one's header as a regular expression."""
     grid = read_grid(path, Layout(lambda cell: bool(_places([cell], required))))
     places = _places(grid.header, {**required, **{name: name for name in optional}})
     if missing := [name for name in required if name not in places]:
@@ -77,7 +79,9 @@ def read_table(path: Path, required: Mapping[str, str], optional: Iterable[str] 
             raise InputError(
                 f"{path}, row {grid.header_row}: has two columns for {name}. Keep one."
             )
-        for blank in np.flatnonzero(is_empty(grid.columns[place]))[:1]:
+        empty = is_empty(grid.columns[place])
+        if empty.any():
+            blank = int(np.argmax(empty))
             raise grid.problem(blank, f"has no {name}. Fill it in, or remove the row.")
         columns[name] = as_text(grid.columns[place]).to_pylist()
     return Cells(path, grid.rows.tolist(), columns, grid.separator)

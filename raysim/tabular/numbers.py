@@ -25,7 +25,7 @@ def _match(column: Column, pattern: str) -> Bools:
 
 
 def _has(column: Column, mark: str) -> bool:
-    """Looks at the bytes of all cells at once. A slice may see its neighbours', which is safe."""
+    """Whether any cell has this mark. A slice may see its neighbours' bytes, which is safe."""
     cells = column.buffers()[2]
     return cells is not None and mark.encode() in cells.to_pybytes()
 

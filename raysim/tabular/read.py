@@ -11,7 +11,7 @@ _OLD_EXCEL = b"\xd0\xcf\x11\xe0"
 
 
 def read_grid(path: Path, layout: Layout) -> Grid:
-    """The first bytes tell the kind, since programs save text as .xls and people rename files."""
+    """Read a table by what its first bytes show it to be, since a suffix can mislead."""
     try:
         with path.open("rb") as file:
             mark = file.read(4)

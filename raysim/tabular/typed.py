@@ -26,7 +26,7 @@ _ATTRS = b"PANDAS_ATTRS"
 def with_roles(
     table: pa.Table, not_inputs: list[str], categories: list[str], compared: list[str]
 ) -> pa.Table:
-    """Marked for the `table` source, as in `Grid`."""
+    """The table with its columns' roles marked for the `table` source, as in `Grid`."""
     roles = {
         "raysim_not_inputs": not_inputs,
         "raysim_categories": categories,
@@ -69,7 +69,7 @@ def read_parquet(path: Path, layout: Layout) -> Grid:
 
 
 def _with_range_index(table: pa.Table, layout: Layout) -> pa.Table:
-    """pandas saves an index such as 1, 2, 3 in the metadata alone. A job may name it."""
+    """The table with an index such as 1, 2, 3 as a column: pandas saves it as metadata alone."""
     for index in (table.schema.pandas_metadata or {}).get("index_columns", []):
         name = index.get("name") if isinstance(index, dict) else None
         if isinstance(name, str) and layout.known(name) and name not in table.column_names:
@@ -80,7 +80,7 @@ def _with_range_index(table: pa.Table, layout: Layout) -> pa.Table:
 
 
 def read_frame(origin: str, frame: "pd.DataFrame", layout: Layout) -> Grid:
-    """Rows are numbered by position, from 0. An index is used only where the job names it."""
+    """A DataFrame as a grid. Rows count from 0, and an index is used only if the job names it."""
     named = [name for name in frame.index.names if name is not None and layout.known(str(name))]
     if levels := [name for name in named if name not in frame.columns]:
         frame = frame.reset_index(levels)

@@ -1,6 +1,6 @@
 """Randomness as a pure function of the seed, a purpose and integer keys.
 
-No draw depends on an earlier one, so a client's luck is the same on any actor, in any order, and
+No draw depends on an earlier one, so a client's draws are the same on any actor, in any order, and
 under any algorithm. The hash is the SplitMix64 finaliser, applied once per key.
 """
 

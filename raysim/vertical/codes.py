@@ -9,7 +9,7 @@ _CODE = re.compile(r"(0|-?[1-9]\d{0,14})([.,](?!000$)0*)?", re.ASCII)
 
 
 def code_in(cell: str) -> str | None:
-    """7 for 7, 7.0 and 7,00; nothing for 07 or 7.5."""
+    """The whole number that a level stands for: 7 for 7, 7.0 and 7,00; none for 07 or 7.5."""
     found = _CODE.fullmatch(cell)
     return found[1] if found else None
 

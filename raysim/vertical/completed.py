@@ -21,7 +21,7 @@ class Completed:
         self._compared: set[str] = set()
 
     def add_known(self, rows: Ints, values: pa.Table) -> None:
-        """An earlier site's value stands. A gap that no site has a value for stays a gap."""
+        """Add a donor's true values. An earlier site's value is kept, and other gaps stay gaps."""
         for name in values.column_names:
             self._add(name, rows, values[name])
             self._unknown.setdefault(name, np.ones(self._people, bool))[rows] = False

@@ -47,7 +47,7 @@ class Site:
         return self._intersection.request
 
     def hash(self, reply: Reblinded | None) -> Hashes:
-        """Everyone; or after a private intersection, only those whom the donor knows already."""
+        """Hash every identifier, or after a private intersection only those the donor knows."""
         rows = self._shuffled if reply is None else self._intersection.rows(reply)
         hashes, self._asked = matching.hashed(self._own.identifiers, rows)
         return hashes

@@ -116,17 +116,23 @@ def _identifiers(parts: Parts, name: str, missing: list[str]) -> list[str]:
     # A number that marks a gap, such as 999, can be someone's identifier too.
     markers = [each.strip().lower() for each in missing if not re.fullmatch(NUMBER, each.strip())]
     is_marked = pc.is_in(pc.utf8_lower(as_text(column)), pa.array(markers, pa.large_string()))
-    for row in np.flatnonzero(is_empty(column) | flags(is_marked))[:1]:
+    absent = is_empty(column) | flags(is_marked)
+    if absent.any():
+        row = int(np.argmax(absent))
         raise parts.problem(row, f"has no {name}. Fill it in, or remove the row.")
     if pa.types.is_floating(column.type):
         limit = 2 ** (np.finfo(column.type.to_pandas_dtype()).nmant + 1)
-        for row in np.flatnonzero(np.abs(column.to_numpy()) >= limit)[:1]:
+        too_large = np.abs(column.to_numpy()) >= limit
+        if too_large.any():
+            row = int(np.argmax(too_large))
             raise parts.problem(
                 row, f"{name} is a float too large to be exact. Save the column as text."
             )
         column = whole_if_possible(column)
     text = pc.utf8_normalize(as_text(column), "NFC")
-    for row in np.flatnonzero(flags(pc.match_substring_regex(text, _ROUNDED)))[:1]:
+    rounded = flags(pc.match_substring_regex(text, _ROUNDED))
+    if rounded.any():
+        row = int(np.argmax(rounded))
         raise parts.problem(
             row, f"{name} is {text[row]}, a number that has lost digits. Save the column as text."
         )
@@ -146,7 +152,9 @@ def _identifiers(parts: Parts, name: str, missing: list[str]) -> list[str]:
 def _typed(parts: Parts, cells: Input, site: str) -> tuple[Column, Kind]:
     if isinstance(cells, Levels):
         return _category(parts, cells)
-    for row in np.flatnonzero(np.abs(cells.numbers) >= _EXACT)[:1]:
+    too_large = np.abs(cells.numbers) >= _EXACT
+    if too_large.any():
+        row = int(np.argmax(too_large))
         if (cell := parts.text(cells.name)[row].as_py()).lstrip("+-").isdecimal():
             raise parts.problem(
                 row,
@@ -157,7 +165,7 @@ def _typed(parts: Parts, cells: Input, site: str) -> tuple[Column, Kind]:
 
 
 def _category(parts: Parts, levels: Levels) -> tuple[Column, Kind]:
-    """As written; or as codes, if every level is one and no two levels are the same one."""
+    """A category as written, or as codes if every level is a code and no two are the same."""
     text = parts.text(levels.name).cast(pa.string())
     if pa.types.is_floating((column := parts.each[0].columns[folded(levels.name)]).type):
         # Arrow writes a long float with an exponent.

@@ -53,7 +53,7 @@ def test_a_label_for_each_position_needs_a_users_model():
         checked_pair([1, 2], [[3, -1], [0, 1]], "data", job(OWN).model)
 
 
-def test_tokens_and_their_positions_labels_reach_the_census():
+def test_tokens_and_their_positions_labels_reach_the_data_summary():
     own = job(OWN)
     np.savez("rows.npz", x=[[0, 8], [2, 3]], y=[[-100, 4], [0, 1]], client=["a", "b"])
     _, data_summary, shards = load_data(own)

@@ -114,7 +114,7 @@ def test_the_search_is_exact(monkeypatch, seed, donors, count, levels, spread, g
 @pytest.mark.parametrize("far", [0, 1e6])
 @pytest.mark.parametrize("held", [3000, 40_000])
 def test_many_people_get_what_measuring_every_pair_gives(monkeypatch, far, held):
-    """With ties, in several lots, and past people for whom single precision is not enough."""
+    """With ties, in several chunks, and past people for whom single precision is not enough."""
     monkeypatch.setattr(search, "_SCORES", held)
     monkeypatch.setattr(search, "_CACHED", 6000)
     rng, rows = np.random.default_rng(0), 2303

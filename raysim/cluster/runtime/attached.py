@@ -84,12 +84,12 @@ def _disconnect() -> None:
 
 @contextlib.contextmanager
 def _node_here(head: str, here: str) -> Iterator[dict[str, Any]]:
-    """The address and Ray folder of this machine's node, which the guest finds or starts."""
+    """The address and Ray folder of this machine's node, which the helper finds or starts."""
     with contextlib.ExitStack() as stack:
         with signals_deferred():
             scratch = scratch_folder()
             stack.callback(shutil.rmtree, scratch, ignore_errors=True)
-            log = Path(scratch, "guest.log")
+            log = Path(scratch, "helper.log")
             helper = subprocess.Popen(
                 [
                     sys.executable,

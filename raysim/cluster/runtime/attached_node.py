@@ -1,4 +1,4 @@
-"""The process that gets this machine into a cluster, for `joined_ray`.
+"""The helper process that gets this machine into a cluster, for `attached_ray`.
 
 It answers with one line of JSON: a refusal, or the node to connect through. If it had to start that
 node, it keeps it until its input closes, which also happens when the caller is killed. It is a
@@ -55,7 +55,7 @@ def main(head: str, here: str, scratch: str) -> NoReturn:
 
 
 def _is_resident(node: Any) -> bool:
-    """Whether a node is on this machine for good. Another run's guest leaves with that run."""
+    """Whether a node is on this machine for good. Another run's node leaves with that run."""
     if LABEL in node.labels or node.node_id.hex() not in services.find_node_ids():
         return False
     # A container's processes show on its host, which has neither its files nor its address.

@@ -57,7 +57,7 @@ def local_ray(cpus: int, gpus: int | None = None) -> Iterator[None]:
 
 
 class _CallersImports(JobConfig):
-    """Ray lets actors import from the current folder, where a user's statistics.py breaks them."""
+    """Keeps the current folder off actors' paths, where a user's statistics.py breaks them."""
 
     def _serialize(self) -> Any:
         importable = {Path(folder).resolve() for folder in sys.path}
@@ -118,7 +118,7 @@ def _stop(started: set[psutil.Process]) -> None:
 
 
 def with_descendants(processes: set[psutil.Process]) -> set[psutil.Process]:
-    """Ask before ending any of them: an orphan cannot be traced."""
+    """The processes and their descendants. Ask before ending any: an orphan cannot be traced."""
     family = set(processes)
     for process in processes:
         with contextlib.suppress(psutil.Error):
@@ -143,7 +143,7 @@ def _is_alive(process: psutil.Process) -> bool:
 
 
 def scratch_folder() -> str:
-    """Ray's logs and sockets. A folder of our own also hides this Ray from other programs."""
+    """A folder for Ray's logs and sockets. It also hides this Ray from other programs."""
     usual = tempfile.gettempdir()
     is_short = len(usual) + len("/rs12345678") <= _SOCKET_FOLDER_LIMIT or os.name == "nt"
     return tempfile.mkdtemp(prefix="rs", dir=usual if is_short else "/tmp")

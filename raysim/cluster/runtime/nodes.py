@@ -26,7 +26,7 @@ def live_nodes() -> set[str]:
 
 
 def rays_nodes(only_free: bool) -> list[Node]:
-    """Those that can host a client actor. On this one, memory is what the machine has free."""
+    """The nodes that can host a client actor. This machine's memory is what it has free."""
     here = ray.get_runtime_context().get_node_id()
     free = ray._private.state.available_resources_per_node()
     nodes = []

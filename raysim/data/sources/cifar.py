@@ -50,7 +50,7 @@ def _from_folder(folder: Path) -> list[tuple[str, bytes]]:
 
 
 def _from_archive(path: Path) -> list[tuple[str, bytes]]:
-    """Read in memory, so that nothing in an archive is ever written to disk."""
+    """The archive's records, read in memory so that none of it is ever written to disk."""
     if path.name in _PICKLED:
         _require(path, [path.name])
     found: dict[str, bytes] = {}
@@ -84,21 +84,25 @@ def _require(path: Path, present: Iterable[str]) -> None:
             f"code, so raysim does not open them. Use {MIRROR.url}{ARCHIVE}, or remove data.path "
             "to have that downloaded."
         )
-    for name in (name for name in NAMES if name not in names):
-        raise InputError(
-            f"{path}: holds no {name}. Name {ARCHIVE}, or the folder that has its six .bin files."
-        )
+    for name in NAMES:
+        if name not in names:
+            raise InputError(
+                f"{path}: holds no {name}. Name {ARCHIVE}, or the folder that has its six "
+                ".bin files."
+            )
 
 
 def _records(where: str, raw: bytes) -> Array:
-    """[images, RECORD_BYTES]"""
+    """A file's checked records, as [images, RECORD_BYTES]."""
     if not raw or len(raw) % RECORD_BYTES:
         raise InputError(
             f"{where}: its {len(raw):,} bytes are not one or more whole records of "
             f"{RECORD_BYTES:,}. It is cut short, or not CIFAR-10's binary version. Fetch it again."
         )
     records = np.frombuffer(raw, np.uint8).reshape(-1, RECORD_BYTES)
-    for row in np.flatnonzero(records[:, 0] >= len(CLASSES)):
+    unknown = records[:, 0] >= len(CLASSES)
+    if unknown.any():
+        row = np.argmax(unknown)
         raise InputError(
             f"{where}: image {row + 1:,} has the label {records[row, 0]}, and CIFAR-10's are "
             "0 to 9. Fetch it again."

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from raysim.data.deal import DEFAULT_TEST_FRACTION, census_of, held_out, name_key
+from raysim.data.deal import DEFAULT_TEST_FRACTION, held_out, name_key, summary_of
 from raysim.data.distortion import Distortion
 from raysim.data.shards import DataSummary, Part, Rows, StoredShards
 from raysim.data.sources import in_memory
@@ -26,7 +26,7 @@ _EXAMPLE_ROWS = 5
 
 @dataclass(frozen=True)
 class Survey:
-    """What some clients' shards came to."""
+    """The sizes and checksum of some clients' shards, with a few example rows."""
 
     clients: Ints
     data_summary: DataSummary  # of those clients alone
@@ -40,7 +40,7 @@ class Survey:
         example = replace(first, counts=np.minimum(first.counts, _EXAMPLE_ROWS)).copied()
         return Survey(
             shards.clients,
-            census_of(shards.train, shards.test),
+            summary_of(shards.train, shards.test),
             example,
             shards.nbytes,
             shards.digest(),
@@ -49,7 +49,7 @@ class Survey:
 
 @dataclass(frozen=True)
 class Recipe:
-    """Stands for shards that have not been made."""
+    """Shards that are made on demand, by calling the user's function."""
 
     job: Job
     names: list[str]
@@ -79,7 +79,7 @@ class Recipe:
         for client in clients.tolist():
             pause()
             pairs.append(self._shard(function, client))
-        x, y, _ = in_memory.joined(
+        x, y, _ = in_memory.concatenated(
             [*(train for train, _ in pairs), *(t for _, t in pairs)], wheres * 2
         )
         counts = np.array([[len(train[1]), len(test[1])] for train, test in pairs]).T
@@ -91,13 +91,13 @@ class Recipe:
         return StoredShards(clients, *parts)
 
     def survey_here(self) -> list[Survey]:
-        """With no actors: each shard is made, measured and dropped."""
+        """Survey every client in this process. Each shard is made, measured and dropped."""
         return [Survey.of(self.made(np.array([client]))) for client in range(self.job.clients)]
 
     def data_summary(self, surveys: list[Survey]) -> tuple[DataSummary, Self]:
-        """Of the whole fleet, from surveys of which the first begins with client 0."""
+        """The whole fleet's summary, from surveys of which the first begins with client 0."""
         examples = [(each.example.x, each.example.y) for each in surveys]
-        in_memory.joined(examples, [self._where(each.clients[0]) for each in surveys])
+        in_memory.concatenated(examples, [self._where(each.clients[0]) for each in surveys])
         order = np.argsort(np.concatenate([each.clients for each in surveys]))
         parts = [each.data_summary for each in surveys]
         data_summary = replace(

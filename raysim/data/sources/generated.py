@@ -1,4 +1,4 @@
-"""Data that is made where it is used: FedProx's Synthetic(α, β), and quadratic bowls."""
+"""Data that is made where it is used: FedProx's Synthetic(α, β), and quadratic losses."""
 
 from dataclasses import dataclass
 from typing import Self

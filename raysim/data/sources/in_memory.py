@@ -35,11 +35,11 @@ def read(given: Any, model: Model) -> Dataset:
     parts = [
         shard_of(each, where, model) for each, where in zip(given.values(), wheres, strict=True)
     ]
-    x, y, owners = joined([train for train, _ in parts], wheres)
+    x, y, owners = concatenated([train for train, _ in parts], wheres)
     if all(test is None for _, test in parts):
         return Dataset(x, y, owners=Owners(names, owners))
     tests = [test or (x[:0], y[:0]) for _, test in parts]
-    x_test, y_test, test_owners = joined([(x[:0], y[:0]), *tests], [wheres[0], *wheres])
+    x_test, y_test, test_owners = concatenated([(x[:0], y[:0]), *tests], [wheres[0], *wheres])
     return Dataset(x, y, (x_test, y_test), Owners(names, owners, test_owners - 1))
 
 
@@ -58,7 +58,7 @@ def shard_of(given: Any, where: str, model: Model) -> tuple[Pair, Pair | None]:
     )
 
 
-def joined(pairs: list[Pair], wheres: list[str]) -> tuple[Array, Array, Array]:
+def concatenated(pairs: list[Pair], wheres: list[str]) -> tuple[Array, Array, Array]:
     """x, y, and the number of the pair that each row came from."""
     for pair, where in zip(pairs, wheres, strict=True):
         if form_of(pair) != form_of(pairs[0]):

@@ -41,7 +41,7 @@ def read(data: Data, model: Model) -> Dataset:
     (train, empty), (test, _) = _shards(train_files, model), _shards(test_files, model)
     if not train:
         raise InputError(f"{data.path}: no user has a row to train on.")
-    notes = [f"Users left out, with no training rows: {empty:,}."] * bool(empty)
+    notes = [f"Users left out, with no training rows: {empty:,}."] if empty else []
     numbers = {shard.name: number for number, shard in enumerate(train)}
     strangers = sum(shard.name not in numbers for shard in test)
     is_owned = strangers < len(test)
@@ -54,11 +54,12 @@ def read(data: Data, model: Model) -> Dataset:
         raise InputError(f"{test_files[0].parent}: no user has a row. Name the train folder alone.")
 
     shards = train + test
-    for shard in (shard for shard in shards if shard.form != train[0].form):
-        raise InputError(
-            f"{shard.where} has rows of {shard.form}, and user {train[0].name!r} has rows of "
-            f"{train[0].form}. They must be alike."
-        )
+    for shard in shards:
+        if shard.form != train[0].form:
+            raise InputError(
+                f"{shard.where} has rows of {shard.form}, and user {train[0].name!r} has rows of "
+                f"{train[0].form}. They must be alike."
+            )
     counts = np.array([len(shard.y) for shard in shards])
     owners = np.repeat([numbers.get(shard.name, -1) for shard in shards], counts)
     cut, classes = int(counts[: len(train)].sum()), None
@@ -75,7 +76,7 @@ def read(data: Data, model: Model) -> Dataset:
 
 
 def _shards(files: list[Path], model: Model) -> tuple[list[_Shard], int]:
-    """Those of the users that have rows, and how many have none."""
+    """The shards of the users that have rows, and how many have none."""
     shards = [_shard(user, model) if user.y else None for user in users_of(files)]
     return [shard for shard in shards if shard], shards.count(None)
 
@@ -123,7 +124,9 @@ def _targets(shards: list[_Shard], data: Data) -> Array:
         return y
     for shard in shards:
         wrong = (shard.y % 1 != 0) | (shard.y < 0) | (shard.y >= MAX_CLASSES) | (y.shape[1] > 1)
-        for row in np.flatnonzero(wrong.any(axis=1)):
+        wrong_rows = wrong.any(axis=1)
+        if wrong_rows.any():
+            row = np.argmax(wrong_rows)
             shown = ", ".join(f"{value:g}" for value in shard.y[row, :10])
             raise InputError(
                 f"{shard.where}: y[{row}] is {shown}, and a label is one whole number from 0 to "
@@ -133,7 +136,8 @@ def _targets(shards: list[_Shard], data: Data) -> Array:
 
 
 def _tokens(shards: list[_Shard], training_rows: int, data: Data) -> tuple[Array, Array, list[str]]:
-    for key in ["shape"] * bool(data.shape) + ["task"] * (data.task == "regression"):
+    if data.shape or data.task == "regression":
+        key = "shape" if data.shape else "task"
         raise InputError(f"data.{key}: does not apply to the text in {data.path}. Remove it.")
     symbols = vocabulary.characters(
         [x + y for shard in shards for x, y in zip(shard.x, shard.y, strict=True)]
@@ -154,4 +158,4 @@ def _text_notes(test_rows: int, kept: int) -> list[str]:
             "flatters accuracy: name a folder with train/ and test/."
         ]
     note = f"Test rows left out, since no training row has their character: {test_rows - kept:,}."
-    return [note] * (kept < test_rows)
+    return [note] if kept < test_rows else []

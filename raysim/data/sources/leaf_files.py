@@ -36,7 +36,7 @@ def train_and_test_files(path: str) -> tuple[list[Path], list[Path]]:
 
 
 def users_of(files: list[Path]) -> Iterator[User]:
-    """One file at a time, since parsed JSON takes many times the memory of its arrays."""
+    """The users, one file at a time, since parsed JSON takes far more memory than its arrays."""
     homes: dict[str, Path] = {}
     for file in files:
         for user in _users(file):
@@ -87,8 +87,9 @@ def _listed(file: Path, users: Any, rows: dict[str, Any]) -> list[str]:
             raise InputError(f"{file}: users lists {name!r} twice. Keep one.")
         if name not in rows:
             raise InputError(f"{file}: users lists {name!r}, which is not in user_data.")
-    for name in (name for name in rows if name not in names):
-        raise InputError(f"{file}: user_data holds {name!r}, which is not in users.")
+    for name in rows:
+        if name not in names:
+            raise InputError(f"{file}: user_data holds {name!r}, which is not in users.")
     return list(names)
 
 

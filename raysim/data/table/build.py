@@ -21,7 +21,7 @@ _LISTED = 20  # columns, in a note
 
 
 def build(data: Data, grids: list[Grid], names: list[str] | None) -> Dataset:
-    """`names` has one for each grid, where each is a client."""
+    """The data set in these grids. If each grid is a client, `names` has their names."""
     parts = Parts(ColumnKeys.of(data), grids)
     owners = owners_of(parts, names)
     column = read_target(data, parts)
@@ -32,10 +32,11 @@ def build(data: Data, grids: list[Grid], names: list[str] | None) -> Dataset:
     fatal = {column.name: gaps_in(column)} | ({} if fills else gaps)
     kept = ~reduce(np.logical_or, fatal.values())
     _check_rows_remain(parts, owners, kept, fatal, column.name)
-    for name in (name for name, rows in gaps.items() if rows[kept].all()):
-        raise InputError(
-            f"{grids[0].origin}: {name} has no value in any row. List it in data.drop."
-        )
+    for name, rows in gaps.items():
+        if rows[kept].all():
+            raise InputError(
+                f"{grids[0].origin}: {name} has no value in any row. List it in data.drop."
+            )
 
     target = target_of(data, parts, column, kept)
     x, features, is_number = matrix(inputs, kept)
@@ -68,7 +69,9 @@ def _check_rows_remain(
     parts: Parts, owners: Owners | None, kept: Bools, gaps: dict[str, Bools], target: str
 ) -> None:
     whose = owners.train if owners else np.zeros(parts.rows, np.int64)
-    for client in np.flatnonzero(np.bincount(whose, weights=kept) == 0)[:1]:
+    has_no_rows = np.bincount(whose, weights=kept) == 0
+    if has_no_rows.any():
+        client = np.argmax(has_no_rows)
         own = {name: rows[whose == client] for name, rows in gaps.items()}
         who = f"client {owners.names[client]!r}" if owners else "the table"
         remedy = (

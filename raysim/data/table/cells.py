@@ -36,7 +36,7 @@ class Levels:
     names: list[str]
 
     def of(self, rows: Bools) -> "Levels":
-        """Of some rows, with only the levels that those have."""
+        """The same column for some rows, with only the levels that those have."""
         codes = self.codes[rows]
         used = np.flatnonzero(np.bincount(codes + 1)[1:])
         renumbered = np.full(len(self.names) + 1, -1)
@@ -50,13 +50,16 @@ def read_cells(parts: Parts, name: str) -> Cells:
         np.concatenate,
         zip(*(_cells(part, folded(name), markers) for part in parts.each), strict=True),
     )
-    for row in np.flatnonzero(unclear)[:1]:
+    if unclear.any():
+        row = np.argmax(unclear)
         raise parts.problem(
             row,
             f"{name} is {parts.text(name)[row].as_py()}, which may or may not be in thousands. "
             'Set data.decimal to "." or ",".',
         )
-    for row in np.flatnonzero(np.abs(numbers) > np.finfo(np.float32).max)[:1]:
+    too_large = np.abs(numbers) > np.finfo(np.float32).max
+    if too_large.any():
+        row = np.argmax(too_large)
         cell = parts.text(name)[row].as_py()
         raise parts.problem(row, f"{name} is {cell}, which is too large. List it in data.missing.")
     return Cells(name, numbers, words, marked)
@@ -84,7 +87,7 @@ def _is_among(column: Column, lowercase: list[str]) -> Bools:
 
 
 def refuse_mixed(parts: Parts, cells: Cells, remedy: str) -> None:
-    """A stray word must not turn a column of numbers into categories."""
+    """Refuse a mix of words and numbers, so that a stray word cannot make a column categories."""
     numbers = ~np.isnan(cells.numbers)
     if cells.has_words and numbers.any():
         mostly_words = cells.words.sum() > numbers.sum()
@@ -98,7 +101,7 @@ def refuse_mixed(parts: Parts, cells: Cells, remedy: str) -> None:
 
 
 def levels_of(parts: Parts, cells: Cells) -> Levels:
-    """Numbers by their value, so that 1.0 in one file is 1 in another; words as written."""
+    """A column as categories. Numbers go by value, so 1.0 is 1, and words go as written."""
     if not cells.has_words:
         known = ~np.isnan(cells.numbers)
         values, found = np.unique(cells.numbers[known] + 0.0, return_inverse=True)
@@ -128,7 +131,7 @@ def _as_first_spelt(text: Column) -> Column:
 
 
 def named_levels(parts: Parts, name: str, text: Column) -> Levels:
-    """Two names that differ only in case or spacing are likelier a slip than two things."""
+    """Text as categories. Names that differ only in case or spacing are refused as a slip."""
     encoded = text.dictionary_encode()
     names: list[str] = encoded.dictionary.to_pylist()
     codes = pc.fill_null(encoded.indices, -1).to_numpy()

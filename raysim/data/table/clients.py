@@ -10,7 +10,7 @@ from raysim.util.errors import InputError
 
 
 def owners_of(parts: Parts, names: list[str] | None) -> Owners | None:
-    """`names` has one for each file, where each is a client."""
+    """Each row's client, if the table says. If each file is a client, `names` has their names."""
     keys = parts.keys
     if keys.client_column is not None:
         clients = _names(parts, keys.client_column)
@@ -28,7 +28,9 @@ def owners_of(parts: Parts, names: list[str] | None) -> Owners | None:
     segments = _names(parts, keys.segment_column)
     _, firsts = np.unique(clients.codes, return_index=True)
     homes = segments.codes[firsts]
-    for row in np.flatnonzero(segments.codes != homes[clients.codes])[:1]:
+    elsewhere = segments.codes != homes[clients.codes]
+    if elsewhere.any():
+        row = np.argmax(elsewhere)
         client = clients.codes[row]
         raise parts.problem(
             row,
@@ -41,6 +43,8 @@ def owners_of(parts: Parts, names: list[str] | None) -> Owners | None:
 
 def _names(parts: Parts, column: str) -> Levels:
     name, text = parts.called(column), parts.text(column)
-    for row in np.flatnonzero(is_empty(text))[:1]:
+    empty = is_empty(text)
+    if empty.any():
+        row = np.argmax(empty)
         raise parts.problem(row, f"has no {name}. Fill it in, or remove the row.")
     return named_levels(parts, name, text)

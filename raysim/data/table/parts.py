@@ -59,20 +59,23 @@ class Parts:
         first = self.each[0]
         for part in self.each[1:]:
             for has, lacks in ((first, part), (part, first)):
-                for name in (name for name in has.columns if name not in lacks.columns):
-                    raise InputError(
-                        f"{lacks.grid.origin}: has no column {self.called(name)!r}, which "
-                        f"{has.grid.origin} has. Name it alike in both, or list it in data.drop."
-                    )
+                for name in has.columns:
+                    if name not in lacks.columns:
+                        raise InputError(
+                            f"{lacks.grid.origin}: has no column {self.called(name)!r}, which "
+                            f"{has.grid.origin} has. Name it alike in both, or list it in "
+                            "data.drop."
+                        )
         roles = {folded(name) for key, name in _named(keys) if key != "categories"}
         self.inputs = [self.called(name) for name in first.columns if name not in roles]
         if not self.inputs:
             raise InputError(f"{first.grid.origin}: no column is left to predict the target from.")
         numbered = [grid.origin for grid in grids if _is_index(grid.header[0])]
-        self.notes = [
-            f"The first column of {origin} has no name, so it is left out as row labels."
-            for origin in numbered[:1]
-        ]
+        self.notes: list[str] = []
+        if numbered:
+            self.notes.append(
+                f"The first column of {numbered[0]} has no name, so it is left out as row labels."
+            )
         if any(folded(name) not in first.columns for name in grids[0].not_inputs):
             self.notes.append("The identifier and the markers of raysim complete are left out.")
         if any(folded(keys.target or "") in map(folded, grid.compared) for grid in grids):
@@ -82,7 +85,7 @@ class Parts:
             )
 
     def called(self, name: str) -> str:
-        """As the first file spells it."""
+        """A column's name as the first file spells it."""
         return self._written[folded(name)]
 
     def text(self, name: str) -> Column:
@@ -145,7 +148,7 @@ def _part(keys: ColumnKeys, grid: Grid) -> Part:
 
 
 def _is_index(name: str) -> bool:
-    """pandas and R write row labels first, with no name, which pandas reads back as this."""
+    """Whether a first column is row labels, which pandas and R write with no name."""
     return folded(name) in ("", "unnamed: 0")
 
 

@@ -1,4 +1,4 @@
-"""The way in: the files of `data.path`, or DataFrames."""
+"""Read the `table` source, from the files of `data.path` or from DataFrames."""
 
 import os
 import unicodedata

@@ -80,7 +80,7 @@ def _check_size(data: Data, symbols: int, longest: int) -> None:
 
 
 def _left_out(is_client: Bools, train: Bools, test: Bools) -> tuple[str, ...]:
-    """`train` and `test` say which rows' labels are in the vocabulary."""
+    """Notes on the rows left out. `train` and `test` mark labels that are in the vocabulary."""
     notes = []
     if not is_client.all():
         notes.append(

@@ -33,10 +33,11 @@ def read_speeches(files: list[Path]) -> tuple[dict[str, str], tuple[str, ...]]:
         for speaker, spoken in speeches:
             lines.setdefault(speaker, []).extend(spoken)
         skipped += [f"line {number:,} of {file.name}" for number in others]
-    notes = [
-        f"Titles and stage directions left out: {len(skipped):,}, the first at {first}."
-        for first in skipped[:1]
-    ]
+    notes = []
+    if skipped:
+        notes.append(
+            f"Titles and stage directions left out: {len(skipped):,}, the first at {skipped[0]}."
+        )
     return {speaker: "\n".join(spoken) for speaker, spoken in lines.items()}, tuple(notes)
 
 
@@ -93,7 +94,7 @@ def _title_length(lines: list[str]) -> int:
 
 
 def _refuse_second_speaker(file: Path, block: Block, speakers: set[str]) -> None:
-    """Without this, a missing blank line would give one speaker's words to another."""
+    """Refuse a missing blank line, which would give one speaker's words to another."""
     first, lines = block
     inline = bool(_INLINE.fullmatch(lines[0]))
     all_turns = inline and all(map(_INLINE.fullmatch, lines))

@@ -30,7 +30,7 @@ def characters(texts: list[str]) -> Symbols:
 
 
 def words(texts: list[str]) -> Symbols:
-    """In lower case. An apostrophe inside a word is part of it; other punctuation stands alone."""
+    """The texts' words, in lower case. Punctuation stands alone, but for an inner apostrophe."""
     # \w leaves out combining marks, which are the vowels of many scripts.
     marks = "".join(c for c in set().union(*texts) if unicodedata.category(c).startswith("M"))
     word = re.compile(rf"[\w{marks}]+(?:'[\w{marks}]+)*|\S")

@@ -27,7 +27,7 @@ class Recorded:
 
 
 def read_recorded(job: Job, named: list[str] | None = None) -> Recorded:
-    """`named` is [clients], where the data names them."""
+    """Read every segment's files. `named` is the clients' names, where the data gives them."""
     names: dict[str, list[str]] = {}
     if any(segment.trace for segment in job.segments.values()):
         everyone = iter(named or client_names(job.segments))
@@ -72,11 +72,12 @@ def _by_name(
     )
     if not any(name in places for user in users for name in names[user]):
         return None
-    for missing in (name for name in names[segment] if name not in places):
-        raise InputError(
-            f"{file.path}: names some of the job's clients, but not {missing}. "
-            "Name all that use it, or none."
-        )
+    for missing in names[segment]:
+        if missing not in places:
+            raise InputError(
+                f"{file.path}: names some of the job's clients, but not {missing}. "
+                "Name all that use it, or none."
+            )
     return np.array([places[name] for name in names[segment]])
 
 
@@ -99,15 +100,16 @@ def _check_gates(job: Job, recorded: Recorded) -> None:
     known: set[str] = set()
     for name, segment in job.segments.items():
         replayed = recorded.gates.get(name, {})
-        for gate in replayed.keys() & segment.gates.keys():
+        if in_both := replayed.keys() & segment.gates.keys():
             raise InputError(
-                f"segments.{name}.gates.{gate}: its trace has this gate too. Keep one."
+                f"segments.{name}.gates.{min(in_both)}: its trace has this gate too. Keep one."
             )
         own = sorted({*replayed, *segment.gates})
         for key, gate in segment.named_gates():
             if gate not in own:
                 raise InputError(f"segments.{name}.{key}: no gate {gate!r}. {suggest(gate, own)}")
         known.update(own)
-    for gate in set(job.round.require or []) - known:
+    if unknown := set(job.round.require or []) - known:
+        gate = min(unknown)
         hint = suggest(gate, sorted(known))
         raise InputError(f"round.require: no segment has a gate {gate!r}. {hint}")

@@ -21,7 +21,7 @@ _COLUMNS = {"computation": "computation([ _]ms.*)?", "communication": "communica
 
 @dataclass(frozen=True)
 class Capacities:
-    """Arrays are [devices]."""
+    """Each device's compute speed and bandwidth. Arrays are [devices]."""
 
     seconds_per_row: Floats
     bandwidth: Floats  # Mbit/s
@@ -73,6 +73,8 @@ def read_capacities(path: Path) -> Capacities:
         places = [f"{path}, row {row}" for row in cells.rows]
         columns = cells.numbers(*_COLUMNS)
     milliseconds, kilobits = np.array(columns)
-    for index in np.flatnonzero((milliseconds < 0) | (kilobits <= 0)):
+    bad = (milliseconds < 0) | (kilobits <= 0)
+    if bad.any():
+        index = np.argmax(bad)
         raise InputError(f"{places[index]}: computation must be from 0, and communication above 0.")
     return Capacities(_TRAINING_COST * milliseconds / 1000, kilobits / 1000)

@@ -37,7 +37,7 @@ def read(path: Path) -> Trace:
 
 
 def _phone(where: str, messages: object) -> tuple[dict[str, list[Spell]], int, int]:
-    """Its spells from its first event, that event's time of day, and the log's length."""
+    """A phone's spells from its first event, that event's time of day, and the log's length."""
     if not isinstance(messages, str):
         raise InputError(f"{where}: has no messages.")
     spells: dict[str, list[Spell]] = {gate: [] for gate in GATES}

@@ -47,13 +47,13 @@ def read(path: Path, period: float | None) -> Trace:
 
 
 def _are_serial_dates(times: list[float]) -> bool:
-    """Day numbers from 2009 to 2036, within a year of each other, and with a time of day."""
+    """Whether these look like spreadsheet dates: 2009 to 2036, within a year, with times."""
     low, high = min(times), max(times)
     return 40_000 < low <= high < min(50_000, low + 366) and any(time % 1 for time in times)
 
 
 def _folded(start: int, end: int, period: int) -> list[Spell]:
-    """A spell that runs past the period, as a night does past midnight, goes on from 0."""
+    """The spells within one period. One that runs past its end goes on from 0."""
     return [(start, end)] if end <= period else [(start, period), (0, min(end - period, period))]
 
 

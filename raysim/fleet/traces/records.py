@@ -25,7 +25,7 @@ class _PlainUnpickler(pickle.Unpickler):
 
 
 def is_pickle(path: Path) -> bool:
-    """By its first bytes: a protocol number, or how the two oldest protocols begin a dictionary."""
+    """Whether a file starts as a pickle: with a protocol number, or an old-style dictionary."""
     start = read_start(path)
     return start.startswith((b"\x80", b"(dp", b"}q", b"ccollections\n")) or path.suffix == ".pkl"
 

@@ -22,7 +22,7 @@ class Edges:
 
     @staticmethod
     def of(devices: Iterable[list[Spell]]) -> "Edges":
-        """Spells may be empty, overlap, and come in any order."""
+        """The edges of these spells, which may be empty, overlap, and come in any order."""
         times: list[int] = []
         counts = []
         for spells in devices:

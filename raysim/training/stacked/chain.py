@@ -18,7 +18,7 @@ _DROPOUTS = (nn.Dropout, nn.Dropout1d, nn.Dropout2d)
 
 
 class Unstackable(Exception):
-    """Its message follows "looped, because"."""
+    """A model has no stacked form. The message follows "looped, because"."""
 
 
 class Reshape(nn.Module):

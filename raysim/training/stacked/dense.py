@@ -18,7 +18,7 @@ def values_held(module: nn.Linear, rows: int | Ints) -> Ints:
 
 
 class Linear(Learning):
-    """Each client has its own weights. For SGD a step changes them in place."""
+    """A linear layer with weights for each client. For SGD a step changes them in place."""
 
     def forward(self, x: Tensor) -> Tensor:
         self._x = x
@@ -35,7 +35,7 @@ class Linear(Learning):
 
 
 class LowRankLinear(Layer):
-    """For clients that see few rows. A client's weights are the global ones plus Dᵀ X.
+    """A linear layer for clients with few rows. A client's weights are the global ones + Dᵀ X.
 
     X holds the inputs that it has seen and D their descents. Its weights are never formed, so the
     global ones are multiplied once for the whole stack, and so is the sum of the updates. A pull

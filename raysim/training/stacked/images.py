@@ -16,7 +16,7 @@ _CHANNELS = 32
 
 
 def side_by_side(x: Tensor) -> Tensor:
-    """From [clients, rows, channels, height, width]."""
+    """Images in the stacked layout, from [clients, rows, channels, height, width]."""
     return x.permute(1, 3, 4, 0, 2).flatten(3).contiguous().permute(0, 3, 1, 2)
 
 
@@ -93,12 +93,12 @@ class MaxPool(Layer):
 
 
 def apart(x: Tensor, channels: int) -> Tensor:
-    """Back to [clients, rows, channels, height, width]."""
+    """Stacked images back as [clients, rows, channels, height, width]."""
     return torch.unflatten(x, 1, (-1, channels)).transpose(0, 1).contiguous()
 
 
 class Turn(Layer):
-    """Into this layout, or out of it."""
+    """A layer that turns images into the stacked layout, or out of it."""
 
     def __init__(self, channels: int, split: Split, into: bool) -> None:
         self._channels, self._split, self._into = channels, split, into

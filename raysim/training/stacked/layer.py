@@ -1,4 +1,4 @@
-"""The shape of a stacked layer."""
+"""The interface of a stacked layer."""
 
 from dataclasses import dataclass
 
@@ -46,7 +46,7 @@ class Layer:
         """Add Σ weight × update to `totals`, and each update's squared norm to `squares`."""
 
     def write_updates(self, updates: Named) -> None:
-        """Each client's own, into [clients, ...] by name. Called in place of `add_up`."""
+        """Write each client's update into [clients, ...] by name. Called in place of `add_up`."""
 
 
 class Learning(Layer):

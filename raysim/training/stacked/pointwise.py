@@ -56,7 +56,7 @@ class LogSoftmax(Layer):
 
 
 class Reshape(Layer):
-    """Of [clients, rows, ...]."""
+    """Gives each row of [clients, rows, ...] another shape."""
 
     def __init__(self, before: tuple[int, ...], after: tuple[int, ...]) -> None:
         self._before, self._after = before, after

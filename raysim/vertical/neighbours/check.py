@@ -21,7 +21,10 @@ _GAIN = 0.05  # of the baseline's error
 def check(
     shared: pa.Table, block: pa.Table, asked: pa.Table, neighbours: int, scale: bool
 ) -> Check:
-    """The rows are shuffled. Hidden people leave the donors, and so the mean and the scaling."""
+    """Score estimates of hidden values. The rows come shuffled.
+
+    Hidden people leave the donors, and so the mean and the scaling.
+    """
     people = shared.num_rows
     if people < 2:
         return Check([], math.nan)
@@ -49,17 +52,17 @@ def check(
 
 
 def _with_gaps_of(asked: pa.Table, hidden: pa.Table) -> pa.Table:
-    """Blanked until each column has as many gaps as in the question, and in the same patterns."""
+    """The hidden rows, blanked until their gaps match the question's in number and pattern."""
     if not asked.num_rows:
         return hidden
     gaps = np.array([flags(asked[name].is_null()) for name in hidden.column_names])
     # Sorted, as the question's order is not seeded.
     rng, gaps = np.random.default_rng(0), gaps[:, np.lexsort(gaps)]
     patterns = gaps[:, rng.integers(asked.num_rows, size=hidden.num_rows)]
-    luck, columns = rng.random(hidden.num_rows), {}
+    chance, columns = rng.random(hidden.num_rows), {}
     for name, wanted, pattern in zip(hidden.column_names, gaps.mean(axis=1), patterns, strict=True):
         own = hidden[name].null_count / hidden.num_rows
-        is_blanked = pattern & (luck * wanted * (1 - own) < wanted - own)
+        is_blanked = pattern & (chance * wanted * (1 - own) < wanted - own)
         columns[name] = pc.if_else(is_blanked, None, hidden[name])
     return pa.table(columns)
 
@@ -72,7 +75,7 @@ def _loss(guess: Column, truth: Column) -> Floats:
 
 
 def _score(name: str, losses: Floats, column: Column) -> Score:
-    """`losses` is [the neighbours' and the baseline's, hidden values]."""
+    """A column's score. `losses` is [the neighbours' and the baseline's, hidden values]."""
     error, baseline = losses.mean(axis=1) ** (0.5 if is_number(column) else 1)
     gains = losses[1] - losses[0]
     is_beyond_chance = gains.mean() > 2 * gains.std() / math.sqrt(len(gains))

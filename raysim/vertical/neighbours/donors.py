@@ -34,7 +34,7 @@ class Donors:
         self._searched = min(block.num_rows, math.ceil(wanted))
 
     def estimate(self, people: pa.Table) -> Answer:
-        """Those with no shared value get the mean, or the commonest category."""
+        """Estimate the block. With no shared value, one gets the mean or commonest category."""
         points, copies = _distinct(self._space.points(people))
         placed = np.flatnonzero(~np.isnan(points).all(axis=1))
         values = {name: np.full(len(points), each.usual) for name, each in self._columns.items()}
@@ -126,7 +126,7 @@ class _Values:
 
 
 def _weights(distances: Floats) -> Floats:
-    """By inverse distance. Donors at no distance share all the weight."""
+    """Weights by inverse distance. Donors at no distance share all the weight."""
     weights = np.divide(distances[:, :1], distances, np.ones_like(distances), where=distances > 0)
     shares: Floats = weights / weights.sum(axis=1, keepdims=True)
     return shares

@@ -120,8 +120,8 @@ class _Scorer:
         bests = self._bests(factors, lookups)
         limit = self._limit(bests.reshape(-1, len(people)), numbers, codes)
         matters = bests.min(axis=1) <= limit
-        lots = matters.sum(axis=0).cumsum() * self._tile // _SCORES
-        for chunk in np.split(np.arange(len(people)), np.flatnonzero(np.diff(lots)) + 1):
+        chunk_of = matters.sum(axis=0).cumsum() * self._tile // _SCORES
+        for chunk in np.split(np.arange(len(people)), np.flatnonzero(np.diff(chunk_of)) + 1):
             pairs = []
             for tile in np.flatnonzero(matters[:, chunk].any(axis=1)).tolist():
                 some, start = chunk[matters[tile, chunk]], self._starts[tile]
@@ -135,7 +135,7 @@ class _Scorer:
             yield len(chunk), person, donor
 
     def _bests(self, factors: Array, lookups: list[tuple[Ints, Array]]) -> Array:
-        """[tiles, a tile's groups, people]"""
+        """The best score in each group of donors, as [tiles, a tile's groups, people]."""
         people = factors.shape[1]
         scores, spare = self._room[:, : self._tile * people].reshape(2, -1, people)
         bests = np.empty((len(self._starts), self._tile // self._group, people), self._type)
@@ -160,7 +160,7 @@ class _Scorer:
         return limit
 
     def _factors_of(self, numbers: Floats, codes: Ints) -> Array:
-        """[factors, people]"""
+        """The people's side of the product that gives scores, as [factors, people]."""
         factors = [-2 * np.nan_to_num(numbers.T), ~np.isnan(numbers.T)]
         for at, (column, shares) in enumerate(zip(codes.T, self._space.shares, strict=True)):
             if at not in self._wide:

@@ -51,7 +51,7 @@ def _spellings(column: Column) -> dict[str, None]:
 
 
 class Space:
-    """Fitted to the donors. A point is a row of numbers, then of level codes; NaN is a gap."""
+    """Coordinates fitted to the donors. A point is numbers, then level codes; NaN is a gap."""
 
     def __init__(self, donors: pa.Table, scale: bool) -> None:
         # A constant tells no donor from another, and has no deviation to scale by.
@@ -72,7 +72,7 @@ class Space:
         self.shares = [each / each.sum() for each in counts]
 
     def points(self, people: pa.Table) -> Floats:
-        """[people, columns]"""
+        """People as points, [people, columns]."""
         points = np.empty((people.num_rows, len(self._numbers) + len(self._levels)))
         for at, name in enumerate(self._numbers):
             points[:, at] = as_floats(people[name])
@@ -88,7 +88,7 @@ class Space:
         return numbers, np.where(np.isnan(codes), -1, codes).astype(np.int64)
 
     def distances(self, people: Floats, donors: Floats) -> Floats:
-        """Between two sets of points, row by row. Every person has some value."""
+        """The distances between two sets of points, row by row. Every person has some value."""
         (own, own_codes), (other, other_codes) = self.split(people), self.split(donors)
         gaps = np.isnan(other)
         squares = np.square((own - np.where(gaps, self.mean, other)) / self.unit)
