@@ -10,18 +10,40 @@ if TYPE_CHECKING:
     from raysim.api import complete, load, plan, resume, run, sweep
     from raysim.audit.run import Run
     from raysim.audit.sweep import Sweep
+    from raysim.fleet.fleet import Fleet
+    from raysim.models.parameters import Parameters
+    from raysim.models.task import Task
     from raysim.rules.rule import Rule
-    from raysim.schedule.selection.selector import Selector
+    from raysim.rules.views import Cohort, Forward, Local
+    from raysim.schedule.asynchronous.step import AsyncStep
+    from raysim.schedule.invitation import Invited
+    from raysim.schedule.ledger import Ledger
+    from raysim.schedule.schedule import Schedule
+    from raysim.schedule.selection.selector import Choice, Selector
+    from raysim.schedule.synchronous.step import Closed, SyncStep
     from raysim.vertical.completion import Completion
 
 __all__ = [
+    "AsyncStep",
+    "Choice",
+    "Closed",
+    "Cohort",
     "Completion",
+    "Fleet",
+    "Forward",
     "InputError",
+    "Invited",
+    "Ledger",
+    "Local",
+    "Parameters",
     "Rule",
     "Run",
     "RunError",
+    "Schedule",
     "Selector",
     "Sweep",
+    "SyncStep",
+    "Task",
     "complete",
     "load",
     "plan",
@@ -32,12 +54,25 @@ __all__ = [
 ]
 
 # Every actor imports this package, and most need neither pandas nor the rest of the API.
-_HOMES = dict.fromkeys(("complete", "load", "plan", "resume", "run", "sweep"), "raysim.api") | {
-    "Rule": "raysim.rules.rule",
-    "Selector": "raysim.schedule.selection.selector",
-    "Run": "raysim.audit.run",
-    "Sweep": "raysim.audit.sweep",
-    "Completion": "raysim.vertical.completion",
+_HOMES = dict.fromkeys(("complete", "load", "plan", "resume", "run", "sweep"), "api") | {
+    "AsyncStep": "schedule.asynchronous.step",
+    "Choice": "schedule.selection.selector",
+    "Closed": "schedule.synchronous.step",
+    "Cohort": "rules.views",
+    "Completion": "vertical.completion",
+    "Fleet": "fleet.fleet",
+    "Forward": "rules.views",
+    "Invited": "schedule.invitation",
+    "Ledger": "schedule.ledger",
+    "Local": "rules.views",
+    "Parameters": "models.parameters",
+    "Rule": "rules.rule",
+    "Run": "audit.run",
+    "Schedule": "schedule.schedule",
+    "Selector": "schedule.selection.selector",
+    "Sweep": "audit.sweep",
+    "SyncStep": "schedule.synchronous.step",
+    "Task": "models.task",
 }
 
 
@@ -48,7 +83,7 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module("raysim.plots")
     if name not in _HOMES:
         raise AttributeError(f"module 'raysim' has no attribute {name!r}")
-    return getattr(importlib.import_module(_HOMES[name]), name)
+    return getattr(importlib.import_module(f"raysim.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -5,13 +5,15 @@ Heavy packages are imported where they are first needed, so a bad job is refused
 
 import contextlib
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from raysim.engine.backends.backend import Backend
+from raysim.experiment.callbacks import Callbacks, as_one, checked_callbacks
 from raysim.experiment.prepare import prepare
 from raysim.experiment.resume import as_it_began, hosting_of, job_to_resume
-from raysim.experiment.run import Backend, carry_on, execute
+from raysim.experiment.run import carry_on, execute
 from raysim.experiment.sweep import identity_of, points_of, run_sweep
 from raysim.job.load import JobLike, JobSource, job_name, load_completion, load_job
 from raysim.job.schema.cluster import Resources, load_resources
@@ -22,6 +24,9 @@ from raysim.results.sweep import MANIFEST
 if TYPE_CHECKING:
     from raysim.audit.run import Run
     from raysim.audit.sweep import Sweep
+    from raysim.rules.rule import Rule
+    from raysim.schedule.schedule import Schedule
+    from raysim.schedule.selection.selector import Selector
     from raysim.vertical.completion import Completion
 
 PathLike = str | os.PathLike[str]
@@ -36,6 +41,10 @@ def run(
     data: Any = None,
     loss: Any = None,
     metrics: Mapping[str, Any] | None = None,
+    rules: "Sequence[Rule] | None" = None,
+    selector: "Selector | None" = None,
+    schedule: "Schedule | None" = None,
+    callbacks: Callbacks = None,
     cluster: PathLike | None = None,
     actors: int | str | None = None,
     address: str | None = None,
@@ -50,10 +59,16 @@ def run(
         model: A `torch.nn.Module` to start from, or a function that makes one. It is not changed.
         data: A DataFrame, `(x, y)`, a torch Dataset, a dictionary of those by client, or a
             function from a client's number to its rows.
-        loss: A function of a client's outputs and targets.
+        loss: A function of a client's outputs and targets, or a `Task`.
         metrics: Such functions by name, for evaluation.
+        rules: `Rule` objects, which come after the job's own. They are copied, and not changed.
+        selector: A `Selector`, in place of `round.selection`.
+        schedule: A `Schedule`, in place of synchronous rounds.
+        callbacks: Functions that are shown each round's row of `Run.rounds`, as a dictionary.
+            If one returns `True`, that round is the last.
         cluster: A cluster file, which says what the actors are given.
-        actors: How many client actors: a number, `"per-client"` or `"auto"`.
+        actors: How many client actors: a number, `"per-client"` or `"auto"`. With 0 it runs in
+            this process, with no Ray.
         address: `"HOST:PORT"` of a Ray cluster to run on.
         progress: Whether to show a progress bar.
 
@@ -61,8 +76,9 @@ def run(
         InputError: The job or an argument is wrong. Nothing was started or written.
         RunError: The run failed. The rounds that it finished are in `out`.
     """
-    given = Objects(model, data, loss, metrics)
-    return _one(job, out, overrides, given, load_resources(cluster, actors, address), progress)
+    given = Objects(model, data, loss, metrics, rules, selector, schedule)
+    resources = load_resources(cluster, actors, address)
+    return _one(job, out, overrides, given, callbacks, resources, progress)
 
 
 def plan(
@@ -72,10 +88,17 @@ def plan(
     *,
     model: Any = None,
     data: Any = None,
+    loss: Any = None,
+    metrics: Mapping[str, Any] | None = None,
+    rules: "Sequence[Rule] | None" = None,
+    selector: "Selector | None" = None,
+    schedule: "Schedule | None" = None,
+    callbacks: Callbacks = None,
     progress: bool = True,
 ) -> "Run":
     """A job's timeline and audit, with no training and no Ray. The arguments are those of `run`."""
-    return _one(job, out, overrides, Objects(model, data), None, progress)
+    given = Objects(model, data, loss, metrics, rules, selector, schedule)
+    return _one(job, out, overrides, given, callbacks, None, progress)
 
 
 def sweep(
@@ -86,6 +109,14 @@ def sweep(
     vary: Mapping[str, Iterable[Any]] | None = None,
     seeds: int = 1,
     plan: bool = False,
+    model: Any = None,
+    data: Any = None,
+    loss: Any = None,
+    metrics: Mapping[str, Any] | None = None,
+    rules: "Sequence[Rule] | None" = None,
+    selector: "Selector | None" = None,
+    schedule: "Schedule | None" = None,
+    callbacks: Callbacks = None,
     cluster: PathLike | None = None,
     actors: int | str | None = None,
     address: str | None = None,
@@ -101,12 +132,13 @@ def sweep(
         plan: Plan each run instead of training it.
     """
     source = JobSource.read(job).changed(overrides or {})
-    points = points_of(source, vary or {}, seeds)
+    given = Objects(model, data, loss, metrics, rules, selector, schedule)
+    points, listening = points_of(source, vary or {}, seeds, given), checked_callbacks(callbacks)
     resources = load_resources(cluster, actors, address)
-    identity = identity_of(source, points, trains=not plan)
+    identity = identity_of(source, points, not plan, given)
     folder = Path(f"runs/{job_name(job)}-sweep-{identity}" if out is None else out)
     with _backend(None if plan else resources) as backend:
-        run_sweep(backend, points, folder, identity, progress)
+        run_sweep(backend, points, folder, identity, progress, data, listening)
 
     from raysim.audit.sweep import Sweep
 
@@ -121,6 +153,10 @@ def resume(
     data: Any = None,
     loss: Any = None,
     metrics: Mapping[str, Any] | None = None,
+    rules: "Sequence[Rule] | None" = None,
+    selector: "Selector | None" = None,
+    schedule: "Schedule | None" = None,
+    callbacks: Callbacks = None,
     cluster: PathLike | None = None,
     actors: int | str | None = None,
     address: str | None = None,
@@ -134,7 +170,8 @@ def resume(
         path: The run's folder.
         overrides: More `rounds`, a longer `duration`, or the new `path` of moved files.
     """
-    given = Objects(model, data, loss, metrics)
+    given = Objects(model, data, loss, metrics, rules, selector, schedule)
+    callback = as_one(checked_callbacks(callbacks))
     with RunFolder.again(Path(path)) as folder:
         if job := job_to_resume(folder, overrides or {}, given):
             hosting = hosting_of(folder, Path(cluster) if cluster else None, actors, address)
@@ -142,7 +179,7 @@ def resume(
                 prepared = as_it_began(folder, prepare(job, data, backend.survey))
                 backend.check(prepared.setup(folder.path), prepared.shards)
                 carry_on(
-                    backend, prepared, folder, folder.path.resolve().name, progress, report=True
+                    backend, prepared, folder, folder.path.resolve().name, progress, True, callback
                 )
 
     from raysim.audit.run import Run
@@ -192,10 +229,11 @@ def _one(
     out: PathLike | None,
     overrides: Mapping[str, Any] | None,
     given: Objects,
+    callbacks: Callbacks,
     resources: Resources | None,
     progress: bool,
 ) -> "Run":
-    checked = load_job(job, overrides, given)
+    checked, callback = load_job(job, overrides, given), as_one(checked_callbacks(callbacks))
     if out is not None:
         check_free(Path(out))
     name = job_name(job) if resources else f"{job_name(job)}-plan"
@@ -203,7 +241,7 @@ def _one(
         prepared = prepare(checked, given.data, backend.survey)
         backend.check(prepared.setup(Path(out or "runs")), prepared.shards)
         folder = fresh_folder(name) if out is None else Path(out)
-        execute(backend, prepared, folder, name, progress)
+        execute(backend, prepared, folder, name, progress, callback=callback)
 
     from raysim.audit.run import Run
 
@@ -213,11 +251,15 @@ def _one(
 def _backend(
     resources: Resources | None, threads: int | None = None
 ) -> contextlib.AbstractContextManager[Backend]:
-    """Actors on these resources; or, with none, the planner."""
+    """With no resources, the planner."""
     if resources is None:
-        from raysim.engine.plan import Planner
+        from raysim.engine.backends.planner import Planner
 
         return contextlib.nullcontext(Planner())
+    if resources.actors == 0:
+        from raysim.engine.backends.in_process import InProcess
+
+        return contextlib.nullcontext(InProcess(resources, threads))
 
     from raysim.cluster.backend import RayBackend
 

@@ -48,7 +48,11 @@ ClusterFile = Annotated[
     Path | None, typer.Option(metavar="FILE", help="A cluster file: where and how it runs.")
 ]
 Actors = Annotated[
-    str | None, typer.Option(metavar="N|per-client|auto", help="How many client actors.")
+    str | None,
+    typer.Option(
+        metavar="N|per-client|auto",
+        help="How many client actors. With 0 it runs in this process, with no Ray.",
+    ),
 ]
 Address = Annotated[
     str | None, typer.Option(metavar="HOST:PORT", help="A Ray cluster to run on, or local.")
@@ -184,9 +188,9 @@ def check(job: JobArgument, settings: Settings = None) -> None:
         checked = load_job(job, parse_settings(settings or []))
         prepared = prepare(checked)
         if needs_model_cost(prepared.job):
-            from raysim.engine.plan import fleet_for
+            from raysim.engine.timeline import timeline_for
 
-            fleet = fleet_for(prepared.setup())
+            fleet = timeline_for(prepared.setup()).fleet
         else:
             fleet = Fleet(
                 prepared.job, prepared.data_summary.train_rows, recorded=prepared.recorded

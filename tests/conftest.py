@@ -4,7 +4,7 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
-from raysim.engine.plan import Planner
+from raysim.engine.backends.planner import Planner
 from tests import support
 
 settings.register_profile(
@@ -48,7 +48,9 @@ def simulate(folders):
 @pytest.fixture
 def plan(folders):
     """The timeline and the audit alone."""
-    return lambda job, overrides=None: support.run_on(Planner(), job, overrides, next(folders))
+    return lambda job, overrides=None, **objects: support.run_on(
+        Planner(), job, overrides, next(folders), **objects
+    )
 
 
 @pytest.fixture(scope="session")

@@ -24,7 +24,7 @@ def heavy_imports(code):
         (["examples"], 0),
         (["run", "phones", "--set", "round.dedline=1"], 2),
         (["run", "phones", "--set", "data.source=npz", "--set", "data.path=gone.npz"], 2),
-        (["run", "phones", "--actors", "0"], 2),
+        (["run", "phones", "--actors", "-1"], 2),
     ],
 )
 def test_help_and_refusals_import_nothing_heavy(arguments, status):

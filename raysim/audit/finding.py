@@ -22,6 +22,7 @@ class Evidence:
     clients: pd.DataFrame
     rounds: pd.DataFrame
     updates: pd.DataFrame
+    unknown: str | None = None  # why influence is not known, if it is not
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Finding:
     cause: str  # empty if there was no round
     mostly_abandoned: bool  # the worst-served group had more updates abandoned than late
     late_anyway: bool  # most of its surplus updates could not have met the deadline either
+    unknown: str | None = None  # why influence is not known; the rest then holds up to the server
 
     @property
     def nobody_heard(self) -> bool:
@@ -70,11 +72,13 @@ def findings_for(segments: pd.DataFrame, fifths: pd.DataFrame, evidence: Evidenc
 
 def _find(by: str, funnel: pd.DataFrame, group: Ints, evidence: Evidence, tests: int) -> Finding:
     clients, rounds, updates = evidence.clients, evidence.rounds, evidence.updates
-    measure = "influence" if by == "segment" else "after_work"
+    if evidence.unknown:
+        funnel = funnel.drop(columns=["influence", "ideal_influence"], errors="ignore")
+    measure = "influence" if "influence" in funnel else "after_work"
     fair, got = funnel["fair_share"].to_numpy(), funnel[measure].to_numpy()
     effective = rounds["effective_weight"].to_numpy(float)
     gaps = work_gaps = sampling.chance_gaps(effective, group, clients, rounds, updates)
-    if by == "segment":
+    if measure == "influence":
         parts = sampling.parts_in_influence(effective)
         gaps = sampling.chance_gaps(parts, group, clients, rounds, updates)
     availability = clients["availability"].to_numpy()
@@ -105,6 +109,7 @@ def _find(by: str, funnel: pd.DataFrame, group: Ints, evidence: Evidence, tests:
         cause=str(by_cause(funnel).iloc[worst].idxmin()) if got.any() else _last_straw(funnel),
         mostly_abandoned=outcomes.get("abandoned", 0) > outcomes.get("late", 0),
         late_anyway=2 * too_slow.sum() > len(surplus),
+        unknown=evidence.unknown if got.any() else None,
     )
 
 

@@ -3,8 +3,7 @@
 import numpy as np
 
 from raysim.results.tables import FUNNEL
-from raysim.schedule.closing import Outcome
-from raysim.schedule.ledger import Weighed
+from raysim.schedule.log import Outcome, RoundLog
 from raysim.util.arrays import Floats, index_of
 
 # The stages between selection and weighting, and the outcomes that are lost at each.
@@ -25,9 +24,8 @@ class Funnel:
         self.totals = {stage: np.zeros(len(fair_share)) for stage in FUNNEL}
         self.totals["fair_share"] = fair_share
 
-    def add(self, weighed: Weighed) -> None:
-        totals, invitation = self.totals, weighed.closing.invitation
-        eligible, cohort = invitation.eligible, invitation.clients
+    def add(self, log: RoundLog) -> None:
+        totals, eligible, cohort = self.totals, log.eligible, log.clients
 
         # One unit of credit a round, split among the eligible by rows.
         there = index_of(eligible, len(totals["fair_share"]))
@@ -36,9 +34,9 @@ class Funnel:
         credit = totals["fair_share"][cohort] / total * len(eligible) / max(1, len(cohort))
         np.add.at(totals["after_selection"], cohort, credit)
         for stage, survives in zip(_LOSSES, _SURVIVES, strict=True):
-            np.add.at(totals[stage], cohort, credit * survives[weighed.closing.outcome])
-        np.add.at(totals["after_weighting"], cohort, weighed.weight)
-        np.add.at(totals["after_work"], cohort, weighed.effective_weight)
+            np.add.at(totals[stage], cohort, credit * survives[log.outcome])
+        np.add.at(totals["after_weighting"], cohort, log.weight)
+        np.add.at(totals["after_work"], cohort, log.effective_weight)
 
     def shares(self) -> dict[str, Floats]:
         """[clients] for each stage, scaled to total 1."""

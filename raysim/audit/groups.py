@@ -63,6 +63,11 @@ def by_cause(funnel: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(parts)
 
 
+def part_of_due(audit: pd.DataFrame) -> pd.Series:
+    """What each segment got over its fair share: by influence, or else by effective weight."""
+    return audit["influence"].fillna(audit["after_work"]) / audit["fair_share"]
+
+
 def _aligned(values: pd.Series, clients: pd.DataFrame) -> pd.Series:
     series = values if isinstance(values, pd.Series) else pd.Series(values)
     if len(series) != len(clients) or not series.index.sort_values().equals(clients.index):

@@ -61,7 +61,9 @@ class Run(RunTables):
 
     @cached_property
     def _findings(self) -> list[Finding]:
-        evidence = Evidence(self._final_clients, self.rounds, self.updates)
+        evidence = Evidence(
+            self._final_clients, self.rounds, self.updates, self.info.get("influence_unknown")
+        )
         return findings_for(self.audit, self.fifths, evidence)
 
     @property

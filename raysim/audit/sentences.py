@@ -25,6 +25,8 @@ def sentences(findings: list[Finding], remembers: bool) -> list[str]:
     if finding.nobody_heard:
         blame = f". The cause is {_cause(finding)}" if finding.cause else ""
         return [f"No update was accepted, so nobody shaped the model{blame}."]
+    if finding.unknown:
+        return _withheld(findings)
     if not finding.is_real:
         said = [_no_gap(finding)]
     elif remembers:
@@ -33,6 +35,15 @@ def sentences(findings: list[Finding], remembers: bool) -> list[str]:
         said = [_headline(finding), *_qualifications(finding)]
     wider = [f"Among the clients the gap is wider. {_headline(each)}" for each in hidden]
     return said if remembers else said + wider
+
+
+def _withheld(findings: list[Finding]) -> list[str]:
+    """No verdict on the model. A gap in what reached the server is still a fact."""
+    said = [f"Influence is not known, so the audit gives no verdict: {findings[0].unknown}."]
+    if gaps := [each for each in findings if each.is_real]:
+        headlines = [_headline(each, "work that reached the server") for each in gaps]
+        return [*said, "It can follow the updates as far as the server.", *headlines]
+    return [*said, "In the work that reached the server, no group stands out."]
 
 
 def _no_gap(finding: Finding) -> str:

@@ -41,6 +41,9 @@ def summarise(run: RunTables, finding: Finding, twins: dict[str, RunTables]) -> 
         "bytes": int(rounds["bytes_down"].sum() + rounds["bytes_up"].sum()),
         "bytes_wasted": int(rounds["bytes_wasted"].sum()),
     }
+    if finding.unknown:
+        figures |= dict.fromkeys(("distance", "chance_distance", "ideal_distance"), math.nan)
+        figures |= dict.fromkeys(("worst_served", "largest_cause"))
     figures["epsilon"] = _last(rounds["epsilon"]) if "epsilon" in rounds else math.nan
     for name in ("personal_loss", "personal_accuracy"):
         figures[name] = _total(run, name) if name in audit else math.nan

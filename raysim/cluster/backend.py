@@ -5,7 +5,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, Self
 
@@ -14,28 +14,28 @@ import ray
 from ray.exceptions import RayError
 
 from raysim.cluster.actors.heartbeat import Monitor
+from raysim.cluster.actors.mailbox import Relay
 from raysim.cluster.actors.pool import ActorPool, Lost, plain
 from raysim.cluster.actors.remote import LOSSES, Ref, cause_of
 from raysim.cluster.actors.shipping import users_modules_by_value
 from raysim.cluster.pins import hosts_of, pinned
-from raysim.cluster.placement import Node, Placement, check_state_fits, place
+from raysim.cluster.placement import RESERVED_BYTES, Node, Placement, place
 from raysim.cluster.runtime.attached import check_out_is_kept
 from raysim.cluster.startup import Placer, Startup
 from raysim.data.shards import Shards
 from raysim.data.sources.function import Recipe, Survey
+from raysim.engine.backends.backend import Actors, Listeners
+from raysim.engine.backends.memory import check_state_fits, check_updates_fit, model_bytes
 from raysim.engine.setup import Setup
 from raysim.fleet.traces.assign import Recorded
 from raysim.job.schema.cluster import Resources
 from raysim.job.schema.job import Job
-from raysim.models.size import rough_bytes
-from raysim.results.progress import Ending, Progress
-from raysim.util.errors import InputError, MachineError, RunError
+from raysim.results.progress import Ending
+from raysim.util.errors import CallbackError, InputError, MachineError, RunError
 
 STOP_SECONDS = 60  # for the driver to save what it has
 MOST_LOSSES = 5  # in a row, with the run getting no further
 _POLL_SECONDS = 0.25
-
-Actors = list[dict[str, Any]]  # where each runs
 
 
 class RayBackend:
@@ -77,6 +77,7 @@ class RayBackend:
     def check(self, setup: Setup, shards: Shards) -> None:
         check_out_is_kept(setup.folder)
         self._startup.check(self._placer_for(setup, shards, self.resources))
+        check_updates_fit(setup)
 
     def load(self, setup: Setup, shards: Shards) -> Actors:
         """Hand a job to the actors, starting them if need be."""
@@ -92,22 +93,20 @@ class RayBackend:
                 self._recover(lost)
         return self._actors
 
-    def run(
-        self, watch: Callable[[Progress], None], recovered: Callable[[str, Actors], None]
-    ) -> Ending:
+    def run(self, listeners: Listeners) -> Ending:
         """Run the loaded job. On Ctrl-C the driver saves the rounds that it has finished."""
         with self._failures(), _termination_as_exit():
             while True:
-                running = self._pool.driver.run.remote()
+                running = self._pool.driver.run.remote(listeners.callback is not None)
                 try:
-                    return self._supervise(running, watch, recovered)
-                except (KeyboardInterrupt, SystemExit):
+                    return self._supervise(running, listeners)
+                except (KeyboardInterrupt, SystemExit, CallbackError):
                     self._halt(running)
                     raise
                 except Lost as lost:
                     self._halt(running)
                     self._recover(lost)
-                    recovered(str(lost), self._actors)
+                    listeners.recovered(str(lost), self._actors)
 
     @property
     def _pool(self) -> ActorPool:
@@ -119,14 +118,14 @@ class RayBackend:
         return had or max(1, int(pool.placement.cpus))
 
     def _placer_for(self, setup: Setup, shards: Shards, resources: Resources) -> Placer:
-        model_bytes = setup.model_spec.size or rough_bytes(setup.job, setup.data_summary)
-        return self._placer(setup.job, resources, shards.nbytes, model_bytes)
+        return self._placer(setup.job, resources, shards.nbytes, model_bytes(setup))
 
     def _placer(self, job: Job, resources: Resources, data_bytes: int, model_bytes: int) -> Placer:
-        vectors = _state_vectors(job) * (2 if job.clock == "wall" else 1)  # The driver has copies.
+        copies = 2 if job.clock == "wall" else 1  # There the driver has the clients' state too.
 
         def placer(nodes: list[Node]) -> Placement:
-            held = data_bytes + check_state_fits(job, nodes, model_bytes, vectors)
+            free = sum(node.memory for node in nodes) - RESERVED_BYTES
+            held = data_bytes + check_state_fits(job, model_bytes, free, copies)
             return pinned(job, resources, nodes, place(job, resources, nodes, held, model_bytes))
 
         return placer
@@ -157,9 +156,9 @@ class RayBackend:
                 )
 
     def _await(self, calls: list[Ref]) -> list[Any]:
-        watch = self._watch()
+        monitor = self._monitor()
         while len(ray.wait(calls, num_returns=len(calls), timeout=_POLL_SECONDS)[0]) < len(calls):
-            self._look(watch)
+            self._look(monitor)
         return self._answers(calls)
 
     def _answers(self, calls: list[Ref]) -> list[Any]:
@@ -172,12 +171,12 @@ class RayBackend:
             raise Lost(f"An actor could not be reached: {type(cause_of(error)).__name__}") from None
         return answers
 
-    def _watch(self) -> Monitor:
+    def _monitor(self) -> Monitor:
         return Monitor(self._pool.actors, self.resources.hang_timeout)
 
-    def _look(self, watch: Monitor) -> None:
+    def _look(self, monitor: Monitor) -> None:
         """Raises `Lost`, once the lost actors are surely gone."""
-        lost = watch.look()
+        lost = monitor.look()
         for at in lost:
             self._pool.end(at)
         for at, how in lost.items():
@@ -185,38 +184,33 @@ class RayBackend:
             raise Lost(f"{'A client' if at else 'The driver'} actor was lost{pid}: {how}")
 
     def _check_all_answer(self) -> None:
-        watch = self._watch()
-        while not watch.has_heard_all:
-            self._look(watch)
+        monitor = self._monitor()
+        while not monitor.has_heard_all:
+            self._look(monitor)
             time.sleep(0.02)
 
-    def _supervise(
-        self,
-        running: Ref,
-        show: Callable[[Progress], None],
-        recovered: Callable[[str, Actors], None],
-    ) -> Ending:
-        watch = self._watch()
-        while not ray.wait([running], timeout=_POLL_SECONDS)[0]:
+    def _supervise(self, running: Ref, listeners: Listeners) -> Ending:
+        monitor, relay = self._monitor(), Relay(self._pool.driver, listeners.callback)
+        while not relay.wait(running, _POLL_SECONDS):
             try:
-                self._look(watch)
+                self._look(monitor)
             except Lost as lost:
                 if self._setup.job.clock != "wall" or not self._pool.driver:
                     raise
                 # Time has really passed, so the run goes on, and the driver is told who is new.
                 self._recover(lost, driver_goes_on=True)
-                recovered(str(lost), self._actors)
-                watch = self._watch()
-            if progress := watch.progress:
-                show(progress)
+                listeners.recovered(str(lost), self._actors)
+                monitor = self._monitor()
+            if progress := monitor.progress:
+                listeners.progress(progress)
                 if progress.accepted > self._furthest:
                     self._losses, self._furthest = 0, progress.accepted
         ending: Ending = self._answers([running])[0]
-        show(ending.progress)
+        listeners.progress(ending.progress)
         return ending
 
     def _halt(self, running: Ref) -> None:
-        """Call off all work, and give the driver time to save."""
+        """Cancel all work, and give the driver time to save."""
         actors = self._startup.pool.actors if self._startup.pool else []
         for actor in filter(None, actors):
             ray.wait([actor.halt.options(concurrency_group="watch").remote()], timeout=0.2)
@@ -289,13 +283,3 @@ def _put(value: Any, job: Job) -> Ref:
             raise InputError(
                 f"What was given to raysim.run cannot be sent to an actor: {cause}"
             ) from None
-
-
-def _state_vectors(job: Job) -> int:
-    if job.algorithm.name == ["fedavg"] and not (
-        job.compression and job.compression.error_feedback
-    ):
-        return 0  # The rules import torch, which the caller can do without.
-    from raysim.rules.choose import rules_for
-
-    return sum(len(rule.client_state) for rule in rules_for(job))

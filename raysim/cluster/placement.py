@@ -5,22 +5,16 @@ Ray would leave such a request pending for ever.
 
 import math
 from dataclasses import dataclass, field
-from pathlib import Path
-
-import joblib
-import psutil
 
 from raysim.job.schema.cluster import Resources
 from raysim.job.schema.job import Job
 from raysim.util.errors import InputError
+from raysim.util.machine import GIB, MOST_THREADS_BY_DEFAULT
 
-GIB = 2**30
 ACTOR_BYTES = GIB // 4  # a Python process with Ray and torch loaded
 RESERVED_BYTES = GIB  # the driver actor and Ray's own processes
 MODEL_COPIES = 6  # that an actor may hold at once
 SMALL_FLEET = 8
-# Small models gain little from more threads, and the rest of a big machine is left to others.
-MOST_CPUS_BY_DEFAULT = 4
 
 
 @dataclass(frozen=True)
@@ -49,39 +43,6 @@ class Placement:
     cpus: float  # for each
     gpus: float  # for each
     pins: tuple[PinnedActors, ...] = ()  # if any segment is pinned
-
-
-def usable_cpus() -> int:
-    """This machine's CPUs, within the process's affinity and cgroup."""
-    return int(joblib.cpu_count())
-
-
-def free_memory() -> int:
-    """Bytes that this machine can spare, within the process's cgroup."""
-    free: int = psutil.virtual_memory().available
-    for limit in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
-        try:
-            free = min(free, int(Path(limit).read_text()) - psutil.Process().memory_info().rss)
-        except (OSError, ValueError):
-            continue
-    return free
-
-
-def check_state_fits(job: Job, nodes: list[Node], model_bytes: int, vectors: int) -> int:
-    """The bytes of per-client state that the job can come to. Refused if they are not free."""
-    accepted = job.round.clients or job.clients
-    clients = min(job.clients, accepted * (job.rounds or job.clients))
-    # A round's new state is held beside the old until the round stands.
-    needed = (clients + min(clients, job.round.places)) * vectors * model_bytes
-    free = sum(node.memory for node in nodes) - RESERVED_BYTES
-    if needed and needed > free:
-        raise InputError(
-            f"algorithm.name: {' and '.join(job.algorithm.name)} keeps a copy of the model for "
-            f"each client that trains. For {clients:,} clients that is about "
-            f"{needed / GIB:,.1f} GiB, and {max(free, 0) / GIB:,.1f} GiB is free. "
-            "Use fewer clients or rounds, or a smaller model."
-        )
-    return needed
 
 
 def place(
@@ -152,7 +113,7 @@ def _on_gpus(nodes: list[Node], share: float) -> int:
 
 def shares() -> list[float]:
     """What an actor may get by default, the largest first: whole CPUs, or thousandths of one."""
-    whole = range(MOST_CPUS_BY_DEFAULT, 0, -1)
+    whole = range(MOST_THREADS_BY_DEFAULT, 0, -1)
     return [*map(float, whole), *(thousandths / 1000 for thousandths in range(999, 0, -1))]
 
 

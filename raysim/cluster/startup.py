@@ -1,4 +1,4 @@
-"""From a cluster file to a staff: find or start a Ray, and wait for room on it."""
+"""Start or join a Ray cluster, and wait for room on it for the actors."""
 
 import contextlib
 import threading
@@ -30,7 +30,7 @@ class Startup(contextlib.ExitStack):
     def __init__(self, resources: Resources) -> None:
         super().__init__()
         self._resources = resources
-        self._seen: list[Node] = []  # as they were before this staff took its part
+        self._seen: list[Node] = []  # as they were before this pool took its part
         self.pool: ActorPool | None = None
 
     def open(self) -> None:
@@ -51,7 +51,7 @@ class Startup(contextlib.ExitStack):
         place(self._nodes(only_free=False))
 
     def pool_for(self, place: Placer) -> ActorPool:
-        """The present staff, if it will do, or else a new one whose actors have not started."""
+        """The present pool, if it will do, or else a new one whose actors have not started."""
         if self.pool and not self.pool.has_lost_a_node():
             with contextlib.suppress(InputError):
                 if place(self._seen) == self.pool.placement:

@@ -1,1 +1,1 @@
-"""The round, the server and the client host, with no Ray: the actors are shells around these."""
+"""The round, the server and the client host, with no Ray. A backend hosts them."""

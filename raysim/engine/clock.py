@@ -1,70 +1,79 @@
 """What differs between the clocks: whether time is really spent, and when clients train."""
 
+import threading
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Protocol
 
-from raysim.engine.messages import Clients, Reply, Weights, Work
-from raysim.schedule.buffer import BufferSchedule
-from raysim.schedule.closing import Closing, Invitation, close
-from raysim.schedule.ledger import Weighed
-from raysim.schedule.waiting import Opening
+import numpy as np
+
+from raysim.engine.messages import Clients, Stopped, Weights, Work
+from raysim.fleet.ticks import SECOND
+from raysim.schedule.dispatcher import Timing
+from raysim.schedule.log import RoundLog
+from raysim.training.reply import Reply, sum_of_single
 from raysim.util.arrays import Ints
 
-Replies = list[tuple[Ints, Reply]]  # each with its clients' places in the cohort
 
+class VirtualClock(Timing):
+    """Works out how a round ends first, and then trains only the clients that count."""
 
-class Clock(Protocol):
+    def __init__(self, clients: Clients) -> None:
+        self._clients = clients
+
     def idle(self, ticks: int) -> None:
         """Let time pass between rounds."""
 
-    def play(self, invitation: Invitation, sent: Weights) -> Closing:
-        """Run the round until it closes."""
+    def broadcast(self, number: int, sent: Mapping[int, Weights]) -> None:
+        """Round `number` begins. `sent` has its model, and the older ones that are still in use."""
+        self._number, self._sent = number, sent
 
-    def fill(
-        self, schedule: BufferSchedule, opening: Opening, sent: Mapping[int, Weights]
-    ) -> Closing:
-        """With no rounds: run until the buffer is full."""
-
-    def collect(self, weighed: Weighed, sent: Mapping[int, Weights], measure: bool) -> Replies:
-        """The accepted clients' weighted uploads, with their updates' norms if `measure`.
-
-        `sent` holds what was broadcast, by round.
-        """
+    def collect(self, log: RoundLog, measure: bool) -> Reply:
+        """The accepted clients' weighted uploads, with their updates' norms if `measure`."""
+        total = Reply(log.clients)
+        for places, work in Work.of_accepted(log):
+            for reply in self._replies(places, work, measure):
+                total.add(reply, places[work.clients.searchsorted(reply.clients)])
+        return total
 
     def finish(self) -> None:
-        """Call off any work that is still going on."""
+        """Cancel any work that is still going on."""
 
     def notes(self) -> list[str]:
         """What the user should know about how time was kept."""
+        return []
+
+    def _replies(self, places: Ints, work: Work, measure: bool) -> list[Reply]:
+        return self._clients.train(self._sent[work.number], work, measure)
 
 
-@dataclass(frozen=True)
-class VirtualClock:
-    """Works out how a round ends first, and then trains only the clients that count."""
+class SleepingClock(VirtualClock):
+    """The wall clock with no actors. Each round's time is really waited, and training then follows.
 
-    clients: Clients
+    Clients cannot train side by side in one process, so real work makes none of them late, and
+    neither does a stop in the debugger.
+    """
+
+    def __init__(self, clients: Clients, time_scale: float, stop: threading.Event) -> None:
+        super().__init__(clients)
+        self._time_scale, self._stop, self._waited_for = time_scale, stop, 0
 
     def idle(self, ticks: int) -> None:
-        return
+        if self._stop.wait(min(ticks / SECOND * self._time_scale, 1e9)):
+            raise Stopped
 
-    def play(self, invitation: Invitation, sent: Weights) -> Closing:
-        return close(invitation, invitation.arrival)
-
-    def fill(
-        self, schedule: BufferSchedule, opening: Opening, sent: Mapping[int, Weights]
-    ) -> Closing:
-        return schedule.play(opening)
-
-    def finish(self) -> None:
-        return
-
-    def collect(self, weighed: Weighed, sent: Mapping[int, Weights], measure: bool) -> Replies:
-        return [
-            (places[work.clients.searchsorted(reply.clients)], reply)
-            for places, work in Work.of_accepted(weighed)
-            for reply in self.clients.train(sent[work.number], work, measure)
-        ]
+    def collect(self, log: RoundLog, measure: bool) -> Reply:
+        if self._waited_for != log.number:
+            self._waited_for = log.number
+            self.idle(log.length)
+        return super().collect(log, measure)
 
     def notes(self) -> list[str]:
-        return []
+        return ["With 0 actors the wall clock waits, but real training time makes no client late."]
+
+    def _replies(self, places: Ints, work: Work, measure: bool) -> list[Reply]:
+        """One at a time and weighed afterwards, as on an actor, so that it rounds the same."""
+        sent, alone = self._sent[work.number], work.unweighted()
+        singles = [
+            self._clients.train(sent, alone.of(np.array([at])), True)[0]
+            for at in range(len(places))
+        ]
+        return [sum_of_single(singles, work.weights, measure)]

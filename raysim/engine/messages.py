@@ -1,18 +1,23 @@
 """Everything that passes between the driver and the clients. No rows do."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import Literal, Protocol
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Protocol
 
 import numpy as np
 
 from raysim.engine.evaluation.binary import Ranking
-from raysim.schedule.ledger import Weighed
+from raysim.schedule.invitation import Invitation
+from raysim.schedule.log import RoundLog
+from raysim.training.reply import Reply
 from raysim.util.arrays import Array, Floats, Ints
 
-Question = Literal["losses", "steps"]  # methods of the host
+Row = dict[str, Any]  # of the rounds table
+Callback = Callable[[Row], bool]  # whether the run is to stop
+Question = Literal["losses", "steps"]  # for `Host.answer`
 StateChunk = tuple[Ints, Array]  # some clients, and their state as [clients, names, parameters]
-LOST = "Its actor was lost."  # as a client's error
+# Two errors of a client.
+LOST, NOT_FINITE = "Its actor was lost.", "The update or its loss is not finite."
 CHUNK_BYTES = 64 * 2**20
 
 
@@ -37,44 +42,35 @@ class Work:
     clients: Ints  # rising
     steps: Ints
     weights: Floats
+    lr: Floats | None = None  # or else the job's rate in that round
 
     @staticmethod
-    def of_accepted(weighed: Weighed) -> Iterator[tuple[Ints, "Work"]]:
-        """The accepted work, and its places in the cohort, in lots that share a model.
+    def of_accepted(log: RoundLog) -> Iterator[tuple[Ints, "Work"]]:
+        """The accepted work, and its places in the cohort, in parts that share a model.
 
-        `number` is the round whose model that was. No client is twice in a lot.
+        `number` is the round whose model that was. No client is twice in a part.
         """
-        invitation = weighed.closing.invitation
-        left = weighed.closing.accepted.copy()
+        left = log.accepted.copy()
         while left.any():
-            age = int(invitation.staleness[left].max())
-            places = np.flatnonzero(left & (invitation.staleness == age))
-            places = places[np.unique(invitation.clients[places], return_index=True)[1]]
+            age = int(log.staleness[left].max())
+            places = np.flatnonzero(left & (log.staleness == age))
+            places = places[np.unique(log.clients[places], return_index=True)[1]]
             left[places] = False
-            whole = Work(
-                invitation.number - age, invitation.clients, invitation.steps, weighed.weight
-            )
+            whole = Work(log.number - age, log.clients, log.steps_done, log.weight, log.lr)
             yield places, whole.of(places)
 
+    @staticmethod
+    def of_invited(invitation: Invitation, number: int) -> "Work":
+        """For the wall clock, where clients train before their weights are known."""
+        ones = np.ones(len(invitation.clients))
+        return Work(number, invitation.clients, invitation.steps, ones, invitation.lr)
+
     def of(self, which: Array) -> "Work":
-        return Work(self.number, self.clients[which], self.steps[which], self.weights[which])
+        lr = None if self.lr is None else self.lr[which]
+        return Work(self.number, self.clients[which], self.steps[which], self.weights[which], lr)
 
-
-@dataclass(frozen=True)
-class Reply:
-    """Some clients' updates, summed. Arrays are [clients], and NaN where there is no value."""
-
-    clients: Ints
-    total: Array  # [parameters]: Σ weight × upload, over those that did not fail
-    train_loss: Floats
-    loss_rms: Floats
-    update_norm: Floats
-    errors: dict[int, str]  # by client
-    plain: Array | None = None  # Σ weight × update, if measured and rules may shape the upload
-    sums: dict[str, Array] = field(default_factory=dict)  # what rules sent besides
-    buffers: Floats | None = None  # [buffers + 1]: Σ say × buffers, and then Σ say
-    states: dict[int, Array] = field(default_factory=dict)  # new, by client; on the wall clock
-    measured: dict[str, Floats] = field(default_factory=dict)  # by the rules, of each update
+    def unweighted(self) -> "Work":
+        return replace(self, weights=np.ones(len(self.clients)))
 
 
 @dataclass(frozen=True)
@@ -107,7 +103,7 @@ class Clients(Protocol):
     def train(self, sent: Weights, work: Work, measure: bool) -> list[Reply]: ...
 
     def commit(self, number: int, accepted: Ints) -> None:
-        """The round stands, so these clients keep their new state."""
+        """The round is committed, so these clients keep their new state."""
 
     def evaluate(self, model: Weights) -> list[Scores]: ...
 
@@ -124,4 +120,4 @@ class Clients(Protocol):
 
 
 class Stopped(Exception):
-    """The run was asked to stop, or a client's work was called off."""
+    """The run was asked to stop, or a client's work was cancelled."""

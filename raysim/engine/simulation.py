@@ -2,35 +2,32 @@
 
 import contextlib
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 
 from raysim.engine.client.host import first_model
-from raysim.engine.clock import Clock, Replies
+from raysim.engine.clock import VirtualClock
 from raysim.engine.evaluation.personal import personalize
-from raysim.engine.messages import Clients, Stopped, Weights
-from raysim.engine.plan import fleet_for
+from raysim.engine.messages import Callback, Clients, Stopped, Weights, Work
 from raysim.engine.recording.checkpoints import Checkpoints
-from raysim.engine.recording.recorder import Learned, Recorder
+from raysim.engine.recording.recorder import Recorder
+from raysim.engine.recording.rows import Learned
 from raysim.engine.server.health import Health
 from raysim.engine.server.server import Server
-from raysim.engine.server.weigher import Weigher
 from raysim.engine.setup import Setup
-from raysim.engine.timeline import schedule_for
+from raysim.engine.timeline import timeline_for
 from raysim.models.builtin import build
-from raysim.models.flat import Layout, shared_parameters
+from raysim.models.flat import Layout
 from raysim.models.saved import as_safetensors
 from raysim.results.folder import MODEL, write_atomically
 from raysim.results.progress import Ending, Progress
 from raysim.results.state import State
-from raysim.rules.choose import rules_for
-from raysim.schedule.buffer import BufferSchedule
-from raysim.schedule.closing import Closing
-from raysim.schedule.ledger import Weighed
-from raysim.schedule.rounds import Schedule
-from raysim.schedule.waiting import End, Opening
+from raysim.schedule.log import RoundLog
+from raysim.schedule.waiting import BY_CALLBACK, End, Opening
+from raysim.training.reply import LOSS_RMS, Reply
 from raysim.util.arrays import Floats, Ints
 
 
@@ -39,47 +36,46 @@ class Simulation:
         self,
         setup: Setup,
         clients: Clients,
-        clock: Clock,
+        clock: VirtualClock,
         stop: threading.Event,
         checkpoint_every: float | None,
+        show: Callable[[Progress], None] = lambda _: None,
     ) -> None:
         job = setup.job
         self._setup, self._clients, self._clock, self._stop = setup, clients, clock, stop
+        self._show = show
         self._module = build(job, setup.data_summary, setup.model_spec.weights)
         self._model = first_model(self._module)
-        fleet = fleet_for(setup, self._module)
-        self._rules = rules_for(job, shared_parameters(self._module, job.algorithm.layers))
-        self._keeps_state = any(rule.client_state for rule in self._rules)
-        self._recorder = Recorder(setup, fleet, self._rules)
-        self._schedule = schedule_for(job, fleet, self._recorder.ledger, self._heed_stop)
-        self._weigher = Weigher(job, fleet, self._rules)
+        self._timeline = timeline = timeline_for(setup, self._module, self._heed_stop)
+        self._dispatcher, self._rules = timeline.dispatcher, timeline.server_rules
+        self.server = Server(timeline.rules, timeline.parameters, self._model.parameters)
+        self._recorder = Recorder(setup, timeline)
         self._health = Health(
             job, lambda some: clients.ask("losses", first_model(self._module), 0, some)
         )
-        keepers = clients if self._keeps_state else None
+        self._keeps_state = any(rule.client_state for rule in timeline.rules)
         self._checkpoints = Checkpoints(
-            setup.folder, keepers, checkpoint_every, at_once=job.has_users_methods
+            setup.folder,
+            clients if self._keeps_state else None,
+            checkpoint_every,
+            at_once=job.has_users_methods,
         )
-        self.server = Server(self._rules, self._model.parameters)
         self._sent: dict[int, Weights] = {}  # by round, for as long as a client works on it
-        # What the next round will change before it stands, as it was; None while one is recorded.
-        self._settled: State | None = None
+        # What the next round changes before it is committed, as it was; None during a commit.
+        self._committed: State | None = None
         self._personalized: float | None = None
 
     @property
     def progress(self) -> Progress:
-        return replace(
-            self._recorder.progress,
-            warning=self._checkpoints.warning,
-            personalized=self._personalized,
-        )
+        warning, personalized = self._checkpoints.warning, self._personalized
+        return replace(self._recorder.progress, warning=warning, personalized=personalized)
 
-    def run(self) -> Ending:
+    def run(self, callback: Callback | None = None) -> Ending:
         """Run every round. However it ends, the tables and the model hold the same whole rounds."""
-        saved = self._checkpoints.load()
+        self._callback, saved = callback, self._checkpoints.load()
         if saved:
             self._restore(saved)
-        self._recorder.start(self._schedule.budget)
+        self._recorder.start()
         try:
             end = self._rounds(saved)
             if self._setup.job.personalization and self.progress.rounds:
@@ -93,80 +89,104 @@ class Simulation:
         self._finish()
         if end:
             self._health.check_end()
-        notes = self._clock.notes() + self._weigher.notes(self.progress.rounds)
-        return replace(self._recorder.ending(end, notes), progress=self.progress)
+        self._show(self.progress)
+        return replace(self._recorder.ending(end, self._clock.notes()), progress=self.progress)
 
     def _rounds(self, saved: State | None) -> End:
         number, start, end = saved["last"] if saved else (0, 0, 0)
-        upcoming = (saved and saved["upcoming"]) or self._schedule.following(number, start, end)
+        upcoming = (saved and saved["upcoming"]) or self._dispatcher.following(number, start, end)
         while isinstance(upcoming, Opening):
             self._clock.idle(upcoming.start - end)
             self._heed_stop()
-            closing, upcoming = self._round(upcoming)
-            number, end = closing.invitation.number, closing.end
+            log, upcoming = self._round(upcoming)
+            end = log.end
             if self._checkpoints.is_due:
-                self._checkpoints.save(number, self._state)
+                self._checkpoints.save(log.number, self._state)
+            self._show(self.progress)
         return upcoming
 
-    def _round(self, opening: Opening) -> tuple[Closing, Opening | End]:
-        model, number = self._model, opening.number
-        weighed = self._weigher.weigh(self._play(opening))
-
+    def _round(self, opening: Opening) -> tuple[RoundLog, Opening | End]:
+        log = self._rules.weigh(self._play(opening))
         # The last round is always evaluated, and only the wait for the next one can tell.
-        upcoming = self._schedule.after(weighed.closing, weighed.effective_weight)
+        upcoming = self._dispatcher.after(log)
         every = self._setup.job.evaluate.every
-        evaluated = isinstance(upcoming, End) or (every > 0 and number % every == 0)
+        evaluated = isinstance(upcoming, End) or (every > 0 and log.number % every == 0)
 
-        expected = weighed.effective_weight
-        weighed, replies, errors = self._collect(weighed, measure=evaluated)
-        closing = weighed.closing
-        if errors and isinstance(self._schedule, Schedule):
-            self._schedule.revise(closing.invitation.clients, weighed.effective_weight - expected)
-        stepped = self.server.step(model, [reply for _, reply in replies], number)
-        self._health.check_step(weighed, stepped.moved)
+        log, reply = self._train(log, measure=evaluated)
+        stepped = self.server.step(self._model, reply, log, self._rules.aggregate(log, reply))
+        self._health.check_step(log, stepped.moved)
+
         scores = self._clients.evaluate(stepped.model) if evaluated else None
+        learned = Learned(stepped, reply, scores)
+        early_end = self._early_end(log, learned)
+        if early_end and not evaluated:
+            learned = replace(learned, scores=self._clients.evaluate(stepped.model))
 
-        self._settled = None
-        if replies and self._keeps_state:
-            self._clients.commit(number, closing.invitation.clients[closing.accepted])
-        self._weigher.record(weighed)
-        error = self._recorder.add(weighed, Learned(stepped, replies, errors, scores))
-        self._model = stepped.model
-        self._settle(closing, upcoming)
-        self._health.check_round(weighed, error)
-        return closing, upcoming
+        self._commit(log, learned, upcoming)
+        return log, early_end if early_end and isinstance(upcoming, Opening) else upcoming
 
-    def _play(self, opening: Opening) -> Closing:
-        number, schedule = opening.number, self._schedule
-        sent = self._sent[number] = self.server.broadcast(self._model)
-        if isinstance(schedule, BufferSchedule):
-            return self._clock.fill(schedule, opening, self._sent)
-        chooses_rows = any(rule.chooses_rows(number) for rule in self._rules)
+    def _play(self, opening: Opening) -> RoundLog:
+        """The schedule has clients work on the model, until the server is to step."""
+        number = opening.number
+        self._sent[number] = self.server.broadcast(self._model)
+        self._clock.broadcast(number, self._sent)
+        chooses_rows = any(rule.chooses_rows(number) for rule in self._timeline.rules)
         probes = _Probes(self._clients, self._model, number, chooses_rows)
-        return self._clock.play(schedule.invite(opening, probes), sent)
+        log = self._dispatcher.play(opening, self._clock, probes)
+        if not self._rules.reads_losses:
+            return log
+        losses = np.full(len(log.clients), np.nan)
+        for places, work in Work.of_accepted(replace(log, weight=losses)):
+            losses[places] = self._clients.ask("losses", self._sent[work.number], 0, work.clients)
+        return replace(log, start_loss=losses)
 
-    def _collect(self, weighed: Weighed, measure: bool) -> tuple[Weighed, Replies, dict[int, str]]:
+    def _train(self, log: RoundLog, measure: bool) -> tuple[RoundLog, Reply]:
         """Weights depend on who is accepted, so if clients fail the rest are weighed again."""
-        cohort, errors = np.arange(len(weighed.weight)), dict[int, str]()
-        while True:
-            replies = self._clock.collect(weighed, self._sent, measure)
-            failed = {
-                int(places[reply.clients.searchsorted(client)]): error
-                for places, reply in replies
-                for client, error in reply.errors.items()
-            }
-            if not failed:
-                break
-            errors |= failed
-            weighed = self._weigher.weigh(weighed.closing.without(np.isin(cohort, [*failed])))
-        loss = np.full(len(cohort), np.nan)
-        for places, reply in replies:
-            loss[places] = reply.loss_rms
-        return replace(weighed, loss=loss), replies, errors
+        planned, errors = log, dict[int, str]()
+        while (reply := self._clock.collect(log, measure)).errors:
+            errors |= reply.errors
+            log = self._rules.weigh(log.without(np.isin(np.arange(len(log.clients)), [*errors])))
+        if errors:
+            reply.errors = errors
+            self._dispatcher.revise(log.clients, log.effective_weight - planned.effective_weight)
+        train_loss, loss_rms = reply.column("train_loss"), reply.column(LOSS_RMS)
+        return replace(log, train_loss=train_loss, loss_rms=loss_rms), reply
+
+    def _early_end(self, log: RoundLog, learned: Learned) -> End | None:
+        """If a callback stops the run, or it has reached its target."""
+        keys = self._setup.job.evaluate
+        target = keys.target_accuracy if keys.stop_at_target and learned.scores else None
+        if target is None and not self._callback:
+            return None
+        row = self._recorder.row(log, learned)
+        is_stopped = self._callback and self._callback(row)
+        if target is not None and row["test_accuracy"] >= target:
+            return End(f"It reached evaluate.target_accuracy, {target:g}, in round {log.number}.")
+        return BY_CALLBACK if is_stopped else None
+
+    def _commit(self, log: RoundLog, learned: Learned, upcoming: Opening | End) -> None:
+        """Afterwards the run can stop in the middle of a round, and be saved as it is now."""
+        self._committed = None
+        if self._keeps_state and log.accepted.any():
+            self._clients.commit(log.number, log.clients[log.accepted])
+        self._rules.record(log)
+        error = self._recorder.add(log, learned)
+        self._model, in_use = learned.stepped.model, self._dispatcher.versions_in_use()
+        self._sent = {past: sent for past, sent in self._sent.items() if past in in_use}
+        self._committed = {
+            "last": (log.number, log.start, log.end),
+            "upcoming": upcoming if isinstance(upcoming, Opening) else None,
+            "schedule": self._dispatcher.state(),
+            "weigher": self._rules.state(),
+            "server": {name: each.clone() for name, each in self.server.state.items()},
+            "sent": dict(self._sent),
+        }
+        self._health.check_round(log, error)
 
     def _personalize(self) -> None:
         def tell(share: float) -> None:
             self._personalized = share
+            self._show(self.progress)
 
         self._recorder.personalized = personalize(self._setup, self._clients, self._model, tell)
         self._personalized = None
@@ -175,39 +195,23 @@ class Simulation:
         if self._stop.is_set():
             raise Stopped
 
-    def _settle(self, closing: Closing, upcoming: Opening | End) -> None:
-        """So that a run can stop in the middle of a round, and be saved as it was before it."""
-        in_use = self._schedule.versions_in_use()
-        self._sent = {past: sent for past, sent in self._sent.items() if past in in_use}
-        self._settled = {
-            "last": (closing.invitation.number, closing.invitation.start, closing.end),
-            "upcoming": upcoming if isinstance(upcoming, Opening) else None,
-            "schedule": self._schedule.state(),
-            "server": {name: each.clone() for name, each in self.server.state.items()},
-            "sent": dict(self._sent),
-        }
-
     def _state(self) -> State:
-        assert self._settled
+        assert self._committed
         self._recorder.make_durable()  # No checkpoint may be ahead of the tables.
-        return self._settled | {
-            "model": self._model,
-            "weigher": self._weigher.state(),
-            "recorder": self._recorder.state(),
-            "health": self._health.state(),
-        }
+        parts = {"recorder": self._recorder.state(), "health": self._health.state()}
+        return self._committed | {"model": self._model} | parts
 
     def _restore(self, state: State) -> None:
         self._model, self._sent, self.server.state = state["model"], state["sent"], state["server"]
-        self._schedule.restore(state["schedule"])
-        self._weigher.restore(state["weigher"])
+        self._dispatcher.restore(state["schedule"])
+        self._rules.restore(state["weigher"])
         self._recorder.restore(state["recorder"])
         self._health.restore(state["health"])
 
     def _finish(self) -> None:
         self._clock.finish()
         try:
-            if self._settled:
+            if self._committed:
                 self._checkpoints.save(self.progress.rounds, self._state)
         finally:
             self._recorder.close()

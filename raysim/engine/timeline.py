@@ -1,31 +1,96 @@
-"""A job's rounds with no training: who is invited, who makes it, and with what weight."""
+"""All of a run that needs no model: who is invited, who makes it, their weights, and the audit."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
-from raysim.engine.server.weigher import Weigher
+import numpy as np
+from torch import nn
+
+from raysim.audit.audit import Audit, ClientTable
+from raysim.engine.server.assigner import Assigner
+from raysim.engine.server.progress import curvature_of
+from raysim.engine.server.rules import ServerRules
+from raysim.engine.setup import Setup
+from raysim.engine.tracer import Tracer
 from raysim.fleet.fleet import Fleet
 from raysim.job.schema.job import Job
-from raysim.schedule.buffer import BufferSchedule
-from raysim.schedule.ledger import Ledger, Weighed
-from raysim.schedule.rounds import Schedule
+from raysim.job.user_code.methods import methods_of
+from raysim.job.variants import ideal_twin
+from raysim.models.builtin import build
+from raysim.models.cost import cost_of
+from raysim.models.flat import Layout
+from raysim.models.parameters import Parameters
+from raysim.rules.compose import parameters_under, rules_for
+from raysim.rules.rule import Rule, having
+from raysim.schedule.asynchronous.dispatcher import AsyncDispatcher
+from raysim.schedule.dispatcher import Dispatcher, Timing
+from raysim.schedule.inviter import Inviter
+from raysim.schedule.log import RoundLog
+from raysim.schedule.synchronous.dispatcher import SyncDispatcher
 from raysim.schedule.waiting import End, Opening
+from raysim.training.local import Settings
 
 
-def schedule_for(
-    job: Job, fleet: Fleet, ledger: Ledger, pause: Callable[[], None] = lambda: None
-) -> Schedule | BufferSchedule:
-    if "fedbuff" in job.algorithm.name:
-        return BufferSchedule(job, fleet, pause)
-    return Schedule(job, fleet, ledger, pause)
+class Timeline:
+    def __init__(
+        self,
+        job: Job,
+        fleet: Fleet,
+        rules: list[Rule],
+        parameters: Parameters,
+        pause: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`pause` is called often during long waits. It may raise, to stop the run."""
+        self.fleet, self.rules, self.parameters, self._job = fleet, rules, parameters, job
+        self._pause, curvature = pause, curvature_of(job, fleet)
+        self.server_rules = ServerRules(rules, fleet, parameters, job.local, job.server, curvature)
+        self.tracer = Tracer(rules, Settings.of(job, fleet.rows), curvature)
+        self.audit = Audit(ClientTable(fleet.rows, fleet.segment), self.tracer)
+        methods = methods_of(job)
+        assign = Assigner(self.server_rules.with_memory, fleet, parameters, job.local, job.seed)
+        inviter = Inviter(job, fleet, self.audit.ledger, methods.selector.method, assign)
+        self.is_asynchronous: bool = methods.schedule.method.asynchronous
+        kind = AsyncDispatcher if self.is_asynchronous else SyncDispatcher
+        self.dispatcher: Dispatcher = kind(job, methods.schedule.method, inviter, pause)
+        self.end: End | None = None
+
+    def logs(self) -> Iterator[RoundLog]:
+        """Every round with no training, where all losses are 1. The caller adds each to `audit`."""
+        upcoming, timing = self.dispatcher.following(0, 0, 0), Timing()
+        self.end = upcoming if isinstance(upcoming, End) else None
+        while isinstance(upcoming, Opening):
+            self._pause()
+            log = self.dispatcher.play(upcoming, timing, None)
+            if self.server_rules.reads_losses:
+                ones = np.ones(len(log.clients))
+                log = replace(log, start_loss=ones, train_loss=ones)
+            log = self.server_rules.weigh(log)
+            upcoming = self.dispatcher.after(log)
+            self.end = upcoming if isinstance(upcoming, End) else None
+            self.server_rules.record(log)
+            yield log
+
+    def ideal_audit(self, pause: Callable[[], None]) -> Audit:
+        """Of as many rounds on the ideal fleet."""
+        job = ideal_twin(self._job, self.audit.ledger.rounds)
+        ideal = Timeline(job, self.fleet.under(job), self.rules, self.parameters, pause)
+        return ideal.audit.over(ideal.logs())
 
 
-def timeline(schedule: Schedule | BufferSchedule, weigher: Weigher) -> Iterator[Weighed | End]:
-    """Each round, and then how the run ends. The caller adds each to the schedule's ledger."""
-    upcoming = schedule.first()
-    while isinstance(upcoming, Opening):
-        closing = schedule.play(upcoming)
-        weighed = weigher.weigh(closing)
-        upcoming = schedule.after(closing, weighed.effective_weight)
-        weigher.record(weighed)
-        yield weighed
-    yield upcoming
+def timeline_for(
+    setup: Setup, module: nn.Module | None = None, pause: Callable[[], None] = lambda: None
+) -> Timeline:
+    """Clients' times depend on the model's size, and on what the rules send."""
+    job, data_summary, rules = setup.job, setup.data_summary, rules_for(setup.job)
+    module = build(job, data_summary, setup.model_spec.weights) if module is None else module
+    parameters = parameters_under(rules, Layout(module).shapes)
+    values = parameters.shared_size
+    cost = replace(
+        cost_of(job, module, data_summary.shape, setup.model_spec, values),
+        vectors_down=1 + sum(len(rule.broadcast) for rule in rules),
+        vectors_up=1 + sum(rule.extra_uploads for rule in rules),
+    )
+    for rule in having(rules, "upload_bytes"):
+        cost = replace(cost, update=int(rule.upload_bytes(values, cost.size // values)))
+    fleet = Fleet(job, data_summary.train_rows, cost, setup.recorded)
+    return Timeline(job, fleet, rules, parameters, pause)

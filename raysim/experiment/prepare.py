@@ -1,7 +1,8 @@
 """A job with its files read and checked, and its model tried."""
 
+import contextlib
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,16 +15,24 @@ from raysim.data.shards import DataSummary, Shards
 from raysim.data.sources.function import Recipe, Survey
 from raysim.engine.setup import Setup
 from raysim.fleet.traces.assign import Recorded, read_recorded
-from raysim.job.checks.privacy import is_capped
+from raysim.job.checks.methods import check_conflicts, resolve_methods
+from raysim.job.checks.privacy import check_feedback_is_private
 from raysim.job.checks.resolve import counted, with_segments
 from raysim.job.schema.job import Job
-from raysim.job.schema.values import is_reference
+from raysim.job.schema.values import KeyProblem, is_reference
+from raysim.job.user_code.fingerprint import fingerprint
+from raysim.job.user_code.methods import methods_of
+from raysim.job.user_code.objects import METHOD_KEYS
 from raysim.job.variants import as_one_client
 from raysim.models.size import check_suits
 from raysim.models.spec import ModelSpec
+from raysim.rules.checks import check_declarations
+from raysim.rules.compose import rules_for
+from raysim.rules.rule import having
 from raysim.schedule.privacy.accounting import calibrated
-from raysim.schedule.rounds import selector_for
+from raysim.util import machine
 from raysim.util.errors import InputError
+from raysim.util.machine import GIB
 
 
 @dataclass(frozen=True)
@@ -44,11 +53,14 @@ class Prepared:
         data_summary, shards = self.read
         segments = self.written.segments.values()
         files = (file.path for each in segments for file in (each.trace, each.capacity) if file)
+        methods = {key: each for key, each in self.written.given.items() if key in METHOD_KEYS}
         contents = {
             "data": [f"{shards.digest()} {data_summary.names}".encode()],
             "traces": [Path(path).read_bytes() for path in dict.fromkeys(files)],
             "code": [text.encode() for text in self.written.sources.values()],
         }
+        if methods:
+            contents["code"].append(fingerprint(methods).encode())
         return {name: hashlib.sha256(b"".join(each)).hexdigest() for name, each in contents.items()}
 
     def changed(self, job: Job) -> "Prepared":
@@ -62,7 +74,7 @@ def prepare(
     """`data` is what was handed to `raysim.run`."""
     job = job.model_copy(update={"variants": {}})
     if job.has_users_methods:
-        _check_methods(job)  # So that a fault in the user's files is found before Ray starts.
+        job = _with_users_methods(job)  # So that a fault in them is found before Ray starts.
     shards: Shards
     if is_reference(job.data.source) or "data.source" in job.given:
         job = with_segments(job, counted(job.segments))
@@ -71,24 +83,40 @@ def prepare(
     else:
         job, data_summary, shards = load_data(job, data)
     check_suits(job, data_summary)
-    if "fedbss" in job.algorithm.name and data_summary.task != "classification":
-        raise InputError("algorithm.name: fedbss needs classes, and this data's y holds floats.")
-    if job.privacy and is_capped(job):
-        _check_methods(job)  # A cap refuses more, and shows only once the fleet's size is known.
+    _check_methods(job, data_summary)
     return _played(calibrated(job), data_summary, shards, _model_spec(job, data_summary, shards))
 
 
-def _check_methods(job: Job) -> None:
-    from raysim.rules.choose import rules_for
+def _with_users_methods(job: Job) -> Job:
+    with _naming_the_key():
+        job = resolve_methods(job, users=True)
+    for each in methods_of(job).algorithms:
+        check_declarations(each.method, each.name, job)
+    return job
 
+
+def _check_methods(job: Job, data_summary: DataSummary) -> None:
+    """Once the fleet's size and the kind of data are known."""
+    with _naming_the_key():
+        if data_summary.task != "classification":
+            check_conflicts(methods_of(job), ["regression"])
+        check_feedback_is_private(job)
     rules_for(job)
-    selector_for(job)
+
+
+@contextlib.contextmanager
+def _naming_the_key() -> Iterator[None]:
+    try:
+        yield
+    except KeyProblem as problem:
+        raise InputError(f"{problem.key}: {problem}") from None
 
 
 def _model_spec(job: Job, data_summary: DataSummary, shards: Shards) -> ModelSpec:
     keys = job.model
-    asks = keys.weights or keys.metrics or job.local.trainer == "loop" or job.algorithm.layers
-    if keys.always_stacks and not asks:
+    asks = keys.weights or keys.metrics or job.local.trainer == "loop"
+    needs_module = having(rules_for(job), "kept_parameters", "loss_term")
+    if keys.always_stacks and not (asks or needs_module):
         return ModelSpec()  # Torch takes seconds to load, and there is nothing to find out.
     from raysim.engine.model_check.check import check_model
 
@@ -107,10 +135,8 @@ def _played(job: Job, data_summary: DataSummary, shards: Shards, model_spec: Mod
 
 
 def _check_pool_fits(data_summary: DataSummary) -> None:
-    from raysim.cluster.placement import GIB, free_memory
-
     # The caller, the object store and the actor may each hold the rows at one moment.
-    needed, free = 3 * pooled_bytes(data_summary), free_memory()
+    needed, free = 3 * pooled_bytes(data_summary), machine.free_memory()
     if needed > free:
         raise InputError(
             f"data.pooled: all rows on one machine need about {needed / GIB:,.1f} GiB, "

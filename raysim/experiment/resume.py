@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from raysim.experiment.prepare import Prepared
-from raysim.job.load import load_job
+from raysim.job.load import JobSource, load_job
 from raysim.job.overrides import split_key
 from raysim.job.schema.cluster import Resources, load_resources
 from raysim.job.schema.job import Job
-from raysim.job.user_code.objects import Objects
+from raysim.job.user_code.objects import Objects, keys_saying_python
 from raysim.results import checkpoint
 from raysim.results.folder import CHECKPOINT, JOB, MODEL, RunFolder, job_digest
 from raysim.results.live import ends_at
@@ -35,6 +35,10 @@ def job_to_resume(folder: RunFolder, overrides: Mapping[str, Any], given: Object
     before, job = (load_job(folder.path / JOB, each, given) for each in (moved, overrides))
     if folder.info.get("digests", {}).get("job") not in (None, job_digest(folder.path / JOB)):
         raise InputError(f"{folder.path / JOB}: has been edited since the run began. Put it back.")
+    for key in given.methods().keys() - keys_saying_python(
+        JobSource.read(folder.path / JOB).tables
+    ):
+        raise InputError(f"{key}: the run was not given this from Python, so its resume cannot be.")
     done = checkpoint.round_of(checkpoint.latest(folder.path))
     is_finished = folder.info["status"] == "finished"
     done = max(done, before.rounds or 0) if is_finished and not done else done
@@ -45,7 +49,7 @@ def job_to_resume(folder: RunFolder, overrides: Mapping[str, Any], given: Object
     if job.duration and job.duration < (before.duration or job.duration + 1):
         raise InputError("duration: a resumed run may only be given longer than it had.")
     is_same = (job.rounds, job.duration) == (before.rounds, before.duration)
-    return None if is_finished and is_same else job
+    return None if is_finished and is_same and not folder.info.get("stopped_by_callback") else job
 
 
 def hosting_of(
@@ -54,7 +58,11 @@ def hosting_of(
     """The resources and each actor's threads: those that the run had, unless told otherwise."""
     had = [actor for actor in folder.info["actors"] if actor["role"] == "client"]
     keys = {} if cluster else folder.info.get("cluster", {})
+    if str(actors) == "0":
+        keys = {key: keys[key] for key in keys if key not in ("address", "pin")}
     resources = load_resources(cluster, actors, address, keys)
+    if had and keys.get("actors") == resources.actors == 0:
+        return resources, had[0].get("threads")
     if not had or actors is not None or (cluster and "actors" in resources.model_fields_set):
         return resources, None
     return resources.model_copy(update={"actors": len(had)}), had[0].get("threads")

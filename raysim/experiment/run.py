@@ -2,15 +2,11 @@
 
 import errno
 import shlex
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Protocol
 
-from raysim.data.shards import Shards
-from raysim.data.sources.function import Recipe, Survey
-from raysim.engine.setup import Setup
+from raysim.engine.backends.backend import Actors, Backend, Listeners
+from raysim.engine.messages import Callback
 from raysim.experiment.prepare import Prepared
-from raysim.job.schema.cluster import Resources
 from raysim.job.user_code.tracebacks import described, is_users
 from raysim.job.variants import ideal_twin, pooled_twin
 from raysim.report.plots.loading import load_matplotlib
@@ -19,28 +15,6 @@ from raysim.results import checkpoint
 from raysim.results.folder import CHECKPOINT, INFO, JOB, TWINS, RunFolder, write_atomically
 from raysim.results.progress import Ending, Progress
 from raysim.util.errors import DivergedError, InputError, MachineError, RunError
-
-Actors = list[dict[str, Any]]
-
-
-class Backend(Protocol):
-    """What plays a job's rounds: Ray actors, or the planner."""
-
-    trains: bool
-    resources: Resources
-
-    def survey(self, recipe: Recipe) -> list[Survey]:
-        """The sizes of the shards that a user's function makes."""
-
-    def check(self, setup: Setup, shards: Shards) -> None:
-        """Refuse a job that it cannot take. Starts nothing."""
-
-    def load(self, setup: Setup, shards: Shards) -> Actors: ...
-
-    def run(
-        self, watch: Callable[[Progress], None], recovered: Callable[[str, Actors], None]
-    ) -> Ending:
-        """From the folder's checkpoint, if it has one. `recovered` is told of each loss."""
 
 
 def execute(
@@ -51,10 +25,11 @@ def execute(
     progress: bool,
     report: bool = True,
     name: str | None = None,
+    callback: Callback | None = None,
 ) -> None:
     """Run one job in a new folder."""
     with RunFolder.new(path, prepared.written, backend.trains, name) as folder:
-        carry_on(backend, prepared, folder, label, progress, report)
+        carry_on(backend, prepared, folder, label, progress, report, callback)
 
 
 def carry_on(
@@ -64,13 +39,14 @@ def carry_on(
     label: str,
     progress: bool,
     report: bool,
+    callback: Callback | None = None,
 ) -> None:
     """Run a job as far as it goes, and leave run.json saying how it ended."""
     try:
         _describe(backend, prepared, folder)
-        ending = _play(backend, prepared, folder, label, progress)
+        ending = _play(backend, prepared, folder, label, progress, callback)
         folder.add_notes(ending.notes)
-        folder.update(ended_early=ending.ended_early, method_remembers=ending.remembers)
+        folder.update(**ending.facts)
         if backend.trains and ending.progress.rounds:
             _run_twins(backend, prepared, folder, ending.progress.rounds, progress, report)
         if report:
@@ -106,9 +82,16 @@ def _describe(backend: Backend, prepared: Prepared, folder: RunFolder) -> None:
 
 
 def _play(
-    backend: Backend, prepared: Prepared, folder: RunFolder, label: str, progress: bool
+    backend: Backend,
+    prepared: Prepared,
+    folder: RunFolder,
+    label: str,
+    progress: bool,
+    callback: Callback | None,
 ) -> Ending:
-    with progress_bar(prepared.job, label, progress) as (move, say):
+    # A bar that redraws itself would write over a debugger's prompt.
+    redraws = backend.resources.actors != 0
+    with progress_bar(prepared.job, label, progress, redraws) as (move, say):
 
         def watch(now: Progress) -> None:
             move(now)
@@ -124,7 +107,7 @@ def _play(
         folder.update(status="running", actors=actors)
         if any(actor.get("gpus") and actor["device"] == "cpu" for actor in actors):
             folder.add_notes(["torch found no CUDA device, so training ran on the CPU."])
-        return backend.run(watch, recovered)
+        return backend.run(Listeners(watch, recovered, callback))
 
 
 def _run_twins(

@@ -1,15 +1,20 @@
-"""A job over its variants, varied keys and seeds, on one crew."""
+"""A job over its variants, varied keys and seeds, on one backend."""
 
 import itertools
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from raysim.engine.backends.backend import Backend
+from raysim.engine.messages import Row
+from raysim.experiment.callbacks import as_one
 from raysim.experiment.prepare import prepare
-from raysim.experiment.run import Backend, execute
+from raysim.experiment.run import execute
 from raysim.job.load import JobSource
 from raysim.job.overrides import plain
+from raysim.job.user_code.fingerprint import fingerprint
+from raysim.job.user_code.objects import Objects, keys_saying_python
 from raysim.report.terminal.console import console, printable
 from raysim.results import sweep as folders
 from raysim.results.sweep import Point
@@ -18,9 +23,14 @@ from raysim.util.errors import InputError, RunError
 MAX_RUNS = 10_000
 
 
-def points_of(source: JobSource, vary: Mapping[str, Iterable[Any]], seeds: int) -> list[Point]:
-    """Every run, checked. Seeds vary slowest, so a sweep that is cut short has whole pairs."""
-    base = source.checked()
+def points_of(
+    source: JobSource, vary: Mapping[str, Iterable[Any]], seeds: int, objects: Objects
+) -> list[Point]:
+    """Every run, checked. Seeds vary slowest, so a sweep that is cut short has whole pairs.
+
+    The objects go into every run; or, if some runs say "python" for a method, into those alone.
+    """
+    base = source.with_objects(objects).checked()
     varied = {key: _values(key, values) for key, values in vary.items()}
     if seeds < 1 or (seeds > 1 and "seed" in varied):
         raise InputError("--seeds: must be at least 1, and cannot go with --vary seed.")
@@ -29,34 +39,43 @@ def points_of(source: JobSource, vary: Mapping[str, Iterable[Any]], seeds: int) 
     axes: list[Sequence[Any]] = [chosen_seeds, variants, *varied.values()]
     if (count := math.prod(map(len, axes))) > MAX_RUNS:
         raise InputError(f"A sweep of {count:,} runs is past the limit, {MAX_RUNS:,}.")
-    points = []
+    runs = []
     for seed, variant, *values in itertools.product(*axes):
         changes = dict(zip(varied, values, strict=True)) | {"seed": seed}
-        job = source.variant(variant).changed(changes).checked()
-        points.append(
-            Point(
-                ({} if variant is None else {"variant": variant}) | changes,
-                job,
-                folders.digest(base.variants.get(variant)),
-            )
+        runs.append((variant, changes, source.variant(variant).changed(changes)))
+    placed = {key for *_, own in runs for key in keys_saying_python(own.tables)}
+    return [
+        Point(
+            ({} if variant is None else {"variant": variant}) | changes,
+            own.with_objects(objects, placed).checked(),
+            folders.digest(base.variants.get(variant)),
         )
-    return points
+        for variant, changes, own in runs
+    ]
 
 
-def identity_of(source: JobSource, points: list[Point], trains: bool) -> str:
+def identity_of(source: JobSource, points: list[Point], trains: bool, objects: Objects) -> str:
     """What two sweeps must share to be one study. Their values, variants and seeds may differ."""
-    base = source.variant(None).changed({"seed": 0}).checked()
-    return folders.digest(base.as_dict(), list(points[0].values), trains)
+    base = source.variant(None).changed({"seed": 0}).with_objects(objects).checked()
+    given = {name: each for name, each in vars(objects).items() if each is not None}
+    contents = [base.as_dict(), list(points[0].values), trains]
+    return folders.digest(*contents, *([fingerprint(given)] if given else []))
 
 
 def run_sweep(
-    backend: Backend, points: list[Point], folder: Path, identity: str, progress: bool
+    backend: Backend,
+    points: list[Point],
+    folder: Path,
+    identity: str,
+    progress: bool,
+    data: Any,
+    callbacks: list[Callable[[Row], Any]],
 ) -> None:
     waiting = [point for point in points if not folders.is_finished(folder / point.folder)]
     # Files and resources are checked for every setting now, not hours into the sweep.
     for point in waiting:
         if point.values["seed"] == waiting[0].values["seed"]:
-            prepared = prepare(point.job, survey=backend.survey)
+            prepared = prepare(point.job, data, backend.survey)
             backend.check(prepared.setup(folder), prepared.shards)
     folders.record(folder, identity, points)
     if progress and len(waiting) < len(points):
@@ -68,8 +87,9 @@ def run_sweep(
         label = printable(f"{number}/{len(waiting)} {point.label}")
         folders.set_aside(folder / point.folder)
         try:
-            prepared = prepare(point.job, survey=backend.survey)
-            execute(backend, prepared, folder / point.folder, label, progress, name=point.label)
+            prepared = prepare(point.job, data, backend.survey)
+            path, callback = folder / point.folder, as_one(callbacks, point.values)
+            execute(backend, prepared, path, label, progress, name=point.label, callback=callback)
         except (InputError, RunError) as error:
             failures.append(f"{point.label}: {error}")
         except KeyboardInterrupt as stop:

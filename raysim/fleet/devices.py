@@ -7,7 +7,7 @@ import numpy as np
 from raysim.fleet.traces.fedscale import Capacities
 from raysim.job.schema.job import Job
 from raysim.job.schema.values import per_client
-from raysim.util.arrays import Floats, Ints
+from raysim.util.arrays import Array, Floats, Ints
 from raysim.util.draws import Draws
 
 
@@ -20,13 +20,14 @@ class ModelCost:
     buffers: int = 0  # bytes, which go both ways
     update: int | None = None  # bytes of the first vector up, if it is compressed
 
-    @property
-    def bytes_down(self) -> int:
-        return self.vectors_down * self.size + self.buffers
+    def bytes_down(self, share: Floats | float = 1.0) -> Array:
+        """For a client that holds this share of the parameters."""
+        return np.asarray(self.vectors_down * np.rint(self.size * share) + self.buffers, np.int64)
 
-    @property
-    def bytes_up(self) -> int:
-        return (self.update or self.size) + (self.vectors_up - 1) * self.size + self.buffers
+    def bytes_up(self, share: Floats | float = 1.0) -> Array:
+        size = np.rint(self.size * share)
+        first = self.update or size
+        return np.asarray(first + (self.vectors_up - 1) * size + self.buffers, np.int64)
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Devices:
     step: Floats
     download: Floats
     upload: Floats
+    latency: Floats  # the part of each of those two that does not depend on the bytes
 
 
 def needs_model_cost(job: Job) -> bool:
@@ -57,7 +59,7 @@ def devices_of(job: Job, rows: Ints, cost: ModelCost, tables: dict[str, Capaciti
 
 def _segment(
     job: Job, name: str, batch: Floats, cost: ModelCost, table: Capacities | None
-) -> tuple[Floats, Floats, Floats]:
+) -> tuple[Floats, ...]:
     segment = job.segments[name]
 
     def drawn(key: str, purpose: str) -> Floats:
@@ -79,6 +81,7 @@ def _segment(
     latency = drawn("latency", "latency")
     return (
         step,
-        latency + cost.bytes_down * 8 / 1e6 / down,
-        latency + cost.bytes_up * 8 / 1e6 / up,
+        latency + int(cost.bytes_down()) * 8 / 1e6 / down,
+        latency + int(cost.bytes_up()) * 8 / 1e6 / up,
+        latency,
     )

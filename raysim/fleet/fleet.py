@@ -1,4 +1,4 @@
-"""The fleet: what is fixed about every client, and the draws that decide its luck."""
+"""The fleet: what is fixed about every client, and its draws in each round."""
 
 import numpy as np
 
@@ -69,7 +69,7 @@ class Fleet:
         return len(self.rows)
 
     def under(self, job: Job) -> "Fleet":
-        """The same clients and devices, with another job's habits."""
+        """The same clients and devices, with another job's gates and dropout."""
         return Fleet(job, self.rows, self.cost, self._recorded)
 
     def present_at(self, time: int, besides: Ints | None = None) -> Ints:
@@ -99,14 +99,24 @@ class Fleet:
     def drops_out(self, clients: Ints, number: int) -> Bools:
         return self._silence.uniform(number, clients) < self._dropout[self.segment[clients]]
 
-    def compute_time(self, clients: Ints, number: int | None = None) -> ComputeTime:
-        """In round `number`, with its noise; or else as expected."""
-        devices = self.devices
-        step = devices.step[clients]
+    def compute_time(
+        self, clients: Ints, number: int | None = None, share: Floats | None = None
+    ) -> ComputeTime:
+        """In round `number`, with its noise; or else as expected.
+
+        `share` is the part of the model's parameters that each client holds, if not all.
+        """
+        devices, cost = self.devices, self.cost
+        down, step, up = devices.download[clients], devices.step[clients], devices.upload[clients]
         if number is not None and self._noise.any():
             noise = self._noise[self.segment[clients]]
             step = step * np.exp(noise * self._jitter.normal(number, clients))
-        return ComputeTime(devices.download[clients], step, devices.upload[clients])
+        if share is not None:
+            latency = devices.latency[clients]
+            down = latency + (down - latency) * (cost.bytes_down(share) / cost.bytes_down())
+            up = latency + (up - latency) * (cost.bytes_up(share) / cost.bytes_up())
+            step = step * share
+        return ComputeTime(down, step, up)
 
     def expected_ticks(self, clients: Ints) -> Ints:
         """What each client's full work should take, network included."""

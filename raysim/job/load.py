@@ -4,8 +4,8 @@ import contextlib
 import copy
 import os
 import tomllib
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,7 +18,7 @@ from raysim.job.schema.completion import CompletionJob
 from raysim.job.schema.job import Job
 from raysim.job.schema.values import KeyProblem, Table
 from raysim.job.spelling import respelled, respelled_overrides
-from raysim.job.user_code.objects import Objects
+from raysim.job.user_code.objects import Objects, keys_saying_python
 from raysim.job.variants import as_overrides
 from raysim.tabular.text import read_text
 from raysim.util.errors import InputError, suggest
@@ -50,10 +50,8 @@ def load_job(
 ) -> Job:
     """The job, with `overrides` applied and every default filled in."""
     source = JobSource.read(job).changed(overrides or {})
-    if given:
-        source = replace(source, tables=given.over(source.tables))
+    source = source.with_objects(given or Objects())
     checked = source.checked()
-    checked.given.update(given.code() if given else {})
     # Overrides are meant for the job itself here, and may well contradict a variant.
     for name in () if overrides or (given and given.replaces_keys) else checked.variants:
         source.variant(name).checked()
@@ -75,6 +73,7 @@ class JobSource:
     folder: Path
     overridden: tuple[str, ...] = ()
     schema: type[Table] = Job
+    objects: Objects = field(default_factory=Objects)
 
     @staticmethod
     def read(job: JobLike, schema: type[Table] = Job) -> "JobSource":
@@ -110,9 +109,17 @@ class JobSource:
             raise InputError(f"{origin}: {error}") from None
         return replace(self, tables=tables, origin=origin)
 
+    def with_objects(self, objects: Objects, placed: Iterable[str] = ()) -> "JobSource":
+        """With "python" where the objects go. `placed` are keys that others have said it for."""
+        tables = objects.over(self.tables)
+        changes = objects.method_overrides(tables, {*placed, *keys_saying_python(tables)})
+        return replace(self, tables=apply(tables, changes), objects=objects)
+
     def checked(self) -> Job:
         with self.blamed():
-            return resolve(validate(Job, copy.deepcopy(self.tables), self.folder))
+            job = resolve(validate(Job, copy.deepcopy(self.tables), self.folder))
+        job.given.update(self.objects.code())
+        return job
 
     @contextlib.contextmanager
     def blamed(self) -> Iterator[None]:

@@ -8,7 +8,8 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 from pydantic import BaseModel
 
 from raysim.job.overrides import split_key
-from raysim.job.schema.job import Algorithm, Job
+from raysim.job.schema.algorithm import Algorithm
+from raysim.job.schema.job import Job
 from raysim.job.schema.values import Choice, is_reference, listed
 from raysim.util.errors import InputError
 

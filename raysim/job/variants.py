@@ -4,8 +4,10 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from raysim.job.schema.job import KEEPERS, Job, Round
+from raysim.job.schema.job import Job, Round
+from raysim.job.schema.registry import algorithm_parameters
 from raysim.job.schema.segment import Segment
+from raysim.job.user_code.methods import methods_of
 
 
 def as_overrides(variant: dict[str, Any]) -> dict[str, Any]:
@@ -15,6 +17,7 @@ def as_overrides(variant: dict[str, Any]) -> dict[str, Any]:
 
 def _leaves(key: str, value: Any) -> Iterator[tuple[str, Any]]:
     is_table = isinstance(value, dict) and "distribution" not in value
+    is_table = is_table and not (key.endswith(".lr") and "schedule" in value)
     # Other tables are merged key by key. `gates = {}` has no keys, and means no gates.
     if not is_table or key == "round.deadline" or (not value and key.endswith(".gates")):
         yield key, value
@@ -34,12 +37,14 @@ def ideal_twin(job: Job, rounds: int) -> Job:
         "duration": None,
         "clock": "virtual",
         "privacy": job.privacy and job.privacy.model_copy(update={"epsilon": None}),
+        "evaluate": job.evaluate.model_copy(update={"stop_at_target": None}),
         "audit": job.audit.model_copy(update={"twins": []}),
         "round": Round(
             clients=rules.clients,
             interval=rules.interval,
             selection=rules.selection,
             candidates=rules.candidates,
+            schedule=rules.schedule,
         ),
         "segments": {name: each.model_copy(update=present) for name, each in job.segments.items()},
     }
@@ -49,12 +54,12 @@ def ideal_twin(job: Job, rounds: int) -> Job:
 def pooled_twin(job: Job, rounds: int) -> Job:
     """The job on all rows as one client. It keeps its segments, which decide the rows."""
     twin = ideal_twin(job, rounds)
-    shared = [name for name in job.algorithm.name if name not in KEEPERS] or ["fedavg"]
+    personal = methods_of(job, users=False).personal
+    shared = [name for name in job.algorithm.name if name not in personal] or ["fedavg"]
+    unused = [key for key, each in algorithm_parameters().items() if each.owner in personal]
     changes = {
         "data": job.data.model_copy(update={"pooled": True}),
-        "algorithm": job.algorithm.model_copy(
-            update={"name": shared, "lambda": None, "layers": None}
-        ),
+        "algorithm": job.algorithm.model_copy(update={"name": shared, **dict.fromkeys(unused)}),
         # Pooled rows have nothing to hide, to upload or to keep apart.
         **dict.fromkeys(("privacy", "compression", "personalization")),
     }

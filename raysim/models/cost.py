@@ -1,27 +1,30 @@
 """What a model costs a device: bytes to move, and arithmetic to train."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 
 from raysim.fleet.devices import ModelCost
 from raysim.job.schema.job import Job
-from raysim.models.flat import averaged, shared_parameters, trainable
+from raysim.models.flat import averaged, trainable
 from raysim.models.spec import ModelSpec
 
 
 def cost_of(
-    job: Job, module: nn.Module, shape: tuple[int, ...], model_spec: ModelSpec
+    job: Job, module: nn.Module, shape: tuple[int, ...], spec: ModelSpec, shared: int
 ) -> ModelCost:
+    """`shared` is how many of the parameters are sent."""
     first = next(iter(trainable(module).values()))
-    flops = model_spec.flops or flops_of(job, module, first.new_zeros(1, *shape))
+    flops = spec.flops or flops_of(job, module.eval(), first.new_zeros(1, *shape))
     return ModelCost(
-        size=shared_parameters(module, job.algorithm.layers) * first.element_size(),
+        size=shared * first.element_size(),
         buffers=sum(each.nbytes for each in averaged(module).values()),
         flops=3.0 * (flops or 0),  # The backward pass costs twice the forward one.
     )
 
 
-def flops_of(job: Job, module: nn.Module, x: Tensor) -> float | None:
+def flops_of(job: Job, forward: Callable[[Tensor], object], x: Tensor) -> float | None:
     """For one of these rows, if a segment's speed is given in them."""
     if not any(segment.flops_per_second for segment in job.segments.values()):
         return None  # The counter takes a second to load.
@@ -30,5 +33,5 @@ def flops_of(job: Job, module: nn.Module, x: Tensor) -> float | None:
     # The counter does not know the fused recurrent layers, so they run as plain products.
     unfused = torch.backends.mkldnn.flags(enabled=False, allow_tf32=None, fp32_precision=None)
     with torch.no_grad(), unfused, FlopCounterMode(display=False) as counter:
-        module.eval()(x)
+        forward(x)
     return max(1.0, counter.get_total_flops() / len(x))

@@ -109,7 +109,7 @@ def loss_for(
     job: Job, data_summary: DataSummary, model_spec: ModelSpec, device: torch.device
 ) -> Loss:
     if job.model.loss:
-        form = model_spec.forms["model.loss"]
+        form = model_spec.target_formats["model.loss"]
         return OwnLoss(Function.of(job, "model.loss", job.model.loss, form, device))
     if data_summary.task != "classification":
         return SquaredError(1.0 if data_summary.task == "quadratic" else 2 / data_summary.outputs)

@@ -17,11 +17,12 @@ BINARY = ("auc", "sensitivity", "specificity")
 class ModelSpec:
     weights: bytes | None = None  # safetensors to start from, in place of the seeded ones
     size: int | None = None  # bytes
+    update_size: int | None = None  # bytes of the parameters that train
     flops: float | None = None  # of one row's forward pass, if a segment's speed needs it
     takes_tokens: bool = False  # whether whole numbers go in as they are, and not as floats
     output: Output = "scores"
     ranks_two: bool = True  # whether its output for a row is no more than two classes need
-    forms: dict[str, TargetFormat] = field(default_factory=dict)  # by the function's key
+    target_formats: dict[str, TargetFormat] = field(default_factory=dict)  # by the function's key
     looped_because: str | None = None
     notes: tuple[str, ...] = ()
 

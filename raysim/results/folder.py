@@ -24,7 +24,7 @@ CHECKPOINT = "checkpoint"
 COMPLETION = "completion.json"
 # Room that is given up when a run ends, so that even a full disk can be recorded.
 _BALLAST, _BALLAST_BYTES = ".ballast", 2**16
-_CODE_CHANGED = "Your Python files changed between the run's start and a resume."
+_CODE_CHANGED = "Your Python code changed between the run's start and a resume."
 _TABLES = ("rounds", "updates", "segments", "clients", "audit", "eligibility")
 _OURS = (
     INFO,

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,5 @@ class Progress:
 class Ending:
     status: Literal["finished", "interrupted"]
     progress: Progress
-    ended_early: str | None  # why no further round could start
     notes: list[str]
-    remembers: bool = False  # the method keeps state for absent clients
+    facts: dict[str, Any]  # for run.json

@@ -62,8 +62,8 @@ def record(folder: Path, identity: str, points: list[Point]) -> None:
         earlier = read_manifest(folder)
         if earlier.get("identity") != identity:
             raise InputError(
-                f"--out: {folder} holds a sweep of another job, or over other keys. "
-                "Choose another folder."
+                f"--out: {folder} holds a sweep of another job, over other keys or with other "
+                "Python objects. Choose another folder."
             )
         runs = earlier["runs"]
     else:

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from raysim.results.folder import write_atomically
-from raysim.schedule.closing import Outcome
+from raysim.schedule.log import Outcome
 
 OUTCOMES = [outcome.name.lower() for outcome in Outcome]
 FUNNEL = [

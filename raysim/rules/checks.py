@@ -1,71 +1,92 @@
-"""Slips in a rule's declarations, found before it runs."""
+"""Slips in a rule's declarations, and rules that cannot go together, found before they run."""
 
 from raysim.job.checks.privacy import is_capped
 from raysim.job.schema.job import Job
-from raysim.rules.algorithms.ditto import Ditto
-from raysim.rules.rule import Rule, is_built_in, overrides
-from raysim.rules.uploads.compression import CompressWithFeedback
+from raysim.job.schema.method import declares_privacy, overrides
+from raysim.job.user_code.methods import Named
+from raysim.results.tables import UPDATES
+from raysim.rules.rule import HOOKS, Rule, having
 from raysim.util.errors import InputError, suggest
 
-HOOKS = ("rows", "gradient", "upload", "weigh", "record", "combine", "step", "notes")
+# The hooks that cannot void ε. Most act on a client before the clip, and `step` acts after the
+# noise. Any other hook, and so any new one, needs the rule to declare `keeps_privacy`.
+_PRIVATE_HOOKS = {
+    *("kept_parameters", "upload_bytes", "chooses_rows", "rows", "initial_model", "loss_term"),
+    *("gradient_shift", "gradient", "upload", "step", "record", "personal_models", "notes"),
+}
+_USES_STATE = ("initial_model", "loss_term", "gradient_shift", "gradient", "upload")
 
 
-def check_rules(job: Job, rules: list[Rule]) -> None:
-    for kind in ("server_state", "client_state"):
+def check_declarations(rule: Rule, name: str, job: Job) -> None:
+    if problem := _slip(rule, job):
+        raise InputError(f"algorithm.name: {name} {problem}")
+
+
+def check_together(rules: list[Rule], schedule: Named, job: Job) -> None:
+    for kind in ("server_state", "client_state", "measured_columns"):
         names = [name for rule in rules for name in getattr(rule, kind)]
-        for name in {name for name in names if names.count(name) > 1}:
-            raise InputError(f"algorithm.name: two rules have the {kind} {name!r}. Rename one.")
-    for rule in rules:
-        if not is_built_in(rule) and (problem := _problem(job, rule)):
-            raise InputError(f"algorithm.name: {type(rule).__name__} {problem}")
-        if job.privacy:
-            _check_is_private(job, rule)
-
-
-def _check_is_private(job: Job, rule: Rule) -> None:
-    name = type(rule).__name__
-    if not is_built_in(rule) and (overrides(rule, "weigh", "combine") or rule.extra_uploads):
-        raise InputError(
-            f"algorithm.name: {name} cannot go with privacy: a rule that weighs, "
-            "combines or sends more could get past the clip."
-        )
-    if not is_built_in(rule) and overrides(rule, "record") and overrides(rule, "step"):
-        raise InputError(
-            f"algorithm.name: {name} cannot go with privacy: its record sees who came, and its "
-            "step could write that into the model after the noise."
-        )
-    # Ditto's state never reaches the server.
-    if rule.client_state and is_capped(job) and not isinstance(rule, Ditto):
-        is_feedback = isinstance(rule, CompressWithFeedback)
-        key, what = (
-            ("compression.top_k", "error feedback") if is_feedback else ("algorithm.name", name)
-        )
-        raise InputError(
-            f"{key}: {what} cannot go with both privacy and round.clients: a client that was "
-            "displaced once would send something else ever after. Use privacy.sampling_rate in "
-            f"place of round.clients{', or set compression.error_feedback = false' * is_feedback}."
-        )
-
-
-def _problem(job: Job, rule: Rule) -> str | None:
-    if not overrides(rule, *HOOKS):
-        own = [
-            name for name, value in vars(type(rule)).items() if callable(value) and name[0] != "_"
-        ]
-        return f"overrides no hook, so it would do nothing. {suggest(own[0] if own else '', HOOKS)}"
-    if any(
-        isinstance(names, str) for names in (rule.server_state, rule.client_state, rule.broadcast)
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise InputError(f"algorithm.name: two rules have the {kind} {twice[0]!r}. Rename one.")
+    for hook in ("aggregate", "upload_bytes", "personal_models"):
+        if len(both := having(rules, hook)) > 1:
+            raise InputError(f"algorithm.name: {both[0]} and {both[1]} both have {hook}. Keep one.")
+    for first, second, reason in (
+        ("parameter_mask", "upload_bytes", "the bytes of a masked upload would not be known"),
+        ("assign", "rows", "each would set a client's steps"),
     ):
+        if (ones := having(rules, first)) and (others := having(rules, second)):
+            raise InputError(f"algorithm.name: {ones[0]} cannot go with {others[0]}: {reason}.")
+    for rule in rules:
+        if schedule.method.asynchronous and (rule.client_state or overrides(rule, "rows")):
+            raise InputError(
+                f"algorithm.name: {rule} keeps client state or chooses rows, so it cannot go with "
+                f"{schedule.name}."
+            )
+        if job.privacy and not declares_privacy(rule):
+            _check_is_private(rule, is_capped(job))
+
+
+def _slip(rule: Rule, job: Job) -> str | None:
+    own = [name for name, each in vars(type(rule)).items() if callable(each) and name[0] != "_"]
+    sets_keys = rule.local_keys or rule.own_weighting
+    if not (overrides(rule, *HOOKS) or (sets_keys and not own) or type(rule) is Rule):
+        return f"overrides no hook, so it would do nothing. {suggest(own[0] if own else '', HOOKS)}"
+    declared = (rule.server_state, rule.client_state, rule.broadcast, rule.measured_columns)
+    if any(isinstance(names, str) for names in declared):
         return 'must declare its state as a tuple of names, such as ("mine",).'
-    for name in set(rule.broadcast) - set(rule.server_state):
-        return f"broadcasts {name!r}, which is not in its server_state."
-    if rule.client_state and not overrides(rule, "gradient", "upload"):
-        return "has client_state, and neither a gradient nor an upload hook to use it."
+    if unknown := set(rule.broadcast) - set(rule.server_state):
+        return f"broadcasts {min(unknown)!r}, which is not in its server_state."
+    if taken := set(rule.measured_columns) & {*UPDATES.names, "lr", "model_share"}:
+        return f"measures {min(taken)!r}, which is a column of the updates table already."
+    if rule.client_state and not overrides(rule, *_USES_STATE):
+        return "has client_state, and no hook on the client to use it."
+    if overrides(rule, "personal_models") and not rule.client_state:
+        return "has personal_models, and no client_state to make them from."
     chooses_rows = overrides(rule, "chooses_rows")
     if chooses_rows != overrides(rule, "rows"):
         return "needs both chooses_rows and rows, or neither."
     if chooses_rows and job.local.steps:
         return "chooses rows by epoch. Use local.epochs in place of local.steps."
-    if "fedbuff" in job.algorithm.name and (rule.client_state or chooses_rows):
-        return "keeps client state or chooses rows, so it cannot go with fedbuff."
     return None
+
+
+def _check_is_private(rule: Rule, capped: bool) -> None:
+    """For a rule that does not declare `keeps_privacy`."""
+    refused = f"algorithm.name: {rule} cannot go with privacy"
+    otherwise = "If you have shown that it cannot, set keeps_privacy = True in its class."
+    risky = [hook for hook in HOOKS if hook not in _PRIVATE_HOOKS and overrides(rule, hook)]
+    if rule.extra_uploads:
+        risky.append("extra_uploads")
+    if risky:
+        raise InputError(f"{refused}: its {risky[0]} could void ε. {otherwise}")
+    if overrides(rule, "record") and overrides(rule, "step"):
+        raise InputError(
+            f"{refused}: its record sees who came, and its step could write that into the model "
+            f"after the noise. {otherwise}"
+        )
+    if rule.client_state and capped:
+        raise InputError(
+            f"algorithm.name: {rule} cannot go with both privacy and round.clients: a client that "
+            "was displaced once would send something else ever after. Use privacy.sampling_rate "
+            "in place of round.clients."
+        )

@@ -1,109 +1,80 @@
-"""The hooks of the shared round, in the order in which they run, and what they are shown."""
+"""The hooks of the shared round, in the order in which they run."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar
+from __future__ import annotations
 
-import numpy as np
-import torch
-from torch import Tensor
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
 
+from raysim.job.schema.method import Method, overrides
+from raysim.models.parameters import Parameters
+from raysim.rules.views import Cohort, Forward, Local, Memory, Vectors
 from raysim.util.arrays import Floats, Ints
 
-Vectors = dict[str, Tensor]
-Memory = dict[str, Any]
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from raysim.schedule.invitation import Invited
+    from raysim.schedule.schedule import Schedule
 
 
 @dataclass(frozen=True)
-class Cohort:
-    """The accepted clients of a round, as the server knows them. Arrays are [clients]."""
-
-    number: int  # of the round
-    lr: float  # the clients' rate in this round
-    clients: Ints
-    segment: Ints
-    fair_share: Floats
-    steps: Ints
-    progress: Floats
-    staleness: Ints  # server steps since each got its model; 0 except under FedBuff
-    fleet_size: int
-    segment_shares: Floats  # [segments]
-
-
-@dataclass(frozen=True)
-class Local:
-    """A stack of clients at work. A lone client is a stack of one."""
-
-    number: int  # of the round
-    lr: float
-    start: Tensor  # [parameters]: the global model; do not write to it
-    model: Tensor  # [clients, parameters]
-    steps: Tensor  # [clients, 1]: that each does in this round
-    fair_share: Tensor  # [clients, 1]
-    fleet_size: int
-    broadcast: Vectors  # [parameters] each
-    state: Vectors  # [clients, parameters] each; changes are kept if the update is accepted
-    shard_gradient: Callable[[], Tensor]  # [clients, parameters]: over all rows, at `start`
-    step: int = 0  # from 1
-    sums: Vectors = field(default_factory=dict)
-    _scratch: Vectors = field(default_factory=dict)
-    _moved: Tensor | None = None
-    # The rest is for the built-in rules.
-    clients: Ints = field(default_factory=lambda: np.empty(0, np.int64))
-    # [clients, 1] Whether a client's state is still the zeros that it began with.
-    is_new: Tensor = field(default_factory=lambda: torch.empty(0, 1, dtype=torch.bool))
-    # Takes other [clients, parameters] models through the same steps, pulled so hard to `start`.
-    train_beside: Callable[[Tensor, float], Tensor] | None = None
-    measured: Vectors = field(default_factory=dict)  # [clients] each, for the updates table
-
-    @property
-    def moved(self) -> Tensor:
-        """[clients, parameters] y − x; do not write to it."""
-        return self.model - self.start if self._moved is None else self._moved
-
-    def scratch(self, name: str) -> Tensor:
-        """[clients, parameters] Zeros at the round's first step, and then kept until its last."""
-        if name not in self._scratch:
-            self._scratch[name] = torch.zeros_like(self.model)
-        return self._scratch[name][: len(self.model)]
-
-    def send(self, name: str, values: Tensor) -> None:
-        """Add [clients, ...] values to a sum over the accepted clients, for `combine`."""
-        self.sums[name] = values.sum(0) + self.sums.get(name, 0)
-
-    def at_step(self, step: int, clients: int) -> "Local":
-        """The first so many clients, who are those still at work."""
-        return replace(
-            self,
-            step=step,
-            model=self.model[:clients],
-            clients=self.clients[:clients],
-            is_new=self.is_new[:clients],
-            steps=self.steps[:clients],
-            fair_share=self.fair_share[:clients],
-            state={name: values[:clients] for name, values in self.state.items()},
-        )
-
-
-@dataclass(frozen=True)
-class Rule:
+class Rule(Method):
     """A method. Each hook is handed what the rules before it made, and by default passes it on.
 
     A client repeats y ← y − lr × gradient(g), and sends upload(y − x). The server then moves by
-    step(combine(Σ weight × upload)). A round with no accepted update runs no hook on the server,
-    unless it is private: that one steps on its noise.
+    step(combine(aggregate(uploads, weights))). A round with no accepted update runs no hook on the
+    server, unless a rule adds noise there. docs/own-rules.md has examples.
     """
 
     #: Whether it is linear in the updates. The tracer leaves out the rules that are not.
     linear: ClassVar[bool] = True
-    #: Whether the timeline depends on real losses, so that it cannot be planned.
-    reads_losses: ClassVar[bool] = False
     #: Names of model-sized vectors, zero at first: on the server, and on each client that trains.
     server_state: ClassVar[tuple[str, ...]] = ()
     client_state: ClassVar[tuple[str, ...]] = ()
     #: The server's vectors that go down with the model, and how many more come up with an update.
     broadcast: ClassVar[tuple[str, ...]] = ()
     extra_uploads: ClassVar[int] = 0
+    #: Columns of the updates table, which `upload` fills through `local.measured`.
+    measured_columns: ClassVar[tuple[str, ...]] = ()
+    #: False promises that `upload` never writes into the update, which saves a copy of it.
+    writes_into_update: ClassVar[bool] = True
+    #: Whether its `upload` is to see what compression has left of the update.
+    after_compression: ClassVar[bool] = False
+    #: The `algorithm.weighting` that it needs, and the keys of `[local]` that it overrules.
+    own_weighting: ClassVar[str | None] = None
+    local_keys: ClassVar[dict[str, Any]] = {}
+
+    # Before the run.
+
+    def own_schedule(self) -> Schedule | None:
+        """The schedule that it needs, in place of synchronous rounds."""
+        return None
+
+    def kept_parameters(self, parameters: Parameters) -> Iterable[str]:
+        """The names of those that never leave a client. The server's copies of them never move."""
+        return ()
+
+    def upload_bytes(self, values: int, width: int) -> int:
+        """The size of an upload of so many values, each `width` bytes wide before it is encoded."""
+        return values * width
+
+    # On the server, as clients are invited.
+
+    def assign(
+        self, steps: Ints, lr: Floats, invited: Invited, memory: Memory
+    ) -> tuple[Ints, Floats]:
+        """[clients] each: the steps that the invited clients are to take, and their rates."""
+        return steps, lr
+
+    def parameter_mask(self, segment: str, number: int, parameters: Parameters) -> Tensor | None:
+        """[parameters] True for what a segment's clients hold in this round; `None` for all.
+
+        The server and the clients each ask it, so it must depend on its arguments alone.
+        """
+        return None
+
+    # On the clients.
 
     def chooses_rows(self, number: int) -> bool:
         """Whether `rows` is to be asked in this round."""
@@ -116,6 +87,21 @@ class Rule:
         """
         return chosen
 
+    def initial_model(self, model: Tensor, local: Local) -> Tensor:
+        """[clients, parameters] The models that the first step starts from."""
+        return model
+
+    def loss_term(self, forward: Forward, local: Local) -> Tensor | float:
+        """One number that is added to a client's mean loss on a batch."""
+        return 0.0
+
+    def gradient_shift(self, local: Local) -> tuple[float, Tensor | None]:
+        """μ and an offset, [clients, parameters]: each step's gradient gains μ (y − x) + offset.
+
+        It is asked once a round. A stack takes such steps without ever storing a gradient.
+        """
+        return 0.0, None
+
     def gradient(self, gradient: Tensor, local: Local) -> Tensor:
         """[clients, parameters] The direction of one step. It may be changed in place."""
         return gradient
@@ -124,6 +110,8 @@ class Rule:
         """[clients, parameters] What the clients send, once their steps are done."""
         return update
 
+    # On the server, once the round has closed.
+
     def weigh(self, weights: Floats, cohort: Cohort, memory: Memory) -> Floats:
         """[clients] The factors on the uploads, from ones. It must not change `memory`.
 
@@ -131,25 +119,44 @@ class Rule:
         """
         return weights
 
-    def record(self, weights: Floats, cohort: Cohort, memory: Memory) -> None:
-        """Remember the round's final weights, in this rule's own `memory`."""
+    def aggregate(
+        self, updates: Tensor, weights: Tensor, cohort: Cohort, memory: Memory
+    ) -> Tensor | tuple[Tensor, Tensor]:
+        """[parameters] The round's update, from [clients, parameters] uploads and their weights.
+
+        A rule that overrides this needs every upload at the driver, and not one sum per actor.
+        """
+        return weights @ updates
+
+    def server_noise(self, number: int, size: int) -> Floats | None:
+        """[size] Noise to add to the shared parameters' update, even in an empty round."""
+        return None
 
     def combine(self, update: Tensor, sums: Vectors, state: Vectors) -> Tensor:
-        """[parameters] The round's update, from Σ weight × upload and what the clients sent."""
+        """[parameters] The round's update, corrected by what the clients sent besides."""
         return update
 
     def step(self, update: Tensor, state: Vectors) -> Tensor:
         """[parameters] The server's move."""
         return update
 
+    def record(self, weights: Floats, cohort: Cohort, memory: Memory) -> None:
+        """Remember the round, once it is committed, in this rule's own `memory`."""
+
+    # At the run's end.
+
+    def personal_models(self, shared: Tensor, state: Vectors, is_new: Tensor) -> Tensor:
+        """[clients, parameters] Each client's own model, from its state, in new memory."""
+        return shared.repeat(len(is_new), 1)
+
     def notes(self, memory: Memory, rounds: int) -> list[str]:
-        """Warnings for the end of the run."""
+        """Warnings for the user."""
         return []
 
 
-def overrides(rule: Rule, *hooks: str) -> bool:
-    return any(getattr(type(rule), hook) is not getattr(Rule, hook) for hook in hooks)
+HOOKS = tuple(name for name, each in vars(Rule).items() if callable(each) and name[0] != "_")
 
 
-def is_built_in(rule: Rule) -> bool:
-    return type(rule).__module__.startswith("raysim.rules.")
+def having(rules: Iterable[Rule], *hooks: str) -> list[Rule]:
+    """The rules that override any of these hooks."""
+    return [rule for rule in rules if overrides(rule, *hooks)]

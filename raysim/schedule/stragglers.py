@@ -1,25 +1,27 @@
 """A round's deadline, and the clients that are slowed at random."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from raysim.fleet.compute_time import ComputeTime
-from raysim.fleet.fleet import Fleet
 from raysim.fleet.ticks import NEVER, SECOND, ticks
 from raysim.job.schema.job import DeadlineRule, Job
 from raysim.util.arrays import Ints
 from raysim.util.draws import Draws
 
 
-def deadline_for(job: Job, fleet: Fleet, number: int, cohort: Ints) -> int:
-    """Ticks from the round's start, or NEVER."""
-    rule = job.round.deadline
+def deadline_for(
+    rule: DeadlineRule | float | None, number: int, expected: Callable[[], Ints]
+) -> int:
+    """Ticks from the round's start, or NEVER. `expected` gives the cohort's times."""
     if isinstance(rule, DeadlineRule):
         if rule.percentile is not None:
-            expected = fleet.expected_ticks(cohort)
-            return int(np.percentile(expected, rule.percentile, method="inverted_cdf"))
+            if not len(times := expected()):
+                return NEVER
+            return int(np.percentile(times, rule.percentile, method="inverted_cdf"))
         assert rule.from_round
         since = max((key for key in rule.from_round if int(key) <= number), key=int)
         seconds = rule.from_round[since]
@@ -30,7 +32,7 @@ def deadline_for(job: Job, fleet: Fleet, number: int, cohort: Ints) -> int:
 def slowed(
     job: Job, compute_time: ComputeTime, number: int, cohort: Ints, steps: Ints, deadline: int
 ) -> ComputeTime:
-    """The pace once `round.slowed` of the cohort, chosen afresh each round, have been held back."""
+    """The times once `round.slowed` of the cohort, drawn each round, have been held back."""
     rules = job.round
     if not rules.slowed or (deadline == NEVER and not rules.slowdown):
         return compute_time

@@ -33,6 +33,9 @@ class End:
     reason: str | None = None
 
 
+BY_CALLBACK = End("A callback stopped it.")
+
+
 @dataclass(frozen=True)
 class Wait:
     fleet: Fleet
@@ -62,9 +65,9 @@ class Wait:
             if len(present) < self.need:
                 later = self._when_gates_allow(now, present)
             else:
-                lucky = self._next_lucky_attempt(coin, attempt, present)
+                good = self._next_good_attempt(coin, attempt, present)
                 change = int(self.fleet.gates.next_change(now).min())
-                later = min(origin + lucky * self.redraw, change, NEVER - 1)
+                later = min(origin + good * self.redraw, change, NEVER - 1)
             looks += 1
             later = later if looks < EXACT_LOOKS else max(later, now + (now - earliest) // 100)
             if self.busy is not None and len(self.busy) and later >= self.limit:
@@ -89,7 +92,7 @@ class Wait:
         last = self.need - len(present) - 1
         return int(np.partition(openings, last)[last]) if last < len(openings) else NEVER
 
-    def _next_lucky_attempt(self, number: int, attempt: int, present: Ints) -> int:
+    def _next_good_attempt(self, number: int, attempt: int, present: Ints) -> int:
         """The next draw that finds enough of `present`, or else the first one not looked at."""
         attempts = attempt + 1 + np.arange(max(1, _COINS_PER_LOOK // len(present)))
         for some in np.split(attempts, [16]):

@@ -11,9 +11,9 @@ def augmented(x: Tensor, bits: Bits) -> Tensor:
     """x is [clients, rows, channels, height, width], and `bits` [clients, rows]."""
     height, width = x.shape[-2:]
     reach = min(height, width) // 8
-    luck = torch.from_numpy((bits >> np.uint64(1)).astype(np.int64)).to(x.device)
-    luck, span = luck[..., None, None, None], 2 * reach + 1
-    down, across, is_flipped = luck % span, luck // span % span, luck // span**2 % 2 == 1
+    drawn = torch.from_numpy((bits >> np.uint64(1)).astype(np.int64)).to(x.device)
+    drawn, span = drawn[..., None, None, None], 2 * reach + 1
+    down, across, is_flipped = drawn % span, drawn // span % span, drawn // span**2 % 2 == 1
     columns = torch.arange(width, device=x.device)
     columns = torch.where(is_flipped, width - 1 - columns, columns) + across
     lines = torch.arange(height, device=x.device)[:, None] + down

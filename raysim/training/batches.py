@@ -47,6 +47,7 @@ class Group:
     chosen: list[Bools] | None = None  # [epochs, rows] for each client, if rules chose its rows
     inputs: torch.dtype = torch.float32  # what the model takes
     augment: Draws | None = None
+    lr: float = 0.0  # Clients at different rates are in different groups.
 
     def __getitem__(self, some: slice) -> "Group":
         return replace(

@@ -5,25 +5,51 @@ import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from raysim.job.schema.job import Job
+from raysim.job.schema.job import Local as LocalKeys
 from raysim.job.user_code.seeding import seeded
 from raysim.models.flat import Layout, flatten_buffers
-from raysim.rules.affine import Affine
-from raysim.rules.algorithms.ditto import FedPer
+from raysim.models.parameters import Parameters
 from raysim.rules.algorithms.fedprox import FedProx
-from raysim.rules.choose import local_optimizer
-from raysim.rules.rule import Local, Rule, Vectors, is_built_in, overrides
+from raysim.rules.compose import local_optimizer
+from raysim.rules.masks import mask_of
+from raysim.rules.rule import Rule, having
+from raysim.rules.views import Local, Vectors
 from raysim.training.batches import Batch, Group
+from raysim.training.descent import checked, descend, shift_of
+from raysim.training.reply import BUFFERS, LOSS_RMS, UPDATE, UPLOAD, Reply
 from raysim.training.stacked.trainer import StackedTrainer
-from raysim.training.trainer import LossTally, Trained, Trainer
-from raysim.util.arrays import Ints
+from raysim.training.trainer import Trainer
+from raysim.util.arrays import Array, Ints
 
 _GRADIENT_ROWS = 1024
-
 Batches = Callable[[], Iterator[Batch]]  # the same ones at every call
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What clients need to know of the job and of the fleet."""
+
+    seed: int
+    keys: LocalKeys
+    rows: Ints  # [clients] for the whole fleet
+    segment_sizes: dict[str, int]
+    equal_weights: bool = False  # for the buffers, which otherwise go by rows
+    augment: bool = False
+
+    @staticmethod
+    def of(job: Job, rows: Ints) -> "Settings":
+        sizes = {name: segment.clients for name, segment in job.segments.items()}
+        is_equal = job.algorithm.weighting == "equal"
+        return Settings(job.seed, job.local, rows, sizes, is_equal, bool(job.data.augment))
+
+    @property
+    def batch_size(self) -> int:
+        return 2**62 if self.keys.batch_size == "all" else self.keys.batch_size
 
 
 @dataclass(frozen=True)
@@ -37,7 +63,7 @@ class Received:
 
 @dataclass(frozen=True)
 class Remembered:
-    """A copy of some clients' state."""
+    """A copy of some clients' state, which the rules change in place."""
 
     state: Vectors  # [clients, parameters] each
     is_new: Tensor  # [clients, 1]
@@ -48,25 +74,31 @@ STATELESS = Remembered({}, torch.empty(0, 1, dtype=torch.bool))
 
 class LocalTraining:
     def __init__(
-        self, job: Job, rows: Ints, rules: list[Rule], trainer: Trainer, layout: Layout
+        self,
+        settings: Settings,
+        rules: list[Rule],
+        trainer: Trainer,
+        layout: Layout,
+        parameters: Parameters,
     ) -> None:
-        """`rows` is [clients] for the whole fleet."""
-        self._job, self._rows, self._all_rows = job, rows, int(rows.sum())
-        self._trainer, self._layout = trainer, layout
-        self._keeping = [rule for rule in rules if isinstance(rule, FedPer)]
-        self._steering = [rule for rule in rules if overrides(rule, "gradient")]
-        self._shaping = [rule for rule in rules if overrides(rule, "upload")]
-        self._affine = [
-            rule
-            for rule in self._steering
-            if isinstance(rule, Affine) and type(rule).gradient is Affine.gradient
-        ]
-        self._pull = sum(rule.pull for rule in self._affine)
-        is_affine = len(self._affine) == len(self._steering) and not self._keeping
-        self._fused = trainer if is_affine and isinstance(trainer, StackedTrainer) else None
-        states = sum(len(rule.client_state) for rule in rules)
+        self._settings, self._rules, self._trainer = settings, rules, trainer
+        self._layout, self._parameters = layout, parameters
+        self._all_rows, self._segment_names = int(settings.rows.sum()), [*settings.segment_sizes]
+        self._segment_ends = np.cumsum([*settings.segment_sizes.values()])
+        self._mask = functools.lru_cache(4)(self._mask_of)
+
+        self._shifting, self._uploading = having(rules, "gradient_shift"), having(rules, "upload")
+        self._is_masked = bool(having(rules, "parameter_mask"))
+        self._sends_each = bool(having(rules, "aggregate"))
+        self._keeps_some = parameters.shared_size < parameters.size
+        self._needs_updates = bool(self._uploading or self._sends_each or self._keeps_some)
+        # A stack can take its steps as the gradient passes back, unless a rule must see them.
+        sees_steps = having(rules, "gradient", "initial_model", "parameter_mask", "loss_term")
+        self._fused = trainer if isinstance(trainer, StackedTrainer) and not sees_steps else None
         # Model-sized vectors that a client touches at each step. Fused, that is at most an offset.
-        self._copies = int(bool(self._shaping)) if self._fused else 2 + len(self._steering) + states
+        states = sum(len(rule.client_state) for rule in rules)
+        steering = len(having(rules, "gradient", "gradient_shift")) + self._is_masked
+        self._copies = int(self._needs_updates) if self._fused else 2 + steering + states
 
     def group_size(self, steps: Ints, widths: Ints) -> int:
         return self._trainer.group_size(steps, widths, self._copies)
@@ -80,105 +112,125 @@ class LocalTraining:
         remembered: Remembered,
         weights: Tensor,
         measure: bool,
-    ) -> Trained:
-        start, lr = received.start, self._job.local.lr_in(group.number)
-        if self._fused and not self._shaping:
-            return self._fused.summed(start, group, batches(), lr, self._pull, weights, measure)
-        local = self._local(received, group, batches, remembered)
-        if self._fused:
-            offsets = [each for rule in self._affine if (each := rule.offset(local)) is not None]
-            offset = functools.reduce(torch.add, offsets) if offsets else None
-            update, losses = self._fused.updates(start, group, batches(), lr, self._pull, offset)
-            # A user's hook may read the models, and may write into the update that it is handed.
-            is_plain = all(map(is_built_in, self._shaping))
-            local = (
-                replace(local, _moved=update) if is_plain else replace(local, model=start + update)
-            )
-            return self._upload(update, losses, local, weights, measure)
+    ) -> Reply:
+        start, clients = received.start, group.clients
+        local = functools.cache(lambda: self._local(received, group, batches, remembered))
+        if self._fused is None:
+            with self._seeded(group, start):
+                return self._stepwise(local(), received, batches, weights, measure)
 
-        local = replace(local, model=local.model.clone(memory_format=torch.contiguous_format))
-        buffers, client = self._layout.buffers(received.buffers), int(group.clients[0])
-        with self._luck(group, start):
-            for rule in self._keeping:
-                rule.begin(local)
-            losses = self._descend(local, buffers, batches(), self._steering)
-            update = local.model - start
-            for rule in self._keeping:
-                rule.end(update, local)
-            trained = self._upload(update, losses, local, weights, measure)
-        if not buffers:
-            return trained
-        say = 1 if self._job.algorithm.weighting == "equal" else self._rows[client]
-        with_one = torch.nn.functional.pad(flatten_buffers(buffers), (0, 1), value=1)
-        return replace(trained, buffers=with_one * float(say))
+        shifts = [shift_of(rule, local()) for rule in self._shifting]
+        pull = sum(pull for pull, _ in shifts)
+        offsets = [offset for _, offset in shifts if offset is not None]
+        if not (offsets or self._needs_updates):
+            total, losses, norm = self._fused.summed(
+                start, group, batches(), group.lr, pull, weights, measure
+            )
+            return Reply(clients, _arrays({UPLOAD: total}), each=_numbers(losses, norm))
+        offset = functools.reduce(torch.add, offsets) if offsets else None
+        update, losses = self._fused.updates(start, group, batches(), group.lr, pull, offset)
+        if self._keeps_some or any(rule.writes_into_update for rule in self._uploading):
+            done = replace(local(), _model=start + update)
+        else:
+            done = replace(local(), _moved=update)
+        return self._upload(update, losses, done, weights, measure)
 
     @torch.no_grad()
-    def alone(
-        self, received: Received, group: Group, batches: Batches, models: Tensor, lr: float
-    ) -> Tensor:
+    def alone(self, received: Received, group: Group, batches: Batches, models: Tensor) -> Tensor:
         """Train [clients, parameters] models in place, by no method. Returns [buffers]."""
-        local = replace(self._local(received, group, batches, STATELESS), model=models, lr=lr)
+        local = replace(self._local(received, group, batches, STATELESS), _model=models, mask=None)
         buffers = self._layout.buffers(received.buffers)
-        with self._luck(group, models):
-            self._descend(local, buffers, batches(), local_optimizer(self._job))
+        with self._seeded(group, models):
+            descend(self._trainer, local, buffers, batches(), local_optimizer(self._settings.keys))
         return flatten_buffers(buffers)
 
-    def _luck(self, group: Group, like: Tensor) -> contextlib.AbstractContextManager[None]:
-        if isinstance(self._trainer, StackedTrainer):
-            return contextlib.nullcontext()
-        return seeded(self._job.seed, group.number, int(group.clients[0]), device=like.device)
-
-    def _descend(
-        self, local: Local, buffers: Vectors, batches: Iterator[Batch], rules: list[Rule]
-    ) -> Tensor:
-        """Move `local.model` through its steps, showing the rules each gradient."""
-        differentiate = self._trainer.at(local.model, buffers)
-        tally = LossTally(local.start, len(local.model))
-        for step, batch in enumerate(batches, 1):
-            at_work = local.at_step(step, len(batch.x))
-            gradient, losses = differentiate(batch)
-            for rule in rules:
-                gradient = rule.gradient(gradient, at_work)
-            at_work.model.sub_(gradient, alpha=local.lr)
-            tally.add(losses, batch)
-        return tally.means()
+    def _stepwise(
+        self, local: Local, received: Received, batches: Batches, weights: Tensor, measure: bool
+    ) -> Reply:
+        """With every gradient formed, so that the rules can see it."""
+        model = local.model.clone(memory_format=torch.contiguous_format)
+        for rule in having(self._rules, "initial_model"):
+            made = checked(rule.initial_model(model, local), model, rule, "initial_model")
+            model.copy_(made)
+        if local.mask is not None:
+            model.mul_(local.mask)
+        local, buffers = replace(local, _model=model), self._layout.buffers(received.buffers)
+        losses = descend(self._trainer, local, buffers, batches(), self._rules)
+        update = model - local.start
+        if local.mask is not None:
+            local = replace(local, _moved=update.mul_(local.mask).clone())
+        reply = self._upload(update, losses, local, weights, measure)
+        if buffers:
+            settings = self._settings
+            weight = 1 if settings.equal_weights else settings.rows[local.clients[0]]
+            with_one = torch.nn.functional.pad(flatten_buffers(buffers), (0, 1), value=1)
+            reply.summed |= _arrays({BUFFERS: with_one * float(weight)})
+        return reply
 
     def _upload(
         self, update: Tensor, losses: Tensor, local: Local, weights: Tensor, measure: bool
-    ) -> Trained:
-        norm, plain = (update.norm(dim=1), weights @ update) if measure else (None, None)
-        for rule in self._shaping:
-            update = rule.upload(update, local)
-        return Trained(
-            weights @ update, losses, norm, plain, local.sums, local.state, measured=local.measured
+    ) -> Reply:
+        if self._keeps_some:
+            update[:, self._parameters.kept] = 0
+        norm = update.norm(dim=1) if measure else None
+        weighted = {UPDATE: weights @ update} if measure else {}
+        local = replace(local, train_loss=losses[0])
+        for rule in self._uploading:
+            update = checked(rule.upload(update, local), update, rule, "upload")
+        if local.mask is not None:
+            update = update * local.mask
+        weighted[UPLOAD] = weights @ update
+        each = local.measured | ({UPLOAD: update} if self._sends_each else {})
+        return Reply(
+            local.clients,
+            _arrays(weighted),
+            _arrays(local.sums),
+            _numbers(losses, norm) | _arrays(each),
         )
+
+    def _seeded(self, group: Group, like: Tensor) -> contextlib.AbstractContextManager[None]:
+        if isinstance(self._trainer, StackedTrainer):
+            return contextlib.nullcontext()
+        return seeded(self._settings.seed, group.number, int(group.clients[0]), device=like.device)
 
     def _local(
         self, received: Received, group: Group, batches: Batches, remembered: Remembered
     ) -> Local:
-        start = received.start
+        start, settings = received.start, self._settings
+        segment = self._segment_ends.searchsorted(group.clients, "right")
+        mask = None
+        if self._is_masked:
+            mask = torch.stack([self._mask(each, group.number) for each in segment]).to(start)
 
         def train_beside(models: Tensor, pull: float) -> Tensor:
-            local = replace(self._local(received, group, batches, remembered), model=models)
-            rules = [FedProx(pull), *local_optimizer(self._job)]
-            self._descend(local, self._layout.buffers(received.buffers), batches(), rules)
+            local = replace(self._local(received, group, batches, remembered), _model=models)
+            rules = [FedProx(pull), *local_optimizer(settings.keys)]
+            descend(self._trainer, local, self._layout.buffers(received.buffers), batches(), rules)
             return models
 
         return Local(
             number=group.number,
-            lr=self._job.local.lr_in(group.number),
+            lr=group.lr,
+            momentum=settings.keys.momentum,
             start=start,
-            model=start.expand(len(group.clients), -1),
+            parameters=self._parameters,
+            clients=group.clients,
+            segment=segment,
+            segment_names=self._segment_names,
             steps=start.new_tensor(group.steps)[:, None],
-            fair_share=start.new_tensor(self._rows[group.clients] / self._all_rows)[:, None],
-            fleet_size=len(self._rows),
+            fair_share=start.new_tensor(settings.rows[group.clients] / self._all_rows)[:, None],
+            fleet_size=len(settings.rows),
             broadcast=received.broadcast,
             state=remembered.state,
-            shard_gradient=lambda: self._shard_gradient(received, group),
-            clients=group.clients,
             is_new=remembered.is_new,
+            shard_gradient=lambda: self._shard_gradient(received, group),
             train_beside=train_beside,
+            mask=mask,
         )
+
+    def _mask_of(self, segment: int, number: int) -> Tensor:
+        name = self._segment_names[segment]
+        return mask_of(self._rules, name, number, self._parameters, self._settings.seed)
 
     def _shard_gradient(self, received: Received, group: Group) -> Tensor:
         start, buffers = received.start, self._layout.buffers(received.buffers)
@@ -188,5 +240,16 @@ class LocalTraining:
         whole = replace(group, steps=steps, batch_size=_GRADIENT_ROWS, chosen=None, augment=None)
         for place, rows in enumerate(group.counts.tolist()):
             for batch in whole[place : place + 1].batches():
-                gradients[place] += differentiate(batch)[0][0] * (batch.real.sum() / rows)
+                gradients[place] += differentiate(batch, None)[0][0] * (batch.real.sum() / rows)
         return gradients
+
+
+def _arrays(tensors: Vectors) -> dict[str, Array]:
+    return {name: each.cpu().numpy() for name, each in tensors.items()}
+
+
+def _numbers(losses: Tensor, norm: Tensor | None) -> dict[str, Array]:
+    """`losses` is [2, clients]: the mean row loss, and the mean of its square."""
+    mean, square = losses.cpu().numpy().astype(float)
+    numbers = {"train_loss": mean, LOSS_RMS: np.sqrt(square)}
+    return numbers if norm is None else numbers | _arrays({"update_norm": norm})

@@ -1,7 +1,10 @@
 """The plain way to get gradients: one client, and autograd. It takes any module."""
 
+import contextlib
+import functools
 import threading
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -9,11 +12,12 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from raysim.models.flat import Layout, trainable
-from raysim.models.losses import Loss
-from raysim.models.own import copied, forward
+from raysim.models.own import copied
+from raysim.models.task import Task
+from raysim.rules.views import Forward
 from raysim.training.batches import Batch
 from raysim.training.stacked.layer import Named
-from raysim.training.trainer import Differentiate
+from raysim.training.trainer import Differentiate, Term
 from raysim.util.arrays import Ints
 
 # The weights lie where the rules can see them, and not as cuDNN would like.
@@ -21,9 +25,9 @@ warnings.filterwarnings("ignore", "RNN module weights are not part of single con
 
 
 class LoopTrainer:
-    def __init__(self, module: nn.Module, loss: Loss) -> None:
-        self._module, self._loss, self._layout = module, loss, Layout(module)
-        self._idle: list[_Worker] = []
+    def __init__(self, module: nn.Module, task: Task) -> None:
+        self._module, self._task, self._layout = module, task, Layout(module)
+        self._idle: dict[bool, list[_Worker]] = {True: [], False: []}  # by whether they train
         self._lock = threading.Lock()
 
     def group_size(self, steps: Ints, widths: Ints, copies: int) -> int:
@@ -31,52 +35,66 @@ class LoopTrainer:
 
     def at(self, models: Tensor, buffers: Named) -> Differentiate:
         parameters = self._layout.views(models[0])
+        received = {name: each.clone() for name, each in buffers.items()}
+
+        @torch.no_grad()
+        def output_at(x: Tensor, y: Tensor, model: Tensor) -> Any:
+            with self._worker(training=False) as other:
+                return other.run(self._task, self._layout.views(model), dict(received), x, y)[1]
 
         @torch.enable_grad()
-        def differentiate(batch: Batch) -> tuple[Tensor, Tensor]:
-            size, worker = int(batch.sizes[0]), self._worker()
-            try:
-                output, leaves = worker.forward(parameters, buffers, batch.x[0, :size])
-                losses = self._loss.of_rows(output, batch.y[0, :size])
-                gradients = torch.autograd.grad(losses.mean(), leaves, materialize_grads=True)
-            finally:
-                self._idle.append(worker)
+        def differentiate(batch: Batch, term: Term | None) -> tuple[Tensor, Tensor]:
+            size = int(batch.sizes[0])
+            x, y = batch.x[0, :size], batch.y[0, :size]
+            with self._worker(training=True) as worker:
+                losses, output = worker.run(self._task, parameters, buffers, x, y)
+                loss, leaves = losses.mean(), worker.leaves
+                if term:
+                    other = functools.partial(output_at, x, y)
+                    loss = loss + term(Forward(x, y, output, dict(leaves), other))
+                gradients = torch.autograd.grad(loss, [*leaves.values()], materialize_grads=True)
             flat = torch.cat([each.to_dense().reshape(-1) for each in gradients])
             padded = nn.functional.pad(losses.detach(), (0, batch.real.shape[1] - size))
             return flat[None], padded[None]
 
         return differentiate
 
-    def _worker(self) -> "_Worker":
+    @contextlib.contextmanager
+    def _worker(self, training: bool) -> Iterator["_Worker"]:
+        idle = self._idle[training]
         with self._lock:
-            return self._idle.pop() if self._idle else _Worker(self._module)
+            worker = idle.pop() if idle else _Worker(self._module, training)
+        try:
+            yield worker
+        finally:
+            idle.append(worker)
 
 
 class _Worker:
     """A copy of the module, which one thread at a time points at a client's tensors."""
 
-    def __init__(self, original: nn.Module) -> None:
+    def __init__(self, original: nn.Module, training: bool) -> None:
         frozen = (each for each in original.parameters() if not each.requires_grad)
         self._module = module = copied(original, shared=frozen)
-        module.train()
-        self._leaves = [*trainable(module).values()]
+        module.train(training)
+        self.leaves: Named = dict(trainable(module))
         for layer in module.modules():
             if isinstance(layer, _BatchNorm) and layer.training:
                 layer.register_forward_pre_hook(_rest_on_a_lone_value)
 
-    def forward(
-        self, parameters: Named, buffers: Named, x: Tensor
-    ) -> tuple[Any, list[nn.Parameter]]:
-        for leaf, values in zip(self._leaves, parameters.values(), strict=True):
+    def run(
+        self, task: Task, parameters: Named, buffers: Named, x: Tensor, y: Tensor
+    ) -> tuple[Tensor, Any]:
+        for leaf, values in zip(self.leaves.values(), parameters.values(), strict=True):
             leaf.data = values
         for name, buffer in self._module.named_buffers() if buffers else ():
             buffer.data = buffers.get(name, buffer.data)
-        output = forward(self._module, x)
+        made = task(self._module, x, y)
         # A module may replace a buffer instead of writing into it.
         for name, buffer in self._module.named_buffers() if buffers else ():
             if name in buffers:
                 buffers[name] = buffer.detach()
-        return output, self._leaves
+        return made
 
 
 def _rest_on_a_lone_value(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:

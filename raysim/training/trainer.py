@@ -1,30 +1,19 @@
 """What the two trainers have in common."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Protocol
 
 import torch
 from torch import Tensor
 
-from raysim.rules.rule import Vectors
+from raysim.rules.views import Forward, Vectors
 from raysim.training.batches import Batch
 from raysim.util.arrays import Ints
 
+Term = Callable[[Forward], Tensor | float]  # what the rules add to a client's loss
 # From a batch to the mean gradients [clients, parameters] and the rows' losses [clients, rows].
-Differentiate = Callable[[Batch], tuple[Tensor, Tensor]]
-
-
-@dataclass(frozen=True)
-class Trained:
-    total: Tensor  # [parameters]: Σ weight × upload
-    loss: Tensor  # [2, clients]: the mean row loss and the mean of its square, before each step
-    norm: Tensor | None  # [clients]: of the update, if it was asked for
-    plain: Tensor | None = None  # Σ weight × update, if it was asked for and is not `total`
-    sums: Vectors = field(default_factory=dict)
-    state: Vectors = field(default_factory=dict)
-    buffers: Tensor | None = None  # as in a reply
-    measured: Vectors = field(default_factory=dict)  # [clients] each
+# Only the loop takes a term.
+Differentiate = Callable[[Batch, Term | None], tuple[Tensor, Tensor]]
 
 
 class Trainer(Protocol):
@@ -58,6 +47,7 @@ class LossTally:
         self._real.append(batch.real)
 
     def means(self) -> Tensor:
+        """[2, clients] The mean row loss before each step, and the mean of its square."""
         self._settle()
         return self._totals[:2] / self._totals[2]
 

@@ -22,6 +22,10 @@ class DivergedError(RunError):
     """The model has blown up, so the same run would only do so again."""
 
 
+class CallbackError(RunError):
+    """A user's callback raised."""
+
+
 def suggest(word: str, choices: Iterable[str], prefix: str = "") -> str:
     """Name the choice nearest to a wrong word, or list them all when none is near."""
     by_lowercase = {choice.lower(): choice for choice in choices}

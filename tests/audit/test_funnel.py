@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 
 import raysim
 from raysim.results.tables import FUNNEL
-from raysim.rules import choose
 from raysim.rules.rule import Rule
 from tests.support import VIRTUAL, quadratic, w
 
@@ -271,16 +270,14 @@ class LossWeighted(Rule):
         return weights
 
 
-def test_the_tracer_leaves_out_a_rule_that_is_not_linear_and_says_so(simulate, monkeypatch):
-    monkeypatch.setattr(choose, "ServerSGD", lambda lr: Sign())
-    run = simulate("hospitals", VIRTUAL)
+def test_the_tracer_leaves_out_a_rule_that_is_not_linear_and_says_so(simulate):
+    run = simulate("hospitals", VIRTUAL, rules=[Sign()])
     assert w(run) == 1
     assert run.segments["traced"][0] == pytest.approx(0.3875)
     assert run.info["notes"] == ["The tracer leaves out what is not linear: Sign."]
 
 
-def test_a_rule_that_reads_losses_cannot_be_planned(monkeypatch):
-    monkeypatch.setattr(choose, "ServerSGD", lambda lr: LossWeighted())
+def test_a_rule_that_reads_losses_cannot_be_planned():
     with pytest.raises(raysim.InputError, match="LossWeighted needs real losses"):
-        raysim.plan("hospitals")
+        raysim.plan("hospitals", rules=[LossWeighted()])
     assert not Path("runs").exists()

@@ -113,7 +113,7 @@ def test_twins_share_the_start_and_the_rows_and_are_ordinary_runs(simulate):
 
 
 def test_a_pooled_twin_that_cannot_fit_is_skipped_with_a_note(simulate, monkeypatch):
-    monkeypatch.setattr("raysim.cluster.placement.free_memory", lambda: 1000)
+    monkeypatch.setattr("raysim.util.machine.free_memory", lambda: 1000)
     run = simulate("hospitals", VIRTUAL | TWINS)
     assert (run.status, list(run.twins)) == ("finished", ["ideal"])
     assert run.info["notes"][0].startswith("There is no pooled twin.")

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from tests.test_resume import CASES, JOB
 
 import raysim
 from raysim import RunError
 from raysim.cluster.backend import RayBackend
 from raysim.job.schema.cluster import Resources
 from tests.cluster import faults
+from tests.experiment.test_resume import CASES, JOB
 from tests.support import assert_same_results, quadratic, resume_on, run_on, w
 
 # A rule that changes nothing, and signals an actor's process once, when a round reaches a hook.

@@ -11,10 +11,11 @@ import pytest
 import ray
 
 from raysim.cluster.wall_clock.delays import Delays
-from raysim.cluster.wall_clock.synchronous import WallClock
+from raysim.cluster.wall_clock.synchronous import SyncWallClock
 from raysim.fleet.compute_time import ComputeTime
 from raysim.fleet.ticks import NEVER, SECOND
-from raysim.schedule.closing import Invitation, Outcome
+from raysim.schedule.invitation import Invitation
+from raysim.schedule.log import Outcome
 from tests.support import quadratic, w, weights
 
 WALL = {"clock": "wall", "time_scale": 0.05}
@@ -104,11 +105,12 @@ def test_updates_due_at_the_deadline_all_count_however_long_they_take_to_land():
         due=SECOND * ones,
         cut_off=NEVER * ones,
         dropped=zeros > 0,
-        luck=zeros,
+        tie_break=zeros,
     )
     # At this scale the deadline has really passed before the first call is made.
-    closing = WallClock(SlowDelivery(), time_scale=1e-9).play(invitation, np.zeros(1))
-    assert closing.outcome.tolist() == [Outcome.COMPLETE] * 600
+    clock = SyncWallClock(SlowDelivery(), time_scale=1e-9)
+    clock.broadcast(1, {1: np.zeros(1)})
+    assert clock.play(invitation).outcome.tolist() == [Outcome.COMPLETE] * 600
 
 
 def test_a_crowd_of_stragglers_does_not_spill_into_later_rounds():

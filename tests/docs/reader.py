@@ -15,7 +15,7 @@ import pandas as pd
 import tomli_w
 
 import raysim
-from raysim.engine.plan import Planner
+from raysim.engine.backends.planner import Planner
 from raysim.job.schema.cluster import Resources, load_resources
 from raysim.job.schema.segment import Segment
 from tests.support import ROOT, command, settings

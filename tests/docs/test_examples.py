@@ -15,7 +15,7 @@ from raysim.report.terminal.summary import print_summary
 from tests.docs.desk import furnish
 from tests.docs.pages import EXAMPLES, Example, examples_in, examples_of_job
 from tests.docs.reader import Reader
-from tests.support import ROOT, CrewWithoutRay, needs_fashion
+from tests.support import ROOT, in_process, needs_fashion
 
 # Examples that another test runs in its own way.
 ELSEWHERE = [
@@ -57,7 +57,7 @@ BENCHMARKS = {
     "vertical.py": ("coarse", r"coarse +[\d.]+ s +[\d,]+ MiB"),
 }
 READ_FASHION = {"compare.py", "real_jobs.py"}
-DIAGRAMS = ["job -> data"]
+DIAGRAMS = ["job -> data", "on each client:"]
 # Those with many runs to sweep, which `make test` has no time for.
 ONLY_ON_RAY = {"jobs/remedies.toml"} | {
     f"docs/{name}.md"
@@ -104,7 +104,7 @@ PAGES = [page for page in EXAMPLES if to_follow(page)]
 
 @pytest.mark.parametrize("page", [page for page in PAGES if is_quick(page)])
 def test_a_page_can_be_followed(page):
-    follow(page, Reader(CrewWithoutRay(2), on_ray=False))
+    follow(page, Reader(in_process(2), on_ray=False))
 
 
 @pytest.mark.slow
@@ -140,7 +140,7 @@ def test_examples_are_found_in_every_form(tmp_path):
 )
 def test_an_example_that_is_wrong_or_unknown_fails(example):
     with pytest.raises(AssertionError):
-        Reader(CrewWithoutRay(1), on_ray=False).follow(example)
+        Reader(in_process(1), on_ray=False).follow(example)
 
 
 def test_the_files_extras_and_options_that_commands_name_exist():

@@ -1,13 +1,17 @@
 """The docs keep up with the code. tests/docs runs their examples."""
 
+import dataclasses
 import re
 from typing import get_args, get_origin
 
 import pytest
 from pydantic import BaseModel
 
+import raysim
 from raysim.job.schema.cluster import Resources
 from raysim.job.schema.job import Job
+from raysim.job.schema.method import Method
+from raysim.job.schema.rates import RateSchedule
 from raysim.job.schema.values import Distribution
 from raysim.results import tables
 from tests.support import ROOT
@@ -20,18 +24,20 @@ PREFIXES = {
     ("fleets.md", "Keys of `[segments.NAME]`"): "segments.NAME.",
     ("fleets.md", "Distributions"): "DISTRIBUTION.",
     ("fleets.md", "Gates"): "segments.NAME.gates.NAME.",
+    ("jobs.md", "Learning-rate schedules"): "RATE.",
     ("methods.md", "Operations"): "segments.NAME.",
     ("tables.md", "Keys"): "data.",
     ("traces.md", "Traces and capacity tables"): "segments.NAME.",
 }
+ANYWHERE = {Distribution: "DISTRIBUTION.", RateSchedule: "RATE."}
 
 
 def keys_of(annotation, prefix=""):
-    """The schema's dotted keys. Those of a distribution are the same wherever it stands."""
+    """The schema's dotted keys. Some tables' are the same wherever they stand."""
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         for name, field in annotation.model_fields.items():
             inner = set(keys_of(field.annotation, f"{prefix}{name}."))
-            key = f"DISTRIBUTION.{name}" if annotation is Distribution else prefix + name
+            key = ANYWHERE.get(annotation, prefix) + name
             yield from inner
             if not any(each.startswith(f"{key}.") for each in inner):
                 yield key
@@ -140,3 +146,23 @@ def test_links_lead_somewhere():
 def test_every_figure_of_the_summary_is_documented(plan):
     figures = plan("hospitals").summary.index
     assert [name for name in figures if f"`{name}`" not in PAGES["audit.md"]] == []
+
+
+def public_names(kind):
+    fields = (
+        [each.name for each in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else []
+    )
+    return {name for name in (*fields, *vars(kind)) if not name.startswith("_")}
+
+
+def test_every_hook_and_all_that_it_is_shown_has_a_row_on_the_page_for_users():
+    shown = [raysim.Local, raysim.Cohort, raysim.Forward, raysim.SyncStep, raysim.AsyncStep]
+    names = {name for kind in (Method, raysim.Rule, *shown) for name in public_names(kind)}
+    names -= {"sums", "at_step", "now"}  # The engine's own two, and one that the prose defines.
+    rows = [row for _, _, rows in tables_of(PAGES["own-rules.md"]) for row in rows]
+    assert names - {code.partition("(")[0] for row in rows for code in code_in(row[0])} == set()
+
+
+def test_every_public_name_is_in_the_reference():
+    listed = {code.partition("(")[0] for code in code_in(PAGES["commands.md"])}
+    assert set(raysim.__all__) - listed == set()

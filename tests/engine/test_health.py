@@ -5,7 +5,7 @@ import pytest
 
 import raysim
 from raysim import RunError
-from tests.support import CrewWithoutRay, quadratic, resume_on, w
+from tests.support import in_process, quadratic, resume_on, w
 
 RULE = """
 import raysim
@@ -35,7 +35,7 @@ def test_a_run_stops_when_every_client_keeps_failing(simulate, picky, rounds, ex
     run = raysim.load("run-0")
     assert (run.status, run.rounds["failed"].tolist(), w(run)) == ("failed", [3] * kept, 0)
     with pytest.raises(RunError, match="too far"):
-        resume_on(CrewWithoutRay(1), run.path)
+        resume_on(in_process(1), run.path)
 
 
 def test_a_small_cohorts_bad_luck_does_not_stop_it(simulate, picky):

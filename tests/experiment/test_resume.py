@@ -9,15 +9,17 @@ import pytest
 
 import raysim
 from raysim import InputError, RunError
+from raysim.engine.backends.in_process import InProcess
+from raysim.job.schema.cluster import Resources
 from raysim.results import checkpoint, live
 from raysim.results.folder import RunFolder
 from tests.models import zoo
 from tests.models.test_own import fleet
 from tests.rules.test_every_rule import JOB, METHODS
 from tests.support import (
-    CrewWithoutRay,
     assert_same_results,
     command,
+    in_process,
     quadratic,
     resume_on,
     run_on,
@@ -44,11 +46,11 @@ CASES = METHODS | {
 }
 
 
-class Faulty(CrewWithoutRay):
+class Faulty(InProcess):
     """Something happens in the middle of a round: as it trains, or as it is evaluated."""
 
     def __init__(self, fault, calls, **keys):
-        super().__init__(2, **keys)
+        super().__init__(Resources(actors=0, **keys), threads=1, hosts=2)
         self.fault, self.calls = fault, calls
 
     def count_down(self):
@@ -77,7 +79,7 @@ def test_a_run_stopped_within_a_round_goes_on_as_if_it_had_not_been(simulate, na
     stopped = run_on(Faulty(ctrl_c, calls), JOB, changes, Path("stopped"))
     assert stopped.status == "interrupted"
     assert 0 < len(stopped.rounds) == checkpoint.round_of(checkpoint.latest(stopped.path)) < 9
-    resumed = resume_on(CrewWithoutRay(2), "stopped")
+    resumed = resume_on(in_process(2), "stopped")
     assert_same_results(resumed, simulate(JOB, changes, 2))
 
 
@@ -90,13 +92,13 @@ def test_rounds_written_after_the_last_checkpoint_are_not_doubled(
     changes = CASES[name] | OFTEN
     run = simulate(JOB, changes | {"rounds": saved or 1}, 2)
     shutil.copytree(run.path / "checkpoint", "early")
-    resume_on(CrewWithoutRay(2), run.path, {"rounds": 6})
+    resume_on(in_process(2), run.path, {"rounds": 6})
     shutil.rmtree(run.path / "checkpoint")
     if saved:
         shutil.copytree("early", run.path / "checkpoint")
     with RunFolder.again(run.path) as folder:
         folder.update(status="running")
-    resumed = resume_on(CrewWithoutRay(2), run.path, {"rounds": 9})
+    resumed = resume_on(in_process(2), run.path, {"rounds": 9})
     assert_same_results(resumed, simulate(JOB, changes, 2))
 
 
@@ -105,9 +107,7 @@ def test_a_finished_run_is_extended_with_its_twins_buffers_and_frozen_weights(si
     twins, data, start = {"audit.twins": ["ideal"]}, fleet(tokens=True), zoo.Everything()
     run = simulate(job, twins, 2, model=start, data=data)
     # Another draw of the frozen weights: the run must keep its own.
-    longer = resume_on(
-        CrewWithoutRay(2), run.path, {"rounds": 6}, model=zoo.Everything(), data=data
-    )
+    longer = resume_on(in_process(2), run.path, {"rounds": 6}, model=zoo.Everything(), data=data)
     expected = simulate(job, twins | {"rounds": 6}, 2, model=start, data=data)
     assert_same_results(longer, expected)
     assert_same_results(longer.twins["ideal"], expected.twins["ideal"])
@@ -118,7 +118,7 @@ def test_a_finished_run_is_extended_with_its_twins_buffers_and_frozen_weights(si
 def test_a_run_by_duration_is_extended_on_other_hosts(simulate):
     job = quadratic({"all": {"clients": 3, "target": 1.0}}, local={"lr": 0.5, "steps": 1})
     run = simulate(job, {"rounds": None, "duration": 2, "algorithm.name": "mifa"}, hosts=3)
-    assert w(resume_on(CrewWithoutRay(1), run.path, {"duration": 4})) == pytest.approx(1 - 0.5**4)
+    assert w(resume_on(in_process(1), run.path, {"duration": 4})) == pytest.approx(1 - 0.5**4)
 
 
 @pytest.fixture
@@ -168,13 +168,13 @@ def test_what_would_not_be_the_same_run_is_refused_and_nothing_is_touched(
     change(finished)
     before = {each: each.read_bytes() for each in finished.rglob("[!.]*.*") if each.is_file()}
     with pytest.raises(InputError, match=expected):
-        resume_on(CrewWithoutRay(1), finished, {"rounds": 3} | overrides)
+        resume_on(in_process(1), finished, {"rounds": 3} | overrides)
     assert {each: each.read_bytes() for each in before} == before
 
 
 def test_moved_data_can_be_named(finished):
     Path("rows.npz").rename("moved.npz")
-    run = resume_on(CrewWithoutRay(1), finished, {"rounds": 3, "data.path": "moved.npz"})
+    run = resume_on(in_process(1), finished, {"rounds": 3, "data.path": "moved.npz"})
     assert run.rounds["round"].tolist() == [1, 2, 3]
 
 
@@ -206,7 +206,7 @@ def test_a_users_selector_is_saved_or_else_played_again(simulate, extra):
         quadratic({"all": {"clients": 5}}, rounds=2, round={"selection": "mine.py:InTurn"})
     )
     assert any("No checkpoint" in note for note in run.info["notes"]) == (extra == "print")
-    run = resume_on(CrewWithoutRay(1), run.path, {"rounds": 4})
+    run = resume_on(in_process(1), run.path, {"rounds": 4})
     assert run.updates["client"].tolist() == [1, 2, 3, 4]
 
 
@@ -232,4 +232,4 @@ def test_a_full_disk_stops_the_run_and_it_can_be_read_and_resumed(simulate, monk
     assert run.status == "failed"
     assert run.updates["round"].max() == len(run.rounds) >= 2
     assert not [*run.path.rglob("*partial")]
-    assert_same_results(resume_on(CrewWithoutRay(2), "full"), simulate(JOB, changes, 2))
+    assert_same_results(resume_on(in_process(2), "full"), simulate(JOB, changes, 2))

@@ -187,6 +187,8 @@ class Last(nn.Module):
 )
 def test_binary_scores_equal_scikit_learns_by_segment(simulate, layers, loss, chance):
     data, module = fleet(classes=2), nn.Sequential(*layers)
+    torch.manual_seed(0)
+    module[0].reset_parameters()
     data["c"][2][:4] = data["a"][2][0]  # ties, across clients and classes
     segments = {"pair": {"members": ["c", "a"]}, "rest": {}}
     run = simulate(JOB | {"segments": segments}, hosts=2, model=module, data=data, loss=loss)

@@ -13,7 +13,7 @@ import raysim
 from raysim.job.load import load_job
 from raysim.report.page import page
 from raysim.results.folder import FORMAT_VERSION
-from tests.support import CrewWithoutRay, resume_on, w, weights
+from tests.support import in_process, resume_on, w, weights
 
 RELEASED = Path(__file__).with_name("released")
 
@@ -32,7 +32,7 @@ def test_each_goes_on_as_a_longer_run_would_have(folder, simulate):
     shutil.copytree(folder, "run")
     rounds = {"rounds": len(raysim.load(folder).rounds) + 4}
     run, expected = (
-        resume_on(CrewWithoutRay(1), "run", rounds),
+        resume_on(in_process(1), "run", rounds),
         simulate(folder / "job.toml", rounds),
     )
     for column in ("round", "client", "outcome", "staleness"):

@@ -12,8 +12,7 @@ from hypothesis import strategies as st
 
 import raysim
 from raysim.job.load import load_job
-from raysim.job.schema.job import Compression
-from raysim.rules.uploads.compression import Compress, CompressWithFeedback, encoded_bytes
+from raysim.rules.uploads.compression import Compress, CompressWithFeedback
 from tests.rules.test_every_rule import JOB, flat
 from tests.support import quadratic, w
 
@@ -22,9 +21,13 @@ def sent(updates, clients=None, number=1, left_out=None, **keys):
     updates = torch.tensor(np.array(updates), dtype=torch.float32)
     clients = np.arange(len(updates)) if clients is None else np.array(clients)
     local = SimpleNamespace(
-        number=number, clients=clients, measured={}, state={"left out": left_out}
+        number=number,
+        clients=clients,
+        parameters=raysim.Parameters({"w": updates.shape[1:]}),
+        measured={},
+        state={"left out": left_out},
     )
-    rule = (Compress if left_out is None else CompressWithFeedback)(Compression(**keys), None, 0)
+    rule = (Compress if left_out is None else CompressWithFeedback)(**keys)
     return rule.upload(updates, local).numpy()
 
 
@@ -82,7 +85,7 @@ def test_what_arrives_goes_through_a_real_encoding_of_the_bytes_counted(size, bi
     original = np.random.default_rng(size).standard_normal(size, np.float32)
     arrived = sent([original], **keys)[0]
     message = encode(original, arrived, kept, bits)
-    assert len(message) == encoded_bytes(Compression(**keys), size, 4)
+    assert len(message) == Compress(**keys).upload_bytes(size, 4)
     np.testing.assert_allclose(decode(message, size, kept, bits), arrived, atol=2e-6)
 
 

@@ -1,17 +1,19 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
 
 from raysim import InputError
-from raysim.cluster.placement import GIB, Node, check_state_fits
+from raysim.engine.backends.memory import check_state_fits
 from raysim.experiment import run as runner
 from raysim.experiment.prepare import prepare
 from raysim.job.load import JobSource, load_job
 from raysim.models.flat import flatten
 from raysim.rules.algorithms.scaffold import Scaffold
-from raysim.rules.rule import Local
+from raysim.util.machine import GIB
 from tests.rules.test_every_rule import JOB, flat, named
-from tests.support import VIRTUAL, CrewWithoutRay, needs_fashion, quadratic, w
+from tests.support import VIRTUAL, in_process, needs_fashion, quadratic, w
 
 
 @pytest.mark.parametrize(
@@ -46,10 +48,10 @@ def test_the_hospitals_at_convergence(simulate, changes, lr, rounds, expected):
 
 
 def test_scaffold_steps_to_3_5_where_sgd_steps_to_7():
-    x, one = torch.tensor([5.0]), torch.ones(1, 1)
-    state = {"own control": -2 * one}
-    local = Local(1, 1.0, x, x[None], one, one, 1, {"control": 1.5 * one[0]}, state, None)
-    assert (x - Scaffold(2, 0, False).gradient(-2 * one, local)).item() == 3.5
+    control, own = torch.tensor([1.5]), torch.tensor([[-2.0]])
+    local = SimpleNamespace(broadcast={"control": control}, state={"own control": own})
+    pull, offset = Scaffold().gradient_shift(local)
+    assert (pull, 5 - (-2 + offset.item())) == (0, 3.5)
 
 
 @pytest.mark.parametrize(
@@ -68,7 +70,7 @@ def test_a_method_reduces_to_fedavg(simulate, changes, both):
 
 
 def played(job, changes, folder):
-    backend = CrewWithoutRay(2)
+    backend = in_process(2)
     runner.execute(backend, prepare(load_job(job, changes)), folder, "", False, report=False)
     return backend
 
@@ -172,6 +174,6 @@ def test_state_that_cannot_fit_is_refused_with_the_estimate():
     job = load_job(
         quadratic({"a": {"clients": 10**6}}, rounds=20, round={"clients": 100}), named("mifa")
     )
-    assert check_state_fits(job, [Node(2, 0, 16 * GIB)], 2**20, vectors=1) == 2100 * 2**20
+    assert check_state_fits(job, 2**20, 15 * GIB) == 2100 * 2**20
     with pytest.raises(InputError, match=r"mifa keeps .* 2,000 clients that is about 20\.5 GiB"):
-        check_state_fits(job, [Node(2, 0, 16 * GIB)], 10 * 2**20, vectors=1)
+        check_state_fits(job, 10 * 2**20, 15 * GIB)

@@ -18,7 +18,7 @@ MINE = VIRTUAL | {"algorithm.name": "code/mine.py:Anchor", "algorithm.strength":
 @pytest.fixture(autouse=True)
 def _example():
     Path("code").mkdir()
-    code = next(each for each in EXAMPLES["docs/own-rules.md"] if each.language == "python")
+    code = next(each for each in EXAMPLES["docs/own-rules.md"] if each.text.startswith("# mine.py"))
     Path("code/mine.py").write_text(code.text)
 
 

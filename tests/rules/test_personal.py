@@ -11,15 +11,16 @@ from torch import nn
 
 import raysim
 from raysim.data.load import load_data
+from raysim.engine.backends.in_process import InProcess
 from raysim.engine.messages import Stopped
 from raysim.experiment.prepare import prepare
 from raysim.job.load import load_job
 from raysim.results.tables import ON_OTHERS
 from tests.rules.test_every_rule import JOB
 from tests.support import (
-    CrewWithoutRay,
     assert_same_results,
     command,
+    in_process,
     quadratic,
     resume_on,
     run_on,
@@ -204,15 +205,15 @@ def test_it_is_the_same_on_the_wall_clock(simulate, on_ray, changes):
 
 @every_kind
 def test_a_run_that_is_stopped_as_it_personalizes_is_resumed(simulate, folders, changes):
-    class Stopping(CrewWithoutRay):
+    class Stopping(InProcess):
         def compare(self, shared, own):
             raise Stopped
 
-    cut = run_on(Stopping(1), JOB, changes | MLP, next(folders))
+    cut = run_on(in_process(kind=Stopping), JOB, changes | MLP, next(folders))
     assert cut.status == "interrupted"
     assert cut.clients[PERSONAL].isna().all(axis=None)
     assert command("report", cut.path).exit_code == 0
-    assert_same_results(resume_on(CrewWithoutRay(1), cut.path), simulate(JOB, changes | MLP))
+    assert_same_results(resume_on(in_process(1), cut.path), simulate(JOB, changes | MLP))
 
 
 def test_a_sample_of_the_others_rows_is_near_to_all_of_them(simulate):

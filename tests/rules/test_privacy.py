@@ -18,7 +18,7 @@ from raysim.job.load import load_job
 from raysim.report.terminal.summary import print_summary
 from raysim.schedule.privacy.accounting import Accountant
 from tests.rules.test_every_rule import JOB, flat
-from tests.support import CrewWithoutRay, command, quadratic, resume_on, w, weights
+from tests.support import command, in_process, quadratic, resume_on, w, weights
 
 CLIP_ONLY = {"clip": 1.0, "noise_multiplier": 0}
 NOISY = {"clip": 1.0, "noise_multiplier": 1.0}
@@ -214,7 +214,7 @@ def test_a_target_gets_the_least_noise_that_meets_it_and_a_resume_keeps_to_it(si
     spent = library_epsilon(noise, rate, 20) if rate else gaussian_epsilon(noise, 20)
     assert len(run.rounds) == 20
     assert 1.98 < spent <= 2
-    again = resume_on(CrewWithoutRay(1), run.path, {"rounds": 50})
+    again = resume_on(in_process(1), run.path, {"rounds": 50})
     assert len(again.rounds) == 20
     assert "budget is spent" in again.info["ended_early"]
 
@@ -231,7 +231,7 @@ def test_a_run_with_empty_rounds_is_resumed_and_reported(simulate, segment):
     job = private(3, segment, rounds=40, sampling_rate=0.5)
     whole, cut = simulate(job), simulate(job, {"rounds": 20})
     assert cut.rounds["selected"].iloc[-1] == 0
-    again = resume_on(CrewWithoutRay(1), cut.path, {"rounds": 40})
+    again = resume_on(in_process(1), cut.path, {"rounds": 40})
     assert (w(again), len(again.updates)) == (w(whole), len(whole.updates))
     assert again.rounds["epsilon"].equals(whole.rounds["epsilon"])
     assert command("report", again.path).exit_code == 0

@@ -62,11 +62,18 @@ def test_oort_prefers_a_high_loss_and_a_quick_device(simulate):
     assert later["unlearnt"] > 0.95
 
 
-def test_oort_puts_up_with_slower_clients_once_utility_stalls(simulate, monkeypatch):
-    made = []
-    monkeypatch.setattr("raysim.schedule.rounds.Oort", lambda: made.append(Oort()) or made[-1])
-    simulate(selecting("oort", {"a": {"clients": 9, "target": 1}}, 3, 61), {"local.lr": 1e-6})
-    assert made[0].percentile == 20
+def test_oort_puts_up_with_slower_clients_once_utility_stalls(simulate):
+    seen = []
+
+    class Watched(Oort):
+        def select(self, choice):
+            chosen = super().select(choice)
+            seen.append(self.percentile)
+            return chosen
+
+    job = selecting("uniform", {"a": {"clients": 9, "target": 1}}, 3, 61)
+    simulate(job, {"local.lr": 1e-6}, selector=Watched())
+    assert seen[-1] == 20
 
 
 @pytest.mark.parametrize(

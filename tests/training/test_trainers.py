@@ -16,6 +16,7 @@ from raysim.models.flat import flatten
 from raysim.models.spec import ModelSpec
 from raysim.training import batches
 from raysim.training.batches import Group
+from raysim.training.reply import UPLOAD
 from raysim.training.stacked import dense
 from raysim.util.arrays import offsets
 from raysim.util.draws import Draws
@@ -61,10 +62,10 @@ def train(fleet, steps, trainer="stacked", device="cpu", clients=None, stop=None
 
 def assert_same(one, other):
     assert not one.errors
-    assert np.abs(one.total).max() > 1e-4
-    np.testing.assert_allclose(one.total, other.total, atol=5e-6, rtol=1e-4)
-    np.testing.assert_allclose(one.train_loss, other.train_loss, rtol=1e-5)
-    np.testing.assert_allclose(one.update_norm, other.update_norm, rtol=1e-3)
+    assert np.abs(one.weighted[UPLOAD]).max() > 1e-4
+    np.testing.assert_allclose(one.weighted[UPLOAD], other.weighted[UPLOAD], atol=5e-6, rtol=1e-4)
+    np.testing.assert_allclose(one.each["train_loss"], other.each["train_loss"], rtol=1e-5)
+    np.testing.assert_allclose(one.each["update_norm"], other.each["update_norm"], rtol=1e-3)
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -104,7 +105,7 @@ def test_the_loop_equals_torchs_own_optimiser(name):
         torch.nn.functional.cross_entropy(output, torch.tensor(shards.train.y)).backward()
         optimizer.step()
     expected = (flatten(module) - flatten(start)).numpy()
-    np.testing.assert_allclose(train(fleet, [3], "loop").total, expected, atol=1e-7)
+    np.testing.assert_allclose(train(fleet, [3], "loop").weighted[UPLOAD], expected, atol=1e-7)
 
 
 @pytest.mark.parametrize("trainer", ["stacked", "loop"])
@@ -118,7 +119,7 @@ def test_a_client_that_raises_or_overflows_spoils_nobody_else(name, trainer):
     assert reply.errors.keys() == {1, 4}
     assert "not finite" in reply.errors[1]
     assert "99" in reply.errors[4]
-    np.testing.assert_allclose(reply.total, clean.total, atol=1e-6)
+    np.testing.assert_allclose(reply.weighted[UPLOAD], clean.weighted[UPLOAD], atol=1e-6)
 
 
 def test_work_that_is_called_off_stops():

@@ -15,14 +15,15 @@ from raysim.cluster.wall_clock.delays import Delays
 from raysim.cluster.wall_clock.held import Held
 from raysim.data.shards import Shards, StoredShards
 from raysim.data.sources.function import Recipe, Survey
-from raysim.engine.messages import OwnModels, Question, Reply, Scores, StateChunk, Weights, Work
+from raysim.engine.messages import OwnModels, Question, Scores, StateChunk, Weights, Work
 from raysim.engine.setup import Setup
+from raysim.training.reply import Reply
 from raysim.util.arrays import Array, Floats, Ints
 from raysim.util.errors import RunError
 
 
 class ClientActor:
-    """`pulse` and `halt` are called on a thread of their own, so they answer during training."""
+    """`heartbeat` and `halt` have a thread of their own, so they answer during training."""
 
     def __init__(self, cpus: float, gpus: float, threads: int) -> None:
         set_up_process(threads)
@@ -64,7 +65,7 @@ class ClientActor:
             if not np.array_equal(shards.train.counts, data_summary.train_rows[clients]):
                 raise RunError("data.source returned other rows when it was called again.")
         self._host = Host(
-            job, data_summary, shards, clients, self._device, setup.model_spec, halted=self._stop
+            job, data_summary, shards, clients, self._device, setup.model_spec, self._stop
         )
         if job.clock == "wall":
             self._delays, self._held = Delays(), Held()
@@ -78,8 +79,7 @@ class ClientActor:
 
     async def ask(self, question: Question, model: Weights, number: int, clients: Ints) -> Array:
         with self._stop.busy():
-            answer = self._host.losses if question == "losses" else self._host.steps
-            return answer(model, number, clients)
+            return self._host.answer(question, model, number, clients)
 
     async def evaluate(self, model: Weights) -> Scores:
         with self._stop.busy():
@@ -105,9 +105,9 @@ class ClientActor:
     async def play(
         self, task_id: int, update_id: int, sent: Weights, work: Work, delay: float
     ) -> float | None:
-        """One client's work on the wall clock: how long it really trained, unless called off.
+        """One client's work on the wall clock: how long it really trained, unless cancelled.
 
-        `race` is the number by which it is called off, and `ticket` that of its update.
+        `task_id` cancels this call. `update_id` fetches its result.
         """
         host, held = self._host, self._held
 

@@ -6,13 +6,16 @@ The engine is imported inside the actor, so that the caller never pays for impor
 from typing import TYPE_CHECKING, Any
 
 from raysim.cluster.actors.heartbeat import Heartbeat, StopSignal
+from raysim.cluster.actors.mailbox import Mailbox
 from raysim.cluster.actors.process import location, set_up_process
 from raysim.cluster.actors.remote import Actor, RemoteClients
-from raysim.cluster.wall_clock.asynchronous import StreamingClock
+from raysim.cluster.wall_clock.asynchronous import AsyncWallClock
 from raysim.cluster.wall_clock.recovery import RecoveringClients
-from raysim.cluster.wall_clock.synchronous import WallClock
-from raysim.engine.clock import Clock, VirtualClock
+from raysim.cluster.wall_clock.synchronous import SyncWallClock
+from raysim.engine.clock import VirtualClock
+from raysim.engine.messages import Row
 from raysim.engine.setup import Setup
+from raysim.job.user_code.methods import methods_of
 from raysim.results.locks import sole_driver
 from raysim.results.progress import Ending
 from raysim.util.arrays import Ints
@@ -22,7 +25,7 @@ if TYPE_CHECKING:
 
 
 class DriverActor:
-    """`pulse`, `halt` and `take_on` are called on a thread of their own, while `run` is at work."""
+    """All but `load` and `run` are called on other threads, while `run` is at work."""
 
     def __init__(self) -> None:
         set_up_process(threads=1)
@@ -37,21 +40,26 @@ class DriverActor:
         job, self._folder, self._simulation = setup.job, setup.folder, None
         self._stop.clear()
         clients: RemoteClients
-        clock: Clock
+        clock: VirtualClock
         if job.clock == "wall":
             clients = self._recovering = RecoveringClients(actors, hosts, self._stop)
-            wall = StreamingClock if "fedbuff" in job.algorithm.name else WallClock
+            is_asynchronous = methods_of(job).schedule.method.asynchronous
+            wall = AsyncWallClock if is_asynchronous else SyncWallClock
             clock = wall(clients, job.time_scale)
         else:
             clients = RemoteClients(actors, hosts, self._stop)
             clock = VirtualClock(clients)
+        self._mailbox = Mailbox(self._stop)
         self._simulation = Simulation(setup, clients, clock, self._stop, checkpoint_every)
         return {"role": "driver", **location()}
 
-    def run(self) -> Ending:
+    def run(self, has_callbacks: bool) -> Ending:
         assert self._simulation
         with sole_driver(self._folder), self._stop.busy():
-            return self._simulation.run()
+            return self._simulation.run(self._mailbox.ask if has_callbacks else None)
+
+    def exchange(self, answer: bool | None) -> Row | None:
+        return self._mailbox.exchange(answer)
 
     def heartbeat(self) -> Heartbeat:
         simulation = self._simulation

@@ -26,7 +26,7 @@ START_SECONDS = 120  # for the next actor to come up
 _LEAST_AT_ONCE = 5
 _GRANT_SECONDS = 5
 _RELEASE_SECONDS = 5
-_watched: Any = ray.remote(concurrency_groups={"watch": 1})  # type: ignore[call-overload]
+_watched: Any = ray.remote(concurrency_groups={"watch": 1, "callbacks": 1})  # type: ignore[call-overload]
 
 
 class Lost(Exception):

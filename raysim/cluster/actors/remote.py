@@ -20,13 +20,13 @@ from ray.exceptions import (
 from raysim.engine.messages import (
     OwnModels,
     Question,
-    Reply,
     Scores,
     StateChunk,
     Stopped,
     Weights,
     Work,
 )
+from raysim.training.reply import Reply
 from raysim.util.arrays import Array, Bools, Floats, Ints
 
 Ref = Any  # ray.ObjectRef

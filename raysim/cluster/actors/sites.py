@@ -12,13 +12,13 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from raysim.cluster.actors.pool import plain
 from raysim.cluster.actors.remote import cause_of
 from raysim.cluster.actors.site import Refusal, SiteActor
-from raysim.cluster.placement import GIB, free_memory
 from raysim.cluster.runtime.attached import check_out_is_kept
 from raysim.cluster.runtime.local import signals_deferred
 from raysim.cluster.startup import Startup
 from raysim.job.schema.cluster import Resources
 from raysim.job.schema.completion import CompletionJob
 from raysim.util.errors import InputError, MachineError, RunError
+from raysim.util.machine import GIB, free_memory
 
 _SITE_BYTES = GIB // 8  # a Python process with Ray and Arrow loaded
 

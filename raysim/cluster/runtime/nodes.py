@@ -8,8 +8,9 @@ import numpy as np
 import psutil
 import ray
 
-from raysim.cluster.placement import Node, free_memory, usable_cpus
+from raysim.cluster.placement import Node
 from raysim.job.schema.cluster import Resources
+from raysim.util.machine import free_memory, usable_cpus
 
 
 def this_machine(resources: Resources) -> Node:

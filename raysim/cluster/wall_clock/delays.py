@@ -8,8 +8,9 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
-from raysim.engine.messages import Reply, Stopped
+from raysim.engine.messages import Stopped
 from raysim.job.checks.resolve import MAX_WALL_COHORT
+from raysim.training.reply import Reply
 
 # Clients train one after another, since threads of small steps only slow each other down. But one
 # that needs longer than this goes on beside the next, so that it holds nobody up.
@@ -34,7 +35,7 @@ class Delays:
     async def play(self, number: int, train: Training, delay: float) -> tuple[Reply, float] | None:
         """The reply, once `delay` seconds have passed, and how long training really took.
 
-        `None` if round `number` was called off first.
+        `None` if round `number` was cancelled first.
         """
         began, round_ = time.monotonic(), self._round(number)
         async with self._turn:

@@ -12,7 +12,8 @@ import numpy as np
 import ray
 
 from raysim.cluster.actors.remote import LOSSES, Actor, Ref, RemoteClients
-from raysim.engine.messages import CHUNK_BYTES, Reply, StateChunk, Stopped, Work
+from raysim.engine.messages import CHUNK_BYTES, StateChunk, Stopped, Work
+from raysim.training.reply import Reply
 from raysim.util.arrays import Array, Ints
 
 
@@ -39,7 +40,7 @@ class RecoveringClients(RemoteClients):
                 raise Stopped
 
     def took(self, call: Ref) -> float:
-        """How long a client really trained. If its actor is lost, `hand_in` will say so."""
+        """How long a client really trained. If its actor is lost, `collect` will say so."""
         try:
             seconds: float | None = ray.get([call])[0]
         except LOSSES:
@@ -61,7 +62,7 @@ class RecoveringClients(RemoteClients):
         return replies
 
     def forget(self, up_to: int, but: list[int]) -> None:
-        """Let the actors drop the updates with these tickets."""
+        """Let the actors drop the updates with these ids."""
         for actor in self._actors:
             actor.forget.remote(up_to, np.array(but, np.int64))
 

@@ -7,44 +7,28 @@ count.
 """
 
 import time
-from collections.abc import Mapping
 
 import numpy as np
 import ray
 
 from raysim.cluster.actors.remote import Ref, share
-from raysim.cluster.wall_clock.recovery import RecoveringClients
-from raysim.engine.clock import Replies
-from raysim.engine.messages import Stopped, Weights, Work
-from raysim.fleet.ticks import NEVER, SECOND, ticks
-from raysim.schedule.buffer import BufferSchedule
-from raysim.schedule.closing import Closing, Invitation, close
-from raysim.schedule.ledger import Weighed
-from raysim.schedule.waiting import Opening
-from raysim.util.arrays import Ints
+from raysim.cluster.wall_clock.clock import GRACE_SECONDS, WallClock
+from raysim.engine.messages import Work
+from raysim.fleet.ticks import NEVER, ticks
+from raysim.schedule.invitation import Invitation
+from raysim.schedule.log import RoundLog
+from raysim.schedule.synchronous.closing import close
 
-GRACE_SECONDS = 0.5
 _CLEARING_SECONDS = 10
 
 
-class WallClock:
-    def __init__(self, clients: RecoveringClients, time_scale: float) -> None:
-        self._clients, self._time_scale = clients, time_scale
-        self._overruns = self._issued = 0
-
-    def idle(self, ticks: int) -> None:
-        if self._clients.stop.wait(min(self._real(ticks), 1e9)):
-            raise Stopped
-
-    def play(self, invitation: Invitation, sent: Weights) -> Closing:
-        # Weights depend on who makes it, so they are applied once the round has closed.
-        work = Work(
-            invitation.number, invitation.clients, invitation.steps, np.ones(len(invitation.due))
-        )
+class SyncWallClock(WallClock):
+    def play(self, invitation: Invitation) -> RoundLog:
+        work, sent = Work.of_invited(invitation, invitation.number), self._sent[invitation.number]
         # All three hold this round alone, by place in the cohort: nothing reaches a later one.
         self._pending: dict[Ref, int] = {}
         self._clients.forget(self._issued, but=[])
-        self._update_ids: Ints = self._issued + 1 + np.arange(len(work.clients))
+        self._update_ids = self._issued + 1 + np.arange(len(work.clients))
         self._issued += len(work.clients)
         self._arrival = np.full(len(work.clients), NEVER)
         self._clients.await_all()
@@ -57,38 +41,17 @@ class WallClock:
             self._await_those_due(invitation, began)
         finally:
             self._cancel(work)
-        closing = close(invitation, self._arrival)
+        log = close(invitation, self._arrival)
         # With lost clients among the invited, the round is still open after the last reply.
-        self.idle(max(0, closing.length - ticks((time.monotonic() - began) / self._time_scale)))
-        return closing
-
-    def fill(
-        self, schedule: BufferSchedule, opening: Opening, sent: Mapping[int, Weights]
-    ) -> Closing:
-        raise TypeError("FedBuff runs on the streaming clock")
-
-    def collect(self, weighed: Weighed, sent: Mapping[int, Weights], measure: bool) -> Replies:
-        return [
-            (places[work.clients.searchsorted(reply.clients)], reply)
-            for places, work in Work.of_accepted(weighed)
-            for reply in self._clients.collect(self._update_ids[places], work, measure)
-        ]
-
-    def finish(self) -> None:
-        """Every round has called off its own work."""
-
-    def notes(self) -> list[str]:
-        if not self._overruns:
-            return []
-        return [
-            f"In {self._overruns:,} cases the real machine took longer than the client's simulated "
-            "time, which made it slower than the job says. Raise time_scale to avoid that."
-        ]
+        self.idle(max(0, log.length - ticks((time.monotonic() - began) / self._time_scale)))
+        return log
 
     def _invite(self, invitation: Invitation, model: Ref, work: Work, began: float) -> None:
         """One call for each client that will report, the soonest due first."""
         arrival = invitation.arrival
-        for place in np.lexsort((invitation.luck, arrival))[: (arrival < NEVER).sum()].tolist():
+        for place in np.lexsort((invitation.tie_break, arrival))[
+            : (arrival < NEVER).sum()
+        ].tolist():
             spent = time.monotonic() - began
             if arrival[place] > invitation.deadline and spent > self._real(invitation.deadline):
                 break
@@ -126,6 +89,3 @@ class WallClock:
             }:
                 actor.cancel.remote(work.number)
             ray.wait(calls, num_returns=len(calls), timeout=_CLEARING_SECONDS)
-
-    def _real(self, ticks: int) -> float:
-        return float(ticks / SECOND * self._time_scale)

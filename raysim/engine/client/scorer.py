@@ -1,5 +1,6 @@
 """A model's scores on a host's rows."""
 
+import bdb
 import contextlib
 import threading
 from collections.abc import Iterator
@@ -18,9 +19,10 @@ from raysim.job.schema.job import Job
 from raysim.job.user_code.seeding import seeded
 from raysim.job.user_code.tracebacks import described
 from raysim.models.flat import Layout
-from raysim.models.losses import Loss, OwnLoss, classes_last, row_means
-from raysim.models.own import Function, forward, main_output
+from raysim.models.losses import classes_last, row_means
+from raysim.models.own import Function, main_output
 from raysim.models.spec import ModelSpec
+from raysim.models.task import Task
 from raysim.training.batches import take
 from raysim.util.arrays import Floats, Ints, end_to_end, ranges
 from raysim.util.errors import RunError
@@ -45,17 +47,17 @@ class Scorer:
         data_summary: DataSummary,
         model_spec: ModelSpec,
         module: nn.Module,
-        loss: Loss,
+        task: Task,
         store: ShardStore,
         halted: threading.Event,
     ) -> None:
         self._halted = halted
         module.eval()
-        self._module, self._layout, self._loss, self._store = module, Layout(module), loss, store
+        self._module, self._layout, self._task, self._store = module, Layout(module), task, store
         self._job, self._data_summary, self._model_spec = job, data_summary, model_spec
         self._device = next(module.parameters()).device
         self._metrics = {
-            name: Function.of(job, key, reference, model_spec.forms[key], self._device)
+            name: Function.of(job, key, reference, model_spec.target_formats[key], self._device)
             for name, reference in (job.model.metrics or {}).items()
             if (key := f"model.metrics.{name}")
         }
@@ -109,7 +111,7 @@ class Scorer:
                 torch.cat([p.output for p in parts]),
                 torch.cat([p.losses for p in parts]),
             )
-            if isinstance(self._loss, OwnLoss):  # It may give only the mean of what it is shown.
+            if self._job.model.loss:  # It may give only the mean of what it is shown.
                 parts = list(self._score(index, x, y, rows_at_once=1))
                 losses = torch.cat([part.losses for part in parts])
         if self._model_spec.output == "scores":
@@ -132,7 +134,7 @@ class Scorer:
         try:
             with seeded(self._job.seed, int(clients[0]), device=self._device):
                 yield
-        except Stopped:
+        except (Stopped, bdb.BdbQuit):
             raise
         except Exception as error:
             who = called(self._data_summary, clients[0])
@@ -177,8 +179,9 @@ class Scorer:
         for at in torch.from_numpy(index).to(x.device).split(rows_at_once or self._rows_at_once):
             if self._halted.is_set():
                 raise Stopped
-            output, labels = forward(self._module, take(x, at, self._store.inputs)), take(y, at)
-            yield _Scored(main_output(output), labels, self._loss.of_rows(output, labels))
+            labels = take(y, at)
+            losses, output = self._task(self._module, take(x, at, self._store.inputs), labels)
+            yield _Scored(main_output(output), labels, losses)
 
     def _margin(self, output: Tensor) -> Tensor:
         if self._model_spec.output == "scores":

@@ -23,7 +23,7 @@ class ShardStore:
         floats: torch.dtype,
     ) -> None:
         """The model takes its rows as `inputs`, and computes in `floats`."""
-        self._shards, self._device, self.inputs, self.floats = shards, device, inputs, floats
+        self._shards, self.device, self.inputs, self.floats = shards, device, inputs, floats
         self._resident: dict[Part, tuple[Tensor, Tensor]] = {}
         if shards.nbytes:
             parts: tuple[Part, ...] = ("train", "test")
@@ -33,5 +33,5 @@ class ShardStore:
         rows = self._shards.rows(part, clients)
         if part in self._resident:
             return rows, *self._resident[part]
-        x, y = read_only(rows.x, self._device), read_only(rows.y, self._device)
+        x, y = read_only(rows.x, self.device), read_only(rows.y, self.device)
         return rows, x, y.to(self.floats) if y.is_floating_point() else y

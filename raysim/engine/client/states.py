@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from raysim.engine.messages import CHUNK_BYTES, StateChunk
-from raysim.rules.rule import Vectors
+from raysim.rules.views import Vectors
 from raysim.training.local import STATELESS, Remembered
 from raysim.util.arrays import Array, Ints
 

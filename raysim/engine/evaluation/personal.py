@@ -55,11 +55,6 @@ def personal_columns(
 def personal_notes(setup: Setup, heard: Array, found: Personalized | None) -> list[str]:
     """`heard` is [clients]: how many of each one's updates were accepted."""
     keys, notes = setup.job.personalization, []
-    if "fedper" in setup.job.algorithm.name:
-        notes.append(
-            "Under fedper the shared model keeps its untrained last layers, as a new client would "
-            "get it. Go by the personal scores."
-        )
     if keys and not setup.data_summary.test_rows.any():
         notes.append("Personal models are made only to be scored, and there are no test rows.")
     if keys and found:
@@ -69,7 +64,6 @@ def personal_notes(setup: Setup, heard: Array, found: Personalized | None) -> li
                 'personalization.method = "finetune" gives them their own.'
             )
         if broken := (~np.isfinite(found.own_rows.means["loss"])).sum():
-            rates = ["personalization.lr" if keys.method else "local.lr"]
-            rates += ["algorithm.lambda"] * ("ditto" in setup.job.algorithm.name)
-            notes.append(f"Personal models that diverged: {broken:,}. Lower {' or '.join(rates)}.")
+            rate = "personalization.lr" if keys.method else "local.lr, or the method's parameters"
+            notes.append(f"Personal models that diverged: {broken:,}. Lower {rate}.")
     return notes

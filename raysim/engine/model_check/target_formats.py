@@ -1,4 +1,4 @@
-"""The form in which each of a user's functions wants its targets, found by trying them."""
+"""The format in which each of a user's functions wants its targets, found by trying them."""
 
 from typing import Any
 
@@ -17,11 +17,11 @@ _CPU = torch.device("cpu")
 
 
 def target_formats(
-    job: Job, data_summary: DataSummary, kind: Output, output: Any, y: Tensor
+    job: Job, data_summary: DataSummary, kind: Output, output: Any, y: Tensor, with_loss: bool
 ) -> dict[str, TargetFormat]:
     """`output` and `y` are real ones, from the model in evaluation."""
     references = {f"model.metrics.{name}": each for name, each in (job.model.metrics or {}).items()}
-    references |= {"model.loss": job.model.loss} if job.model.loss else {}
+    references |= {"model.loss": job.model.loss} if job.model.loss and with_loss else {}
     if not references:
         return {}
     made_up = _made_up(data_summary, kind, main_output(output), y)

@@ -11,8 +11,9 @@ from raysim.fleet.compute_time import ComputeTime
 from raysim.results import checkpoint
 from raysim.results.progress import Progress
 from raysim.results.state import State, Unsaveable, packed, unpacked
-from raysim.schedule.buffer import Task
-from raysim.schedule.closing import Invitation, Outcome
+from raysim.schedule.asynchronous.attempt import Attempt
+from raysim.schedule.invitation import Invitation
+from raysim.schedule.log import Outcome
 from raysim.schedule.waiting import Opening
 
 # These names, and those of the classes' fields, are part of the checkpoint format.
@@ -24,7 +25,7 @@ _CLASSES = {
     "Progress": Progress,
     "Ranking": Ranking,
     "Scores": Scores,
-    "Task": Task,
+    "Task": Attempt,
     "Weights": Weights,
 }
 _LEAST_GAP = 20  # times what the last one took, so that large ones cannot eat the run
@@ -56,7 +57,7 @@ class Checkpoints:
         except Unsaveable as error:
             self._every, self._due = None, math.inf
             self.warning = (
-                f"No checkpoint could be taken from round {number} on, as a rule or selector keeps "
+                f"No checkpoint could be taken from round {number} on, as a method keeps "
                 f"{error}. Keep numbers, text, arrays, tensors, lists and dictionaries."
             )
             return

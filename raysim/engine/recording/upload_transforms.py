@@ -3,22 +3,21 @@
 import numpy as np
 
 from raysim.audit.funnel import scaled
-from raysim.fleet.fleet import Fleet
-from raysim.job.schema.job import Job
 from raysim.results.state import State
-from raysim.schedule.ledger import Weighed
-from raysim.util.arrays import Array, Floats
+from raysim.schedule.log import RoundLog
+from raysim.training.reply import Reply
+from raysim.util.arrays import Array, Floats, Ints
+
+# From a column of the updates table to the columns that it gives the clients and the segments.
+_TOTALS = {"compression_error": ["compression_error"], "clip_factor": ["clipped", "after_clipping"]}
 
 
 class UploadTransforms:
-    def __init__(self, job: Job, fleet: Fleet) -> None:
-        self._fleet = fleet
-        #: What the rules measure of each update.
-        self.measures = ["compression_error"] * bool(job.compression)
-        self.measures += ["clip_factor"] * bool(job.privacy)
-        names = ["compression_error"] * bool(job.compression)
-        names += ["clipped", "after_clipping"] * bool(job.privacy)
-        self._sums = {name: np.zeros(fleet.size) for name in ["updates", *names] if names}
+    def __init__(self, measured: list[str], segment: Ints) -> None:
+        """`measured` are the columns that the rules fill, and `segment` is [clients]."""
+        self._segment = segment
+        names = [name for column in measured for name in _TOTALS.get(column, [])]
+        self._sums = {name: np.zeros(len(segment)) for name in ["updates", *names] if names}
 
     def state(self) -> State:
         return self._sums
@@ -26,22 +25,25 @@ class UploadTransforms:
     def restore(self, state: State) -> None:
         self._sums = state
 
-    def add(self, weighed: Weighed, measured: dict[str, Floats]) -> None:
-        """Each of `measured` is [cohort]."""
-        parts: dict[str, Array] = {"updates": np.ones(len(weighed.weight))} | measured
-        if (factor := measured.get("clip_factor")) is not None:
-            parts |= {"clipped": factor < 1, "after_clipping": factor * weighed.effective_weight}
-        accepted = weighed.closing.accepted
+    def add(self, log: RoundLog, reply: Reply) -> None:
+        if not self._sums:
+            return
+        factor = reply.column("clip_factor")
+        parts: dict[str, Array] = {
+            "updates": np.ones(len(log.clients)),
+            "compression_error": reply.column("compression_error"),
+            "clipped": factor < 1,
+            "after_clipping": factor * log.effective_weight,
+        }
         for name, sums in self._sums.items():
-            np.add.at(sums, weighed.closing.invitation.clients[accepted], parts[name][accepted])
+            np.add.at(sums, log.clients[log.accepted], parts[name][log.accepted])
 
     def of_clients(self) -> dict[str, Floats]:
         return _columns(self._sums)
 
     def of_segments(self) -> dict[str, Floats]:
-        fleet = self._fleet
         return _columns(
-            {name: np.bincount(fleet.segment, each) for name, each in self._sums.items()}
+            {name: np.bincount(self._segment, each) for name, each in self._sums.items()}
         )
 
 

@@ -4,16 +4,14 @@ from collections.abc import Callable
 
 import numpy as np
 
-from raysim.engine.messages import LOST
+from raysim.engine.messages import LOST, NOT_FINITE
 from raysim.job.schema.job import Job
 from raysim.results.state import State
-from raysim.schedule.closing import Outcome
-from raysim.schedule.ledger import Weighed
+from raysim.schedule.log import Outcome, RoundLog
 from raysim.util.arrays import Floats, Ints
 from raysim.util.errors import DivergedError, RunError
 
-NOT_FINITE = "The update or its loss is not finite."
-# So many rounds in a row, over so many clients that it is not the luck of a small cohort.
+# So many rounds in a row, over so many clients that a small cohort cannot cause it by chance.
 _ROUNDS, _CLIENTS, _ROUNDS_WHOEVER = 5, 20, 50
 _SUSPICIOUS_LOSS, _RISE = 1e6, 1e6
 
@@ -37,27 +35,26 @@ class Health:
     def restore(self, state: State) -> None:
         self._has_worked, self._error = state["has worked"], state["error"]
 
-    def check_step(self, weighed: Weighed, moved: float) -> None:
-        invitation, accepted = weighed.closing.invitation, weighed.closing.accepted
-        diverged = f"The model diverged in round {invitation.number}"
+    def check_step(self, log: RoundLog, moved: float) -> None:
+        accepted = log.accepted
+        diverged = f"The model diverged in round {log.number}"
         if not np.isfinite(moved):
             raise DivergedError(f"{diverged}. {self._advice}")
-        assert weighed.loss is not None
-        if accepted.any() and (loss := weighed.loss[accepted].min()) > _SUSPICIOUS_LOSS:
+        assert log.loss_rms is not None
+        if accepted.any() and (loss := log.loss_rms[accepted].min()) > _SUSPICIOUS_LOSS:
             # A loss has no natural scale, so it is held against the first model's on the same rows.
-            first = self._losses_at_start(np.unique(invitation.clients[accepted])[:_CLIENTS]).max()
+            first = self._losses_at_start(np.unique(log.clients[accepted])[:_CLIENTS]).max()
             if loss > _RISE * max(first, 1):
                 raise DivergedError(
                     f"{diverged}: a loss of {first:.3g} is now {loss:.3g}. {self._advice}"
                 )
 
-    def check_round(self, weighed: Weighed, first_error: str | None) -> None:
-        closing = weighed.closing
-        if closing.uploaded.any():
+    def check_round(self, log: RoundLog, first_error: str | None) -> None:
+        if log.uploaded.any():
             self._streak, self._clients, self._has_worked = 0, set(), True
         elif first_error and not first_error.endswith(LOST):  # The caller counts those.
             self._streak, self._error = self._streak + 1, first_error
-            self._clients.update(closing.invitation.clients[closing.outcome == Outcome.FAILED])
+            self._clients.update(log.clients[log.outcome == Outcome.FAILED])
         is_everyone = len(self._clients) >= self._enough_clients
         if self._streak >= (_ROUNDS if is_everyone else _ROUNDS_WHOEVER):
             raise self._stop(f"Every client failed for {self._streak} rounds in a row")

@@ -1,13 +1,16 @@
-"""The server's side of a round: add the replies, and let the rules combine them and step."""
+"""The server's step: from the round's update, through the rules, to the next model."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from raysim.engine.messages import Reply, Weights
-from raysim.rules.rule import Rule, Vectors
-from raysim.rules.uploads.privacy import Noise
+from raysim.engine.messages import Weights
+from raysim.models.parameters import Parameters
+from raysim.rules.rule import Rule, having
+from raysim.schedule.log import RoundLog
+from raysim.training.reply import BUFFERS, UPDATE, UPLOAD, Reply
 from raysim.util.arrays import Array
 from raysim.util.errors import RunError
 
@@ -20,9 +23,11 @@ class Stepped:
 
 
 class Server:
-    def __init__(self, rules: list[Rule], like: Array) -> None:
-        self._rules = rules
-        self._noise = [rule for rule in rules if isinstance(rule, Noise)]
+    def __init__(self, rules: list[Rule], parameters: Parameters, like: Array) -> None:
+        self._rules, self._parameters = rules, parameters
+        self._noisy, self._combining, self._stepping = (
+            having(rules, hook) for hook in ("server_noise", "combine", "step")
+        )
         zeros = torch.from_numpy(np.zeros_like(like))
         self.state = {name: zeros.clone() for rule in rules for name in rule.server_state}
 
@@ -31,40 +36,36 @@ class Server:
         names = (name for rule in self._rules for name in rule.broadcast)
         return replace(model, broadcast={name: self.state[name].numpy().copy() for name in names})
 
-    def step(self, weights: Weights, replies: list[Reply], number: int) -> Stepped:
-        if not (replies or self._noise):
+    def step(
+        self, weights: Weights, reply: Reply, log: RoundLog, aggregated: Tensor | None = None
+    ) -> Stepped:
+        """`aggregated` takes the place of the reply's weighted sum, which is used up."""
+        if not (reply.weighted or self._noisy):
             return Stepped(weights, 0.0, 0.0)
-        model, buffers = weights.parameters, weights.buffers
-        if len(buffers):
-            summed = _added([each.buffers for each in replies if each.buffers is not None]).numpy()
-            buffers = summed[:-1] / summed[-1]
-        update = _added([reply.total for reply in replies] or [np.zeros_like(model)])
-        names = {name: None for reply in replies for name in reply.sums}
-        sums: Vectors = {
-            name: _added([reply.sums[name] for reply in replies if name in reply.sums])
-            for name in names
-        }
-        plain = [reply.plain for reply in replies if reply.plain is not None]
-        combined = float((_added(plain) if plain else update).norm())
-        for noise in self._noise:
-            noise.add_to(update, number)
-        for rule in self._rules:
+        model, buffers, parameters = weights.parameters, weights.buffers, self._parameters
+        sums = {name: torch.from_numpy(each) for name, each in reply.summed.items()}
+        if (summed := sums.pop(BUFFERS, None)) is not None:
+            buffers = summed.numpy()[:-1] / summed.numpy()[-1]
+        total = reply.weighted[UPLOAD] if reply.weighted else np.zeros_like(model)
+        combined = float(torch.from_numpy(reply.weighted.get(UPDATE, total)).norm())
+
+        update = torch.from_numpy(total) if aggregated is None else aggregated
+        for rule in self._noisy:
+            if (noise := rule.server_noise(log.number, parameters.shared_size)) is not None:
+                update[parameters.shared] += torch.as_tensor(noise).to(update.dtype)
+        for rule in self._combining:
             update = _checked(rule.combine(update, sums, self.state), model, rule, "combine")
-        for rule in self._rules:
+        if parameters.shared_size < parameters.size:
+            update[parameters.kept] = 0  # A rule may have written there, where there is no noise.
+        for rule in self._stepping:
             update = _checked(rule.step(update, self.state), model, rule, "step")
+        if log.server_scale != 1:
+            update = log.server_scale * update
         stepped = Weights(model + update.numpy().astype(model.dtype, copy=False), buffers)
         return Stepped(stepped, combined, float(update.norm()))
 
 
-def _checked(update: object, model: Array, rule: Rule, hook: str) -> torch.Tensor:
-    if not (isinstance(update, torch.Tensor) and update.shape == model.shape):
-        raise RunError(f"{type(rule).__name__}.{hook} must return a tensor of the model's size.")
+def _checked(update: object, model: Array, rule: Rule, hook: str) -> Tensor:
+    if not (isinstance(update, Tensor) and update.shape == model.shape):
+        raise RunError(f"{rule}.{hook} must return a tensor of the model's size.")
     return update
-
-
-def _added(parts: list[Array]) -> torch.Tensor:
-    """In the order given, into new memory: the parts may be Ray's."""
-    total = np.array(parts[0])
-    for part in parts[1:]:
-        total += part
-    return torch.from_numpy(total)

@@ -1,24 +1,18 @@
 """What a private job may not contain, as it would void the stated ε."""
 
-from typing import Any
-
 from raysim.job.schema.job import Job
+from raysim.job.schema.method import declares_privacy
 from raysim.job.schema.values import KeyProblem, filled
+from raysim.job.user_code.methods import Named
 
-_UNSOUND = {
-    "scaffold": "its controls would be sent unclipped",
-    "fednova": "it scales updates past the clip",
-    "fedbuff": "one client changes what model every later one starts from",
-    **dict.fromkeys(("mifa", "fedvarp", "fedstale"), "it uses an update again, with no new noise"),
-}
 _SWAYS_OTHERS = "lets one client change which others are heard, which voids privacy's ε"
 
 
-def resolve_privacy(job: Job) -> dict[str, Any]:
-    """The job's tables that privacy changes."""
+def resolve_privacy(job: Job, schedule: Named) -> Job:
+    """The job with privacy's defaults and weights. `rules/checks.py` checks its rules."""
     keys = job.privacy
     if keys is None:
-        return {}
+        return job
     if keys.noise_multiplier is None:
         if keys.epsilon is None:
             raise KeyProblem(
@@ -31,12 +25,10 @@ def resolve_privacy(job: Job) -> dict[str, Any]:
             )
     if job.data.pooled:
         raise KeyProblem("data.pooled", "cannot go with privacy, which hides one client of many.")
-    _check_algorithm(job)
+    _check_schedule(schedule)
     _check_round(job)
-    return {
-        "privacy": filled(keys, {"delta": 1e-5}),
-        "algorithm": job.algorithm.model_copy(update={"weighting": "equal"}),
-    }
+    weighted = job.algorithm.model_copy(update={"weighting": "equal"})
+    return job.model_copy(update={"privacy": filled(keys, {"delta": 1e-5}), "algorithm": weighted})
 
 
 def is_capped(job: Job) -> bool:
@@ -59,15 +51,26 @@ def timetable_matters(job: Job) -> bool:
     )
 
 
-def _check_algorithm(job: Job) -> None:
-    for name in job.algorithm.name:
-        if name in _UNSOUND:
-            raise KeyProblem("algorithm.name", f"{name} cannot go with privacy: {_UNSOUND[name]}.")
-    if job.algorithm.weighting not in ("samples", "equal"):
+def check_feedback_is_private(job: Job) -> None:
+    """Whether a job is capped shows only once the fleet's size is known."""
+    if job.privacy and is_capped(job) and job.compression and job.compression.error_feedback:
         raise KeyProblem(
-            "algorithm.weighting",
-            f"{job.algorithm.weighting} cannot go with privacy: it can weigh an update above the "
-            "bound that the noise hides. Remove it.",
+            "compression.top_k",
+            "error feedback cannot go with both privacy and round.clients: a client that was "
+            "displaced once would send something else ever after. Use privacy.sampling_rate in "
+            "place of round.clients, or set compression.error_feedback = false.",
+        )
+
+
+def _check_schedule(schedule: Named) -> None:
+    refused = f"{schedule.name} cannot go with privacy"
+    if schedule.method.asynchronous:
+        raise KeyProblem(schedule.key, f"{refused}: ε is counted only for synchronous rounds.")
+    if not declares_privacy(schedule.method):
+        raise KeyProblem(
+            schedule.key,
+            f"{refused}: a schedule can let one client change which others are heard, which voids "
+            "ε. If you have shown that it does not, set keeps_privacy = True in its class.",
         )
 
 

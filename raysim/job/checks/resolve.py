@@ -3,14 +3,13 @@
 from pathlib import Path
 
 from raysim.job.checks.methods import resolve_methods
-from raysim.job.checks.personal import resolve_personalization
-from raysim.job.checks.privacy import resolve_privacy
+from raysim.job.checks.rates import resolve_rates
 from raysim.job.schema.data import resolve_data
 from raysim.job.schema.job import DeadlineRule, Job
 from raysim.job.schema.model import resolve_model
 from raysim.job.schema.presets import COMPUTE_KEYS
 from raysim.job.schema.segment import Segment
-from raysim.job.schema.values import Distribution, KeyProblem, Table, filled, is_reference
+from raysim.job.schema.values import KeyProblem, Table, filled, is_reference
 from raysim.job.user_code.sources import gather
 from raysim.util.errors import InputError, suggest
 
@@ -28,16 +27,16 @@ def resolve(job: Job) -> Job:
     _check_round(job)
     _check_gates(job)
     _check_length(job)
+    _check_relaxed_gates(job)
     _check_model_cost(job)
     job = job.model_copy(
         update={"data": resolve_data(job.data), "model": resolve_model(job.model, job.data.source)}
     )
-    job = job.model_copy(update=resolve_privacy(job))
-    job = job.model_copy(update={**resolve_methods(job), "segments": _segments(job)})
-    resolved = job.model_copy(update=resolve_personalization(job))
+    job = resolve_methods(resolve_rates(job), users=False)
+    resolved = job.model_copy(update={"segments": _segments(job)})
     model = job.model
     code = [model.kind, model.loss, *(model.metrics or {}).values(), job.data.source]
-    for reference in filter(is_reference, [*job.algorithm.name, job.round.selection, *code]):
+    for reference in filter(is_reference, [*job.method_names, *code]):
         gather(Path(str(reference).rpartition(":")[0]), resolved.sources)
     return resolved
 
@@ -171,23 +170,24 @@ def _check_gates(job: Job) -> None:
             raise KeyProblem("round.require", f"no segment has a gate {gate!r}. {hint}")
 
 
+def _check_relaxed_gates(job: Job) -> None:
+    for name, segment in job.segments.items():
+        required = job.required_gates(name)
+        for gate in segment.relax.gates if segment.relax and required is not None else []:
+            if gate not in (required or []):
+                raise KeyProblem(f"segments.{name}.relax.gates", f"{gate} is not required anyway.")
+
+
 def _check_length(job: Job) -> None:
-    is_buffered = "fedbuff" in job.algorithm.name
-    if job.rounds and not is_buffered:
-        return
     if not (job.rounds or job.duration):
         raise KeyProblem("rounds", 'is missing. Give rounds = 100, or duration = "7d", or both.')
+    if job.rounds or job.round.interval:
+        return
     for name, segment in job.segments.items():
-        key = "seconds_per_step" if segment.seconds_per_row is None else "seconds_per_row"
-        speed = getattr(segment, key)
-        if isinstance(speed, Distribution):
-            speed = speed.median or speed.high or 0.0
-        if not job.round.interval and (min(speed) if isinstance(speed, list) else speed) == 0:
+        if key := segment.instant_speed():
             raise KeyProblem(
                 f"segments.{name}.{key}",
-                "at 0 a client would take every turn of fedbuff, and time would stand still."
-                if is_buffered
-                else "at 0 a round can take no time, so duration may never pass. "
+                "at 0 a round can take no time, so duration may never pass. "
                 "Set rounds or round.interval too.",
             )
 

@@ -14,11 +14,11 @@ from raysim.util.errors import InputError, suggest
 
 
 def _actors(value: Any) -> Any:
-    if value in ("auto", "per-client") or (type(value) is int and value >= 1):
+    if value in ("auto", "per-client") or (type(value) is int and value >= 0):
         return value
     hint = suggest(str(value), ["auto", "per-client"])
     raise ValueError(
-        f'must be a whole number from 1, "per-client" or "auto", not {value!r}.'
+        f'must be a whole number from 0, "per-client" or "auto", not {value!r}.'
         + (f" {hint}" if hint.startswith("Did") else "")
     )
 
@@ -45,6 +45,9 @@ class Resources(Table):
             raise KeyProblem("cpus_per_actor", "must be a whole number when it is above 1.")
         if 0 < self.gpus_per_actor < 0.001:
             raise KeyProblem("gpus_per_actor", "must be 0 or at least 0.001.")
+        for key in ("address", "pin") if self.actors == 0 else ():
+            if getattr(self, key) and getattr(self, key) != "local":
+                raise KeyProblem(key, "needs Ray, and 0 actors means this process. Remove one.")
         return self
 
 

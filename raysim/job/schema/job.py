@@ -2,7 +2,7 @@
 
 import fractions
 import math
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import tomli_w
 from pydantic import (
@@ -11,14 +11,17 @@ from pydantic import (
     Field,
     PrivateAttr,
     Tag,
-    create_model,
     model_validator,
 )
 
+from raysim.job.schema.algorithm import Algorithm
 from raysim.job.schema.data import Data
 from raysim.job.schema.model import Model
+from raysim.job.schema.rates import LearningRate, peak_of, rate_in
+from raysim.job.schema.registry import ALGORITHMS, SELECTORS, SERVER_OPTIMIZERS
 from raysim.job.schema.segment import GateNames, Segment
 from raysim.job.schema.values import (
+    GIVEN,
     Count,
     Duration,
     KeyProblem,
@@ -29,23 +32,14 @@ from raysim.job.schema.values import (
     Share,
     Table,
     form_of,
-    is_reference,
+    is_users_code,
     listed,
+    one_of,
     one_of_or_reference,
 )
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
-RuleName = Annotated[
-    str,
-    one_of_or_reference(
-        *("fedavg", "fedsgd", "fedprox", "fednova", "scaffold", "fedbss"),
-        *("mifa", "fedvarp", "fedstale", "fedbuff", "ditto", "fedper"),
-    ),
-]
-SelectorName = Annotated[
-    str,
-    one_of_or_reference("uniform", "stratified", "least-represented", "power-of-choice", "oort"),
-]
+SelectorName = Annotated[str, one_of_or_reference(*SELECTORS, GIVEN)]
 BatchSize = Annotated[
     Annotated[Count, Tag("<one>")] | Annotated[Literal["all"], Tag("<word>")],
     Discriminator(lambda value: "<word>" if isinstance(value, str) else "<one>"),
@@ -53,7 +47,7 @@ BatchSize = Annotated[
 
 
 class Local(Table):
-    lr: Positive = 0.05
+    lr: LearningRate = 0.05
     steps: Count | None = None
     epochs: Count | None = None
     batch_size: BatchSize = 32
@@ -64,74 +58,20 @@ class Local(Table):
     trainer: Literal["auto", "stacked", "loop"] | None = None
 
     def lr_in(self, number: int) -> float:
-        """The rate in a round. It never quite reaches 0, as some rules divide by it."""
-        return max(self.lr * self.lr_decay ** max(0, number - 1), min(self.lr, 1e-12))
-
-
-# The parameters of each built-in algorithm and weighting, with their defaults.
-ALGORITHM_KEYS: dict[str, dict[str, Any]] = {
-    "fedprox": {"mu": 0.01},
-    "scaffold": {"option": 2},
-    "fedbss": {"warmup": 50},
-    "fedstale": {"beta": 0.5},
-    "fedbuff": {"buffer": 10},
-    "ditto": {"lambda": 0.1},
-    "fedper": {"layers": 1},
-    "fedau": {"cutoff": None},
-    "segments": {"cap": 4.0},
-}
-
-
-if TYPE_CHECKING:
-    _WithLambda = Table
-else:  # A class's body cannot have a field of this name.
-    _WithLambda = create_model(
-        "_WithLambda", __base__=Table, **{"lambda": (NonNegative | None, None)}
-    )
-
-
-class Algorithm(_WithLambda):
-    name: Annotated[list[RuleName], Field(min_length=1), BeforeValidator(listed)] = Field(
-        default=["fedavg"]
-    )
-    weighting: Literal["samples", "equal", "population", "fedau", "segments"] = "samples"
-    mu: NonNegative | None = None
-    option: Annotated[int, Field(ge=1, le=2)] | None = None
-    warmup: Annotated[int, Field(ge=0)] | None = None
-    beta: Share | None = None
-    buffer: Annotated[int, Field(ge=1, le=100_000)] | None = None
-    layers: Count | None = None
-    cutoff: Count | None = None
-    cap: Annotated[float, Field(ge=1)] | None = None
-    args: dict[str, Any] | None = None  # The parameters of a user's rules; written beside the name.
-
-    @model_validator(mode="before")
-    @classmethod
-    def _gather_args(cls, keys: Any) -> Any:
-        if not (isinstance(keys, dict) and any(map(is_reference, listed(keys.get("name"))))):
-            return keys
-        used = [str(name) for name in (*listed(keys["name"]), keys.get("weighting"))]
-        used += ["fedau"] * ("fedstale" in used)
-        taken = {
-            "name",
-            "weighting",
-            *(key for name in used for key in ALGORITHM_KEYS.get(name, {})),
-        }
-        own = {key: value for key, value in keys.items() if key not in taken}
-        args = {key: value for key, value in own.items() if value is not None}
-        return {key: keys[key] for key in keys if key not in own} | {"args": args}
-
-    def own_parameters(self) -> dict[str, Any]:
-        """Everything that a user's rule may ask for."""
-        return self.model_dump(exclude_none=True, exclude={"name", "args"}) | (self.args or {})
+        return rate_in(self.lr, number, self.lr_decay)
 
 
 class Server(Table):
-    optimizer: Literal["sgd", "momentum", "adam", "yogi"] = "sgd"
-    lr: Positive | None = None
+    optimizer: Annotated[str, one_of(*SERVER_OPTIMIZERS)] = "sgd"
+    lr: LearningRate | None = None
     momentum: Fraction | None = None
     beta2: Fraction | None = None
     tau: Positive | None = None
+
+    def scale_in(self, number: int) -> float:
+        """The rate in a round, as a share of its peak."""
+        assert self.lr
+        return rate_in(self.lr, number) / peak_of(self.lr)
 
 
 Stage = Annotated[
@@ -172,6 +112,7 @@ class Round(Table):
     candidates: Count | None = None
     slowed: Share = 0.0
     slowdown: Annotated[float, Field(ge=1, le=1e9)] | None = None
+    schedule: Annotated[str, one_of_or_reference(GIVEN)] | None = None
 
     @property
     def places(self) -> int:
@@ -193,9 +134,6 @@ class Compression(Table):
     error_feedback: bool | None = None
 
 
-KEEPERS = ("ditto", "fedper")  # the algorithms that keep a model for each client
-
-
 class Personalization(Table):
     method: Literal["finetune", "local"] | None = None
     lr: Positive | None = None
@@ -206,7 +144,8 @@ class Personalization(Table):
     @model_validator(mode="before")
     @classmethod
     def _is_no_algorithm(cls, keys: Any) -> Any:
-        if isinstance(keys, dict) and (name := str(keys.get("method")).lower()) in KEEPERS:
+        name = str(keys.get("method")).lower() if isinstance(keys, dict) else None
+        if name in ALGORITHMS:
             raise KeyProblem("method", f'{name} changes the rounds. Set algorithm.name = "{name}".')
         return keys
 
@@ -215,6 +154,17 @@ class Evaluate(Table):
     every: Annotated[int, Field(ge=0)] = 10
     sample: Count | None = None
     target_accuracy: Share | None = None
+    stop_at_target: bool | None = None
+
+    @model_validator(mode="after")
+    def _can_stop(self) -> Self:
+        if self.stop_at_target and self.target_accuracy is None:
+            raise KeyProblem("stop_at_target", "needs evaluate.target_accuracy.")
+        if self.stop_at_target and not self.every:
+            raise KeyProblem(
+                "stop_at_target", "needs evaluations. Set evaluate.every to 1 or more."
+            )
+        return self
 
 
 class Audit(Table):
@@ -252,7 +202,7 @@ class Job(Table):
 
     @property
     def given(self) -> dict[str, Any]:
-        """The objects that were handed to `raysim.run`, by the key that says "python"."""
+        """The objects that were passed to `raysim.run`, by the key that says "python"."""
         return self._given
 
     @property
@@ -261,7 +211,11 @@ class Job(Table):
 
     @property
     def has_users_methods(self) -> bool:
-        return any(map(is_reference, [*self.algorithm.name, self.round.selection]))
+        return any(map(is_users_code, self.method_names))
+
+    @property
+    def method_names(self) -> list[str]:
+        return [*self.algorithm.name, self.round.selection, *filter(None, [self.round.schedule])]
 
     def required_gates(self, segment: str) -> list[str] | None:
         """The gates that must be open for a segment; `None` for all that it has."""
@@ -271,14 +225,12 @@ class Job(Table):
     def as_dict(self) -> dict[str, Any]:
         """The keys that have a value, as a job file would give them."""
         tables: dict[str, Any] = _without_empty(self.model_dump(exclude_none=True))
-        tables["algorithm"] |= tables["algorithm"].pop("args", {})
+        tables["algorithm"] = _without_empty(self.algorithm.as_dict())
         for segment in tables.get("segments", {}).values():
             if not segment["clients"]:
                 del segment["clients"]
         if self.variants:
             tables["variants"] = self.variants  # An empty one stands for the job itself.
-        if len(self.algorithm.name) == 1:
-            tables["algorithm"]["name"] = self.algorithm.name[0]
         return tables
 
     def as_toml(self) -> str:

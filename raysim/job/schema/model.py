@@ -5,18 +5,17 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from raysim.job.schema.values import (
+    GIVEN,
     ExistingPath,
     KeyProblem,
     Table,
     Width,
     filled,
-    is_reference,
+    is_users_code,
     listed,
     one_of_or_reference,
 )
 
-# Stands for an object that was handed to `raysim.run`, which a job file cannot hold.
-GIVEN = "python"
 _KIND_KEYS: dict[str, dict[str, Any]] = {
     "linear": {},
     "mlp": {"hidden": [200, 200]},
@@ -41,7 +40,7 @@ class Model(Table):
 
     @property
     def is_users(self) -> bool:
-        return self.kind == GIVEN or is_reference(self.kind)
+        return is_users_code(self.kind)
 
     @property
     def always_stacks(self) -> bool:

@@ -8,6 +8,7 @@ from raysim.job.schema.presets import COMPUTE_KEYS, PRESETS, expanded
 from raysim.job.schema.values import (
     Count,
     CountEach,
+    Distribution,
     DurationEach,
     ExistingPath,
     KeyProblem,
@@ -148,6 +149,14 @@ class Segment(Table):
                 hint = suggest(gate, self.gates) if self.gates else "It has no gates."
                 raise KeyProblem(key, f"this segment has no gate {gate!r}. {hint}")
         return self
+
+    def instant_speed(self) -> str | None:
+        """The key of its speed, if by that a client's step can take no time."""
+        key = "seconds_per_step" if self.seconds_per_row is None else "seconds_per_row"
+        speed = getattr(self, key)
+        if isinstance(speed, Distribution):
+            speed = speed.median or speed.high or 0.0
+        return key if (min(speed) if isinstance(speed, list) else speed) == 0 else None
 
     def named_gates(self) -> list[tuple[str, str]]:
         """The gates that its keys refer to, each with the key."""

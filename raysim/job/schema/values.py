@@ -28,6 +28,8 @@ from raysim.util.errors import suggest
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _DURATION = re.compile(r"\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*(ms|s|m|h|d)\s*")
 MAX_SECONDS = 3650 * 86400
+# Stands for an object that was passed to `raysim.run`, which a job file cannot hold.
+GIVEN = "python"
 
 
 class Table(BaseModel):
@@ -108,8 +110,16 @@ def is_reference(name: Any) -> bool:
     return isinstance(name, str) and ".py:" in name
 
 
+def is_users_code(name: Any) -> bool:
+    return name == GIVEN or is_reference(name)
+
+
 class Choice(AfterValidator):
     """Marks a key whose value is one of raysim's own words, or a user's code."""
+
+
+def one_of(*choices: str) -> AfterValidator:
+    return Choice(lambda name: _chosen(name, choices))
 
 
 def one_of_or_reference(*choices: str) -> AfterValidator:
@@ -117,16 +127,19 @@ def one_of_or_reference(*choices: str) -> AfterValidator:
         if is_reference(name):
             path, _, own = name.rpartition(":")
             return f"{_existing(path, info)}:{own}"
-        if name not in choices:
-            hint = (
-                'Name what to use in it, as "file.py:Name".'
-                if name.endswith(".py")
-                else suggest(name, choices)
+        if name.endswith(".py"):
+            raise ValueError(
+                f'"{name}" is not a choice. Name what to use in it, as "file.py:Name".'
             )
-            raise ValueError(f'"{name}" is not a choice. {hint}')
-        return name
+        return _chosen(name, choices)
 
     return Choice(check)
+
+
+def _chosen(name: str, choices: tuple[str, ...]) -> str:
+    if name not in choices:
+        raise ValueError(f'"{name}" is not a choice. {suggest(name, choices)}')
+    return name
 
 
 Count = Annotated[int, Field(ge=1, le=10**9)]

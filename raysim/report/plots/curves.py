@@ -8,6 +8,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
+from raysim.audit.groups import part_of_due
 from raysim.audit.run import Run
 from raysim.fleet.ticks import unit_for
 from raysim.report.plots import style
@@ -26,7 +27,7 @@ def accuracy(*runs: Run, by: Literal["round", "time"] = "round") -> Figure:
     has_accuracy = any(run.rounds["test_accuracy"].notna().any() for run in runs)
     column = "test_accuracy" if has_accuracy else "test_loss"
     audit = first.audit.set_index("segment")
-    served = (audit["influence"] / audit["fair_share"]).sort_values(kind="stable")
+    served = part_of_due(audit).sort_values(kind="stable")
     shown = list(served.index[:MOST_SEGMENT_PANELS]) if len(audit) > 1 else []
     unit, length = unit_for(max(run.rounds["end"].max() for run in runs))
     columns = min(3, len(shown) + 1)

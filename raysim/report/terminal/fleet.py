@@ -13,7 +13,8 @@ _LOOKS = 2_000_000  # clients × moments at which the gates are read
 
 def print_fleet(job: Job, fleet: Fleet, notes: tuple[str, ...]) -> None:
     everyone = np.arange(fleet.size)
-    expected, deadline = fleet.expected_ticks(everyone), deadline_for(job, fleet, 1, everyone)
+    expected = fleet.expected_ticks(everyone)
+    deadline = deadline_for(job.round.deadline, 1, lambda: expected)
     moments = int(np.clip(_LOOKS // (fleet.size + 1000 * len(job.segments)), 5, 337))
     times = np.linspace(0, 7 * DAY, moments, endpoint=False).astype(np.int64).tolist()
     eligible = fleet.eligible_share(times).mean(axis=0)

@@ -14,10 +14,19 @@ from raysim.results.progress import Progress
 
 @contextlib.contextmanager
 def progress_bar(
-    job: Job, label: str, shown: bool
+    job: Job, label: str, shown: bool, redraws: bool = True
 ) -> Iterator[tuple[Callable[[Progress], None], Callable[[str], None]]]:
     """Yields the function that moves the bar, and one that prints a line above it."""
-    console = Console(stderr=True, quiet=not shown, markup=False, emoji=False, highlight=False)
+    live = None if redraws else False
+    console = Console(
+        stderr=True,
+        quiet=not shown,
+        markup=False,
+        emoji=False,
+        highlight=False,
+        force_terminal=live,
+        force_jupyter=live,
+    )
     bar = bars.Progress(
         bars.TextColumn("{task.description}", markup=False),
         bars.BarColumn(bar_width=20),

@@ -52,9 +52,9 @@ def print_sweep(sweep: Sweep) -> None:
     means = {
         title: sweep.means(column)
         for column, title in measures.items()
-        if sweep.summary[column].notna().any()
+        if column == "distance" or sweep.summary[column].notna().any()
     }
-    settings = means["distance from fair"]
+    settings = max(means.values(), key=lambda table: table["seeds"].sum())
     rows = [
         [
             *(str(settings[key][index]) for key in sweep.keys),

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from raysim.audit.groups import part_of_due
 from raysim.audit.run import Run
 from raysim.fleet.ticks import describe
 from raysim.report.terminal.console import count, size
@@ -19,7 +20,7 @@ def shares_grid(run: Run) -> Grid:
     """Each segment's shares and score, and its ideal twin's. Many are sorted, the worst first."""
     audit = run.audit
     if len(audit) > 8:
-        audit = audit.iloc[np.argsort(audit["influence"] / audit["fair_share"], kind="stable")]
+        audit = audit.iloc[np.argsort(part_of_due(audit), kind="stable")]
     metric, form = metric_of(run)
     columns = {
         "segment": audit["segment"],
@@ -74,6 +75,8 @@ def facts(run: Run, parts: Sequence[Part] = ()) -> dict[str, str]:
         "Never heard": f"{figures['never_heard']:,} of {count(len(run.clients), 'client')}, "
         f"with {figures['never_heard_share']:.1%} of the rows",
     }
+    if math.isnan(figures["distance"]):
+        said["Distance from fair"] = "not known"
     if not math.isnan(figures["test_accuracy"]):
         said["Accuracy"] = (
             f"{figures['test_accuracy']:.3f}"

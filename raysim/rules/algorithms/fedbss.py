@@ -1,11 +1,17 @@
 """FedBSS (Xu et al. 2025): start each round on the easy rows, and bring in the hard ones."""
 
+from __future__ import annotations
+
 import math
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any
 
-from torch import Tensor
+from pydantic import Field
 
 from raysim.rules.rule import Rule
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 @dataclass(frozen=True)
@@ -15,10 +21,15 @@ class FedBSS(Rule):
     Epoch e of E trains on those and on the lowest-loss (1 − cos(π e / E)) / 2 of the rest.
     """
 
-    warmup: int
+    warmup: Annotated[int, Field(ge=0)] = 50
 
     linear = False
-    reads_losses = True
+    conflicts = {"regression": "it needs classes, and this data's y holds floats"}
+
+    def check_job(self, job: dict[str, Any]) -> str | None:
+        if "steps" in job["local"]:
+            return "chooses rows by epoch. Use local.epochs in place of local.steps."
+        return None
 
     def chooses_rows(self, number: int) -> bool:
         return number > self.warmup

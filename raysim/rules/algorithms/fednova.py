@@ -1,11 +1,13 @@
-"""FedNova (Wang et al. 2020): average the updates per step, so that more steps buy no more say."""
+"""FedNova (Wang et al. 2020): average the updates per step, so more steps buy no more weight."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from raysim.rules.optimizers.client import steps_worth
-from raysim.rules.rule import Cohort, Memory, Rule
+from raysim.rules.rule import Rule
+from raysim.rules.views import Cohort, Memory
 from raysim.util.arrays import Floats
 
 
@@ -13,17 +15,34 @@ from raysim.util.arrays import Floats
 class FedNova(Rule):
     """τ_eff Σ wᵢ Δᵢ / aᵢ, where aᵢ is how many gradients client i's update adds up."""
 
-    momentum: float
-    mu: float  # FedProx's
+    mu: float = 0.0  # FedProx's, if the job has that too
+
+    conflicts = {
+        "privacy": "it scales updates past the clip",
+        **dict.fromkeys(
+            ("population", "fedau", "segments"), "its τ_eff needs weights that sum to 1"
+        ),
+    }
+
+    def check_job(self, job: dict[str, Any]) -> str | None:
+        local = job["local"]
+        if local["optimizer"] == "adam":
+            return "cannot go with local Adam: its normalisation holds for SGD only."
+        if self.mu and local["momentum"]:
+            return "with fedprox is derived without local.momentum. Remove that."
+        if self.mu * (local["lr"]["peak"] if isinstance(local["lr"], dict) else local["lr"]) > 1:
+            return "with fedprox needs local.lr × mu to be at most 1."
+        return None
 
     def weigh(self, weights: Floats, cohort: Cohort, memory: Memory) -> Floats:
         steps = cohort.steps.astype(float)
-        if pull := cohort.lr * self.mu:
+        if self.mu:
             # (1 − (1 − ημ)^τ) / ημ, in a form that holds for a tiny ημ too.
-            worth = -np.expm1(steps * np.log1p(-min(pull, 1 - 1e-15))) / pull
+            pull = np.maximum(cohort.rates * self.mu, 1e-300)
+            worth = -np.expm1(steps * np.log1p(-np.minimum(pull, 1 - 1e-15))) / pull
             effective_steps = weights @ steps
         else:
-            worth = steps_worth(steps, self.momentum)
+            worth = steps_worth(steps, cohort.momentum)
             effective_steps = weights @ worth
         normalised: Floats = effective_steps * weights / worth
         return normalised

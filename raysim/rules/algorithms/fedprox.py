@@ -2,15 +2,16 @@
 
 from dataclasses import dataclass
 
-from raysim.rules.affine import Affine
+from raysim.job.schema.values import NonNegative
+from raysim.rules.rule import Rule
+from raysim.rules.views import Local
 
 
 @dataclass(frozen=True)
-class FedProx(Affine):
+class FedProx(Rule):
     """g + μ (y − x)"""
 
-    mu: float
+    mu: NonNegative = 0.01
 
-    @property
-    def pull(self) -> float:
-        return self.mu
+    def gradient_shift(self, local: Local) -> tuple[float, None]:
+        return self.mu, None

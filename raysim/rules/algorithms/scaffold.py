@@ -1,42 +1,61 @@
 """SCAFFOLD (Karimireddy et al. 2020): steer every client along the whole fleet's gradient."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any
 
-import torch
-from torch import Tensor
+from pydantic import Field
 
-from raysim.rules.affine import Affine
 from raysim.rules.optimizers.client import steps_worth
-from raysim.rules.rule import Local, Vectors
+from raysim.rules.rule import Rule
+from raysim.rules.views import Local, Vectors
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 @dataclass(frozen=True)
-class Scaffold(Affine):
-    """g − cᵢ + c. c stays Σ pᵢ cᵢ over all clients, or their plain mean if `equal`."""
+class Scaffold(Rule):
+    """g − cᵢ + c. c stays Σ pᵢ cᵢ over all clients, or their plain mean under equal weights."""
 
-    option: int
-    momentum: float
-    equal: bool
+    option: Annotated[int, Field(ge=1, le=2)] = 2
+    weighting: str = "samples"
 
     server_state = broadcast = ("control",)
     client_state = ("own control",)
     extra_uploads = 1
+    writes_into_update = False
+    conflicts = {"privacy": "its controls would be sent unclipped"}
 
-    def offset(self, local: Local) -> Tensor:
-        return local.broadcast["control"] - local.state["own control"]
+    def check_job(self, job: dict[str, Any]) -> str | None:
+        if self.option == 2 and job["local"]["optimizer"] == "adam":
+            return (
+                "option 2 cannot go with local Adam: an Adam update is no sum of gradients; "
+                "use option 1."
+            )
+        if self.option == 2 and "fedprox" in job["algorithm"]["name"]:
+            return (
+                "option 2 cannot go with fedprox: the pull would leak into the controls; "
+                "use option 1."
+            )
+        return None
+
+    def gradient_shift(self, local: Local) -> tuple[float, Tensor]:
+        return 0.0, local.broadcast["control"] - local.state["own control"]
 
     def upload(self, update: Tensor, local: Local) -> Tensor:
         own, control = local.state["own control"], local.broadcast["control"]
-        share = (
-            torch.full_like(local.steps, 1 / local.fleet_size) if self.equal else local.fair_share
-        )
+        share = local.fair_share
+        if self.weighting == "equal":
+            share = share.new_full(share.shape, 1 / local.fleet_size)
         if self.option == 1:
             change = local.shard_gradient() - own
             own += change
             local.send("control", share.T @ change)
         else:
             # The change, −c − (y − x) / (η τ), is never formed: it is as large as the whole stack.
-            rate = -1 / (local.lr * steps_worth(local.steps, self.momentum))
+            rate = -1 / (local.lr * steps_worth(local.steps, local.momentum))
             own.sub_(control).addcmul_(local.moved, rate)
             local.send("control", (share * rate).T @ local.moved - share.sum() * control)
         return update

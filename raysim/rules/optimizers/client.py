@@ -1,14 +1,19 @@
 """The clients' optimisers, as torch defines them. Their state starts afresh in every round."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
-from torch import Tensor
-
-from raysim.rules.rule import Local, Rule
+from raysim.rules.rule import Rule
+from raysim.rules.views import Local
 from raysim.util.arrays import Floats
 
-Steps = TypeVar("Steps", Floats, Tensor)
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+Steps = TypeVar("Steps", Floats, "Tensor")
 
 
 @dataclass(frozen=True)

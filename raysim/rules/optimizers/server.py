@@ -1,15 +1,20 @@
 """The server's optimisers (Reddi et al. 2021), which treat the round's update as a gradient."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from torch import Tensor
+from raysim.rules.rule import Rule
+from raysim.rules.views import Vectors
 
-from raysim.rules.rule import Rule, Vectors
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 @dataclass(frozen=True)
 class ServerSGD(Rule):
-    lr: float
+    lr: float = 1.0
 
     def step(self, update: Tensor, state: Vectors) -> Tensor:
         return self.lr * update
@@ -17,8 +22,8 @@ class ServerSGD(Rule):
 
 @dataclass(frozen=True)
 class ServerMomentum(Rule):
-    lr: float
-    momentum: float
+    lr: float = 1.0
+    momentum: float = 0.9
 
     server_state = ("velocity",)
 
@@ -30,10 +35,10 @@ class ServerMomentum(Rule):
 class ServerAdam(Rule):
     """lr × m / (√v + τ), with no bias correction."""
 
-    lr: float
-    momentum: float
-    beta2: float
-    tau: float
+    lr: float = 0.01
+    momentum: float = 0.9
+    beta2: float = 0.99
+    tau: float = 0.001
 
     linear = False
     server_state = ("velocity", "variance")

@@ -1,13 +1,17 @@
-"""Client-level differential privacy (McMahan et al. 2018). `schedule/budget.py` counts its ε."""
+"""Client-level differential privacy (McMahan et al. 2018). `schedule/privacy` counts its ε."""
+
+from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-import torch
-from torch import Tensor
-
-from raysim.rules.rule import Cohort, Local, Memory, Rule
+from raysim.rules.rule import Rule
+from raysim.rules.views import Cohort, Local, Memory
 from raysim.util.arrays import Floats
 from raysim.util.draws import Draws
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 @dataclass(frozen=True)
@@ -15,6 +19,8 @@ class Constant(Rule):
     """wᵢ = 1 / m, whoever came."""
 
     divisor: float
+
+    keeps_privacy = True
 
     def weigh(self, weights: Floats, cohort: Cohort, memory: Memory) -> Floats:
         return weights / self.divisor
@@ -27,25 +33,33 @@ class Clip(Rule):
     bound: float
 
     linear = False
+    writes_into_update = False
+    measured_columns = ("clip_factor",)
 
     def upload(self, update: Tensor, local: Local) -> Tensor:
+        import torch
+
         norm = torch.linalg.vector_norm(update, dim=1, dtype=torch.float64)
         factor: Tensor = (self.bound / norm).clamp(max=1)
         local.measured["clip_factor"] = factor
         return update * factor.to(update.dtype)[:, None]
 
+    def __str__(self) -> str:
+        return "clipping"
+
 
 @dataclass(frozen=True)
 class Noise(Rule):
-    """Adds N(0, (z C / m)²) to each of the first `shared` parameters, even in an empty round."""
+    """N(0, (z C / m)²) on each shared parameter."""
 
     deviation: float
-    shared: int | None
     seed: int
 
     linear = False
+    keeps_privacy = True
 
-    def add_to(self, update: Tensor, number: int) -> None:
-        shared = update[: self.shared]
-        normal = Draws(self.seed, "privacy").generator(number).standard_normal(len(shared))
-        shared += torch.from_numpy(self.deviation * normal).to(update.dtype)
+    def server_noise(self, number: int, size: int) -> Floats:
+        return self.deviation * Draws(self.seed, "privacy").generator(number).standard_normal(size)
+
+    def __str__(self) -> str:
+        return "noise"

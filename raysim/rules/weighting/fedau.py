@@ -4,7 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from raysim.rules.rule import Cohort, Memory, Rule
+from raysim.job.schema.values import Count
+from raysim.rules.rule import Rule
+from raysim.rules.views import Cohort, Memory
 from raysim.util.arrays import Floats
 
 _ENOUGH_RECORDS = 10
@@ -18,7 +20,9 @@ class FedAU(Rule):
     nothing is done for a client while it is away.
     """
 
-    cutoff: int | None = None
+    cutoff: Count | None = None
+
+    conflicts = {"privacy": "it can weigh an update above the bound that the noise hides"}
 
     def weigh(self, weights: Floats, cohort: Cohort, memory: Memory) -> Floats:
         if not memory:

@@ -1,25 +1,12 @@
-"""FedAvg's three weightings (McMahan et al. 2017). pᵢ is a client's share of all rows."""
+"""FedAvg's weights (McMahan et al. 2017): by rows, among the accepted clients."""
 
-from raysim.rules.rule import Cohort, Memory, Rule
+from raysim.rules.rule import Rule
+from raysim.rules.views import Cohort, Memory
 from raysim.util.arrays import Floats
 
 
-class Population(Rule):
-    """wᵢ = pᵢ. An absent client counts as no change."""
-
-    def weigh(self, weights: Floats, cohort: Cohort, memory: Memory) -> Floats:
-        return weights * cohort.fair_share
-
-
-class Equal(Rule):
-    """wᵢ = 1 / |S|"""
-
-    def weigh(self, weights: Floats, cohort: Cohort, memory: Memory) -> Floats:
-        return weights / len(weights)
-
-
 class Samples(Rule):
-    """wᵢ = pᵢ / Σ_S pⱼ"""
+    """wᵢ = pᵢ / Σ_S pⱼ, where pᵢ is a client's share of all rows."""
 
     def weigh(self, weights: Floats, cohort: Cohort, memory: Memory) -> Floats:
         return weights * cohort.fair_share / float(cohort.fair_share.sum())

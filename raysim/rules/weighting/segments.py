@@ -1,22 +1,27 @@
 """Post-stratification: weigh each segment so that it keeps up with its fair share."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
+from pydantic import Field
 
-from raysim.rules.rule import Cohort, Memory, Rule
+from raysim.rules.rule import Rule
+from raysim.rules.views import Cohort, Memory
 from raysim.util.arrays import Floats
 
 
 @dataclass(frozen=True)
 class BySegment(Rule):
-    """By rows within a segment. A segment gets the weight that pays what it is owed.
+    """By rows within a segment. A segment's weight makes up for its shortfall so far.
 
     Each round, every segment is owed its fair share of the effective weight that FedAvg would hand
     out. One that was away is owed more, but never gets over `cap` times its fair share at once.
     """
 
-    cap: float
+    cap: Annotated[float, Field(ge=1)] = 4.0
+
+    conflicts = {"privacy": "it can weigh an update above the bound that the noise hides"}
 
     def weigh(self, weights: Floats, cohort: Cohort, memory: Memory) -> Floats:
         segment, count = cohort.segment, len(cohort.segment_shares)

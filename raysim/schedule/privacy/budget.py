@@ -6,7 +6,7 @@ import numpy as np
 
 from raysim.job.checks.privacy import is_capped
 from raysim.job.schema.job import Job
-from raysim.schedule.closing import Closing
+from raysim.schedule.log import RoundLog
 from raysim.schedule.privacy.accounting import Accountant
 from raysim.schedule.waiting import End
 from raysim.util.arrays import Floats
@@ -27,14 +27,14 @@ class Budget:
     def restore(self, state: dict[str, Any]) -> None:
         self._rounds = state["rounds"]
 
-    def spend(self, closing: Closing) -> None:
+    def spend(self, log: RoundLog) -> None:
         """Before anyone is known to have failed, as that can depend on a client's rows."""
         rounds = self._rounds.copy()  # The last checkpoint's state stays as it is.
         if self._keys.sampling_rate:
             rounds += 1
         else:
             # Under a cap, a client that is invited and then lost has still displaced another.
-            rounds[closing.invitation.clients[closing.accepted | self._is_capped]] += 1
+            rounds[log.clients[log.accepted | self._is_capped]] += 1
         self._rounds = rounds
 
     def epsilon(self, more_rounds: int = 0) -> float:

@@ -19,7 +19,7 @@ from raysim.training.batches import Batch, Group
 from raysim.training.stacked import dense, images, pointwise
 from raysim.training.stacked.chain import POINTWISE, Link, Reshape, chain_of
 from raysim.training.stacked.layer import Drift, Layer, Named
-from raysim.training.trainer import Differentiate, LossTally, Trained
+from raysim.training.trainer import Differentiate, LossTally, Term
 from raysim.util.arrays import Ints
 
 # A stack is as wide as keeps the bytes that one step touches within these.
@@ -61,7 +61,8 @@ class StackedTrainer:
             _stack(link, split, link.own(own), link.own(into), {}, Drift()) for link in self._links
         ]
 
-        def differentiate(batch: Batch) -> tuple[Tensor, Tensor]:
+        def differentiate(batch: Batch, term: Term | None) -> tuple[Tensor, Tensor]:
+            assert term is None
             gradient = gradients[: len(batch.x)].zero_()
             return gradient, self._pass(layers, batch, 1.0)
 
@@ -77,15 +78,18 @@ class StackedTrainer:
         pull: float,
         weights: Tensor,
         measure: bool,
-    ) -> Trained:
-        """SGD where no rule needs to see a gradient or an update, so neither is ever stored."""
+    ) -> tuple[Tensor, Tensor, Tensor | None]:
+        """SGD where no rule needs to see a gradient or an update, so neither is ever stored.
+
+        Returns Σ weight × update, the losses, and the updates' norms if `measure`.
+        """
         layers, losses = self._descend(start, group, batches, lr, Drift(lr * pull))
         total = torch.zeros_like(start)
         totals = self._layout.views(total)
         squares = start.new_zeros(len(weights)) if measure else None
         for link, layer in zip(self._links, layers, strict=True):
             layer.add_up(weights, link.own(totals), squares)
-        return Trained(total, losses, None if squares is None else squares.sqrt())
+        return total, losses, None if squares is None else squares.sqrt()
 
     @torch.no_grad()
     def updates(
@@ -164,7 +168,7 @@ def _with_turns(links: list[Link]) -> list[Link]:
             is_beside = wants
         turned.append(link)
     last = links[-1].after
-    return turned + [Link("", _Turn(False), last, last)] * is_beside
+    return [*turned, Link("", _Turn(False), last, last)] if is_beside else turned
 
 
 def _in_place(

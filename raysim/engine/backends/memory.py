@@ -1,0 +1,51 @@
+"""What a job's rules need of the memory, refused with the estimate if it is not free."""
+
+import math
+
+from raysim.engine.setup import Setup
+from raysim.job.schema.job import Job
+from raysim.models.size import rough_bytes
+from raysim.rules.compose import rules_for
+from raysim.rules.rule import having
+from raysim.util import machine
+from raysim.util.errors import InputError
+from raysim.util.machine import GIB
+
+# Of a cohort's updates: at the actors, on their way, put in order, and in the rule's own hands.
+_UPDATE_COPIES = 4
+
+
+def model_bytes(setup: Setup) -> int:
+    return setup.model_spec.size or rough_bytes(setup.job, setup.data_summary)
+
+
+def check_state_fits(job: Job, model_bytes: int, free: float, copies: int = 1) -> int:
+    """The bytes of per-client state that the job can come to, held so many times."""
+    vectors = copies * sum(len(rule.client_state) for rule in rules_for(job))
+    accepted = job.round.clients or job.clients
+    clients = min(job.clients, accepted * (job.rounds or job.clients))
+    # A round's new state is held beside the old until the round is committed.
+    needed = (clients + min(clients, job.round.places)) * vectors * model_bytes
+    if needed and needed > free:
+        raise InputError(
+            f"algorithm.name: {' and '.join(job.algorithm.name)} keeps a copy of the model for "
+            f"each client that trains. For {clients:,} clients that is about "
+            f"{needed / GIB:,.1f} GiB, and {max(free, 0) / GIB:,.1f} GiB is free. "
+            "Use fewer clients or rounds, or a smaller model."
+        )
+    return needed
+
+
+def check_updates_fit(setup: Setup) -> None:
+    """A rule that aggregates needs a round's updates together, on this machine."""
+    job = setup.job
+    for rule in having(rules_for(job), "aggregate"):
+        sampled = math.ceil(job.clients * ((job.privacy and job.privacy.sampling_rate) or 1))
+        cohort = min(sampled, job.round.places)
+        needed = _UPDATE_COPIES * cohort * (setup.model_spec.update_size or model_bytes(setup))
+        if needed > (free := machine.free_memory()):
+            raise InputError(
+                f"algorithm.name: {rule} aggregates, so it needs all of a round's updates at "
+                f"once. For {cohort:,} clients that is about {needed / GIB:,.1f} GiB, and "
+                f"{free / GIB:,.1f} GiB is free. Lower round.clients, or use a smaller model."
+            )

@@ -1,0 +1,132 @@
+"""The hooks that see a round's cohort, and the memory that each rule keeps on the server."""
+
+import contextlib
+import copy
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from raysim.engine.server.progress import progress
+from raysim.fleet.fleet import Fleet
+from raysim.job.schema.job import Local, Server
+from raysim.job.schema.method import overrides
+from raysim.models.parameters import Parameters
+from raysim.results.state import State
+from raysim.rules.rule import Rule
+from raysim.rules.views import Cohort, Memory
+from raysim.schedule.log import RoundLog
+from raysim.training.reply import UPLOAD, Reply
+from raysim.util.arrays import Floats
+from raysim.util.errors import RunError
+
+
+class ServerRules:
+    def __init__(
+        self,
+        rules: list[Rule],
+        fleet: Fleet,
+        parameters: Parameters,
+        local: Local,
+        server: Server,
+        curvature: float,
+    ) -> None:
+        self.with_memory: list[tuple[Rule, Memory]] = [(rule, {}) for rule in rules]
+        self.reads_losses = any(rule.reads_losses for rule in rules)
+        self._fleet, self._parameters, self._curvature = fleet, parameters, curvature
+        self._local, self._server = local, server
+        self._weighing, self._aggregating, self._recording = (
+            [each for each in self.with_memory if overrides(each[0], hook)]
+            for hook in ("weigh", "aggregate", "record")
+        )
+        self._early = [overrides(rule, "assign", "aggregate") for rule in rules]
+
+    def state(self) -> State:
+        """With copies of the memories that a round can change before it is committed."""
+        memories = [memory for _, memory in self.with_memory]
+        for at in np.flatnonzero(self._early):
+            with contextlib.suppress(TypeError):  # What cannot be copied cannot be saved either.
+                memories[at] = copy.deepcopy(memories[at])
+        return {"memories": memories}
+
+    def restore(self, state: State) -> None:
+        for (_, memory), saved in zip(self.with_memory, state["memories"], strict=True):
+            memory.update(saved)
+
+    def weigh(self, log: RoundLog) -> RoundLog:
+        """With each accepted update's weight, which the rules decide without seeing it."""
+        rates, covered = self._rates(log), np.zeros(len(log.clients))
+        for lr in np.unique(rates).tolist():
+            steps = log.steps_done[rates == lr]
+            covered[rates == lr] = progress(steps, lr, self._curvature, self._local.momentum)
+        scale = self._server.scale_in(log.number)
+        log = replace(log, weight=np.zeros(len(covered)), progress=covered, server_scale=scale)
+        if log.accepted.any():
+            cohort = self._cohort(log)
+            weights: Floats = np.ones(len(cohort.clients))
+            for rule, memory in self._weighing:
+                weights = rule.weigh(weights, _shown_to(rule, cohort), memory)
+                if np.shape(weights) != cohort.clients.shape or not np.isfinite(weights).all():
+                    raise RunError(f"{rule}.weigh must return a finite weight for each client.")
+            log.weight[log.accepted] = weights
+        return log
+
+    def aggregate(self, log: RoundLog, reply: Reply) -> Tensor | None:
+        """[parameters] The round's update, if a rule makes it in place of the weighted sum."""
+        if not (self._aggregating and log.accepted.any()):
+            return None
+        ((rule, memory),) = self._aggregating
+        updates = torch.from_numpy(reply.each[UPLOAD][log.accepted])
+        weights = updates.new_tensor(log.weight[log.accepted])
+        made = rule.aggregate(updates, weights, _shown_to(rule, self._cohort(log)), memory)
+        update = made[0] if isinstance(made, tuple) and len(made) == 2 else made
+        if not (isinstance(update, Tensor) and update.shape == updates.shape[1:]):
+            raise RunError(f"{rule}.aggregate must return a tensor of the model's size.")
+        return update.detach().to(updates.dtype, copy=True)
+
+    def record(self, log: RoundLog) -> None:
+        """Once the round is committed."""
+        if self._recording and log.accepted.any():
+            cohort = self._cohort(log)
+            for rule, memory in self._recording:
+                rule.record(log.weight[log.accepted], _shown_to(rule, cohort), memory)
+
+    def notes(self, rounds: int) -> list[str]:
+        return [note for rule, memory in self.with_memory for note in rule.notes(memory, rounds)]
+
+    def _rates(self, log: RoundLog) -> Floats:
+        """What each client trained at: by default the rate of the round whose model it had."""
+        if log.lr is not None:
+            return log.lr
+        ages, which = np.unique(log.staleness, return_inverse=True)
+        return np.array([self._local.lr_in(log.number - age) for age in ages.tolist()])[which]
+
+    def _cohort(self, log: RoundLog) -> Cohort:
+        fleet, accepted = self._fleet, log.accepted
+        clients = log.clients[accepted]
+        return Cohort(
+            number=log.number,
+            lr=self._local.lr_in(log.number),
+            momentum=self._local.momentum,
+            clients=clients,
+            segment=fleet.segment[clients],
+            fair_share=fleet.fair_share[clients],
+            steps=log.steps_done[accepted],
+            rates=self._rates(log)[accepted],
+            progress=log.progress[accepted],
+            staleness=log.staleness[accepted],
+            fleet_size=fleet.size,
+            segment_names=fleet.segment_names,
+            segment_shares=fleet.segment_shares,
+            parameters=self._parameters,
+            _start_loss=None if log.start_loss is None else log.start_loss[accepted],
+            _train_loss=None if log.train_loss is None else log.train_loss[accepted],
+        )
+
+
+def _shown_to(rule: Rule, cohort: Cohort) -> Cohort:
+    """A plan has no losses, so a rule sees them only if it has said that it cannot be planned."""
+    if rule.reads_losses or (cohort._start_loss is None and cohort._train_loss is None):
+        return cohort
+    return replace(cohort, _start_loss=None, _train_loss=None)

@@ -1,0 +1,14 @@
+"""Weights by rows among all clients, so that an absent one counts as no change."""
+
+from raysim.rules.rule import Rule
+from raysim.rules.views import Cohort, Memory
+from raysim.util.arrays import Floats
+
+
+class Population(Rule):
+    """wᵢ = pᵢ, the client's share of all rows."""
+
+    conflicts = {"privacy": "it can weigh an update above the bound that the noise hides"}
+
+    def weigh(self, weights: Floats, cohort: Cohort, memory: Memory) -> Floats:
+        return weights * cohort.fair_share

@@ -1,0 +1,1 @@
+"""Schedules in which a client's work can outlast a server step."""

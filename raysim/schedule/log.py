@@ -1,0 +1,79 @@
+"""The log of one server step. A schedule writes it, and the rules, tables and audit read it."""
+
+from dataclasses import dataclass, field, replace
+from enum import IntEnum
+
+import numpy as np
+
+from raysim.util.arrays import Array, Bools, Floats, Ints
+
+
+class Outcome(IntEnum):
+    COMPLETE = 0
+    PARTIAL = 1
+    INTERRUPTED = 2
+    DROPPED = 3
+    FAILED = 4
+    LATE = 5
+    SURPLUS = 6
+    ABANDONED = 7
+
+
+@dataclass(frozen=True)
+class RoundLog:
+    """Times are in ticks. From `clients` on, arrays have an entry for each piece of work."""
+
+    number: int
+    start: int
+    length: int
+    deadline: int  # from a client's start, or NEVER
+    present: Ints  # rising: the clients whose gates were open
+    eligible: Ints  # rising: those of them that were available
+
+    clients: Ints  # rising; under an asynchronous schedule one can appear twice
+    outcome: Array
+    staleness: Ints  # server steps since each got its model
+    steps_assigned: Ints
+    steps_done: Ints
+    worked: Ints  # until it arrived or was stopped
+    needed: Ints  # for all its assigned steps
+    lr: Floats | None = None  # if a rule assigned the rates
+    model_share: Floats | None = None  # of the parameters, if a rule masks them
+
+    min_clients: int = 1
+    dedicated: int | None = None  # the only segment that was invited, if the round was its own
+    only_asked: int = 0  # clients that were sent the model for their loss, and not invited
+
+    # The server fills in the rest.
+    weight: Floats = field(default_factory=lambda: np.empty(0))
+    progress: Floats = field(default_factory=lambda: np.empty(0))
+    server_scale: float = 1.0  # the server's rate, as a share of its peak
+    start_loss: Floats | None = None  # if a rule reads losses
+    train_loss: Floats | None = None
+    loss_rms: Floats | None = None  # the root mean square row loss of those that trained
+
+    @property
+    def end(self) -> int:
+        return self.start + self.length
+
+    @property
+    def accepted(self) -> Bools:
+        accepted: Bools = self.outcome <= Outcome.PARTIAL
+        return accepted
+
+    @property
+    def uploaded(self) -> Bools:
+        uploaded: Bools = self.accepted | (self.outcome == Outcome.ABANDONED)
+        return uploaded
+
+    @property
+    def effective_weight(self) -> Floats:
+        return self.weight * self.progress * self.server_scale
+
+    def without(self, failed: Bools) -> "RoundLog":
+        """The same round once these clients have failed, which can leave too few updates."""
+        outcome = np.where(failed, Outcome.FAILED, self.outcome)
+        accepted = outcome <= Outcome.PARTIAL
+        if accepted.sum() < self.min_clients:
+            outcome[accepted] = Outcome.ABANDONED
+        return replace(self, outcome=outcome)

@@ -1,0 +1,1 @@
+"""Synchronous rounds, in which all work ends before the server steps."""

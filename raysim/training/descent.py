@@ -1,0 +1,67 @@
+"""Local steps with the rules' hooks: a term in the loss, and changes to each gradient."""
+
+import functools
+from collections.abc import Iterator
+
+from torch import Tensor
+
+from raysim.job.schema.method import overrides
+from raysim.rules.rule import Rule, having
+from raysim.rules.views import Forward, Local, Vectors
+from raysim.training.batches import Batch
+from raysim.training.trainer import LossTally, Trainer
+
+
+def descend(
+    trainer: Trainer, local: Local, buffers: Vectors, batches: Iterator[Batch], rules: list[Rule]
+) -> Tensor:
+    """Move `local.model` through its steps. Returns the losses of `LossTally.means`."""
+    differentiate = trainer.at(local.model, buffers)
+    tally, penalising = LossTally(local.start, len(local.model)), having(rules, "loss_term")
+    steering = [
+        (rule, *shift_of(rule, local), overrides(rule, "gradient"))
+        for rule in having(rules, "gradient_shift", "gradient")
+    ]
+    for step, batch in enumerate(batches, 1):
+        at_work = local.at_step(step, len(batch.x))
+        term = functools.partial(_term, penalising, at_work) if penalising else None
+        gradient, losses = differentiate(batch, term)
+        for rule, pull, offset, has_gradient in steering:
+            if pull:
+                gradient.add_(at_work.model - local.start, alpha=pull)
+            if offset is not None:
+                gradient.add_(offset[: len(gradient)])
+            if has_gradient:
+                gradient = checked(rule.gradient(gradient, at_work), gradient, rule, "gradient")
+        masked = gradient if at_work.mask is None else gradient * at_work.mask
+        at_work.model.sub_(masked, alpha=local.lr)
+        tally.add(losses, batch)
+    return tally.means()
+
+
+def shift_of(rule: Rule, local: Local) -> tuple[float, Tensor | None]:
+    """A rule's pull, and its offset as [clients, parameters]."""
+    if not overrides(rule, "gradient_shift"):
+        return 0.0, None
+    pull, offset = rule.gradient_shift(local)
+    if offset is not None:
+        offset = offset.to(local.start).expand(len(local.clients), len(local.start)).contiguous()
+    return float(pull), offset
+
+
+def checked(made: object, like: Tensor, rule: Rule, hook: str) -> Tensor:
+    if not isinstance(made, Tensor):
+        raise TypeError(f"{rule}.{hook} must return a tensor of shape {list(like.shape)}")
+    return made
+
+
+def _term(rules: list[Rule], local: Local, forward: Forward) -> Tensor | float:
+    total: Tensor | float = 0.0
+    for rule in rules:
+        term = rule.loss_term(forward, local)
+        if not (isinstance(term, int | float) or (isinstance(term, Tensor) and term.numel() == 1)):
+            raise TypeError(
+                f"{rule}.loss_term must return one number, such as a mean over the rows"
+            )
+        total = total + term
+    return total
