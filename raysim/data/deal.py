@@ -10,7 +10,7 @@ from numpy.random import Generator
 from raysim.data import partition
 from raysim.data.distortion import Distortion
 from raysim.data.members import assign_segments
-from raysim.data.shards import Dataset, DataSummary, Rows, StoredShards, Task
+from raysim.data.shards import Dataset, DataSummary, LabelCounts, Rows, StoredShards, Task
 from raysim.job.checks.resolve import with_segments
 from raysim.job.schema.data import Data
 from raysim.job.schema.job import Job
@@ -93,7 +93,10 @@ def summary_of(train: Rows, test: Rows) -> DataSummary:
         outputs = math.prod(train.y.shape[1:])
     is_whole = train.x.dtype.kind == "i"
     tokens = int(max(train.x.max(), test.x.max(initial=0))) + 1 if is_whole else None
-    return DataSummary(train.counts, test.counts, train.x.shape[1:], outputs, task, tokens=tokens)
+    shape, labels = train.x.shape[1:], LabelCounts.of(train)
+    return DataSummary(
+        train.counts, test.counts, shape, outputs, task, tokens=tokens, labels=labels
+    )
 
 
 def held_out(rows: Ints, fraction: float) -> Ints:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from raysim.data.shards import DataSummary, Part, Rows, Shards, StoredShards
+from raysim.data.shards import DataSummary, LabelCounts, Part, Rows, Shards, StoredShards
 
 
 def pooled_bytes(data_summary: DataSummary) -> int:
@@ -24,6 +24,11 @@ def pool(data_summary: DataSummary, shards: Shards) -> tuple[DataSummary, Stored
 
     train, test = everything("train"), everything("test")
     pooled = replace(
-        data_summary, train_rows=train.counts, test_rows=test.counts, notes=(), names=None
+        data_summary,
+        train_rows=train.counts,
+        test_rows=test.counts,
+        notes=(),
+        names=None,
+        labels=LabelCounts.of(train),
     )
     return pooled, StoredShards(np.arange(1), train, test)

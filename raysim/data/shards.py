@@ -14,6 +14,39 @@ Task = Literal["classification", "regression", "quadratic"]
 
 
 @dataclass(frozen=True)
+class LabelCounts:
+    """How many training rows each client has of each class.
+
+    The arrays have an entry for each pair with any rows, sorted by client and then by label.
+    """
+
+    client: Ints
+    label: Ints
+    rows: Ints
+    is_sample: bool = False  # Only some clients were counted, and the others have no entry.
+
+    @staticmethod
+    def of(train: "Rows") -> "LabelCounts | None":
+        """Of these clients, numbered from 0; `None` unless each row has one class."""
+        if train.y.dtype.kind != "i" or train.y.ndim != 1:
+            return None
+        labels = train.y[ranges(train.starts, train.counts)]
+        owners = np.repeat(np.arange(len(train.counts)), train.counts)
+        classes = int(labels.max(initial=0)) + 1
+        pairs, rows = np.unique(owners * classes + labels, return_counts=True)
+        return LabelCounts(pairs // classes, pairs % classes, rows)
+
+    @staticmethod
+    def joined(parts: list["LabelCounts"], clients: list[Ints]) -> "LabelCounts":
+        """As one. `clients` has, for each part, the fleet's numbers of that part's clients."""
+        client = np.concatenate([own[p.client] for p, own in zip(parts, clients, strict=True)])
+        order = np.argsort(client, kind="stable")
+        label = np.concatenate([part.label for part in parts])
+        rows = np.concatenate([part.rows for part in parts])
+        return LabelCounts(client[order], label[order], rows[order])
+
+
+@dataclass(frozen=True)
 class DataSummary:
     """The sizes of the data, with none of its rows."""
 
@@ -27,6 +60,7 @@ class DataSummary:
     tokens: int | None = None  # where the features are whole numbers: one more than the largest
     classes: list[str] | None = None  # what each label stands for, if not for itself
     features: list[str] | None = None  # the same for each column of a table
+    labels: LabelCounts | None = None  # where each row has one class
 
 
 def called(data_summary: DataSummary, client: int) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 
 from raysim.data.deal import DEFAULT_TEST_FRACTION, held_out, name_key, summary_of
 from raysim.data.distortion import Distortion
-from raysim.data.shards import DataSummary, Part, Rows, StoredShards
+from raysim.data.shards import DataSummary, LabelCounts, Part, Rows, StoredShards
 from raysim.data.sources import in_memory
 from raysim.job.schema.job import Job
 from raysim.job.schema.segment import client_names
@@ -100,6 +100,8 @@ class Recipe:
         in_memory.concatenated(examples, [self._where(each.clients[0]) for each in surveys])
         order = np.argsort(np.concatenate([each.clients for each in surveys]))
         parts = [each.data_summary for each in surveys]
+        labels = [part.labels for part in parts if part.labels]
+        clients = [each.clients for each in surveys]
         data_summary = replace(
             parts[0],
             train_rows=np.concatenate([part.train_rows for part in parts])[order],
@@ -107,6 +109,7 @@ class Recipe:
             outputs=max(part.outputs for part in parts),
             tokens=max(part.tokens or 0 for part in parts) or None,
             names=self.names,
+            labels=LabelCounts.joined(labels, clients) if labels else None,
         )
         nbytes = sum(each.nbytes for each in surveys)
         return data_summary, replace(

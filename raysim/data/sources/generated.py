@@ -1,13 +1,13 @@
 """Data that is made where it is used: FedProx's Synthetic(α, β), and quadratic losses."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from raysim.data.deal import held_out, unused_fraction
 from raysim.data.distortion import Distortion
-from raysim.data.shards import DataSummary, Part, Rows
+from raysim.data.shards import DataSummary, LabelCounts, Part, Rows
 from raysim.job.schema.data import Data
 from raysim.job.schema.job import Job
 from raysim.job.schema.values import per_client
@@ -16,6 +16,9 @@ from raysim.util.draws import Draws
 from raysim.util.errors import InputError
 
 MAX_SHARD_VALUES = 2**28
+# Shards must be made for their labels to be counted, so only a sample of a large fleet's are.
+_MOST_COUNTED = 2000
+_MOST_COUNTED_VALUES = 10_000_000
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,19 @@ class Synthetic:
     def only(self, clients: Ints) -> Self:
         return self
 
+    def label_counts(self, clients: Ints) -> LabelCounts:
+        """Of these clients, which rise. One shard is in memory at a time."""
+        tasks, noise = Draws(self.seed, "synthetic task"), Draws(self.seed, "synthetic", "train")
+        labels, rows = [], []
+        for client in clients.tolist():
+            _, y = self._shard(tasks, noise.generator(client), client, int(self.train_rows[client]))
+            counts = np.bincount(y)
+            labels.append(np.flatnonzero(counts))
+            rows.append(counts[labels[-1]])
+        owners = np.repeat(clients, [len(each) for each in labels])
+        is_sample = len(clients) < len(self.train_rows)
+        return LabelCounts(owners, np.concatenate(labels), np.concatenate(rows), is_sample)
+
     def _shard(
         self, tasks: Draws, noise: np.random.Generator, client: int, count: int
     ) -> tuple[Array, Array]:
@@ -124,12 +140,23 @@ def synthetic(job: Job) -> tuple[DataSummary, Synthetic]:
                 f"is past the limit of {MAX_SHARD_VALUES:,} values. Set fewer rows."
             )
     train_rows, test_rows = np.concatenate(train), np.concatenate(test)
+    shards = Synthetic(data, job.seed, train_rows, test_rows, Distortion.of(job.segments))
     data_summary = DataSummary(
         train_rows, test_rows, (data.features,), data.classes, "classification"
     )
-    return data_summary, Synthetic(
-        data, job.seed, train_rows, test_rows, Distortion.of(job.segments)
-    )
+    values = train_rows * (data.features + data.classes) + data.features * data.classes
+    counted = _affordable(values)
+    return replace(data_summary, labels=shards.label_counts(counted)), shards
+
+
+def _affordable(values: Ints) -> Ints:
+    """As many evenly spaced clients as can be made quickly, given the values that each takes."""
+    count = min(len(values), _MOST_COUNTED)
+    while True:
+        clients = (2 * np.arange(count) + 1) * len(values) // (2 * count)
+        if count == 1 or values[clients].sum() <= _MOST_COUNTED_VALUES:
+            return clients
+        count = count * 9 // 10
 
 
 def _rows(job: Job, name: str) -> Ints:
