@@ -92,5 +92,5 @@ def timeline_for(
     )
     for rule in having(rules, "upload_bytes"):
         cost = replace(cost, update=int(rule.upload_bytes(values, cost.size // values)))
-    fleet = Fleet(job, data_summary.train_rows, cost, setup.recorded)
+    fleet = Fleet(job, data_summary.train_rows, cost, setup.recorded, data_summary.labels)
     return Timeline(job, fleet, rules, parameters, pause)

@@ -1,5 +1,7 @@
 """The fleet: what is fixed about every client, and its draws in each round."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from raysim.fleet.compute_time import ComputeTime
@@ -13,14 +15,23 @@ from raysim.job.schema.job import Job, Local
 from raysim.util.arrays import Array, Bools, Floats, Ints, offsets
 from raysim.util.draws import Draws, Key
 
+if TYPE_CHECKING:
+    from raysim.data.shards import LabelCounts
+
 
 class Fleet:
     """Clients are numbered from 0, segment by segment, in the job's order."""
 
     def __init__(
-        self, job: Job, rows: Ints, cost: ModelCost | None = None, recorded: Recorded | None = None
+        self,
+        job: Job,
+        rows: Ints,
+        cost: ModelCost | None = None,
+        recorded: Recorded | None = None,
+        labels: "LabelCounts | None" = None,
     ) -> None:
         recorded = self._recorded = recorded or Recorded()
+        self.seed, self.labels = job.seed, labels
         segments = job.segments.values()
         self.segment_names = list(job.segments)
         self.segment_sizes = np.array([segment.clients for segment in segments])
@@ -36,7 +47,7 @@ class Fleet:
         self._noise = np.array([segment.noise for segment in segments])
         self._jitter = Draws(job.seed, "noise")
         self.availability = np.array([segment.availability for segment in segments])[self.segment]
-        self._dropout = np.array([segment.dropout for segment in segments])
+        self.dropout = np.array([segment.dropout for segment in segments])[self.segment]
         self.always_available = bool((self.availability == 1).all())
         self.is_able = self.availability > 0
         self._able = np.flatnonzero(self.is_able)
@@ -70,7 +81,7 @@ class Fleet:
 
     def under(self, job: Job) -> "Fleet":
         """The same clients and devices, with another job's gates and dropout."""
-        return Fleet(job, self.rows, self.cost, self._recorded)
+        return Fleet(job, self.rows, self.cost, self._recorded, self.labels)
 
     def present_at(self, time: int, besides: Ints | None = None) -> Ints:
         """Rising: the clients whose gates are open, and that are ever available."""
@@ -97,7 +108,7 @@ class Fleet:
         return self._presence.uniform(number, attempt, clients) < self.availability[clients]
 
     def drops_out(self, clients: Ints, number: int) -> Bools:
-        return self._silence.uniform(number, clients) < self._dropout[self.segment[clients]]
+        return self._silence.uniform(number, clients) < self.dropout[clients]
 
     def compute_time(
         self, clients: Ints, number: int | None = None, share: Floats | None = None

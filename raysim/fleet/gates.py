@@ -36,6 +36,11 @@ class Gates:
     def always_open(self) -> bool:
         return not self._gated
 
+    @property
+    def gated(self) -> list[SegmentGates]:
+        """The segments that require a gate."""
+        return self._gated
+
     def open_at(self, time: int) -> Bools:
         """[clients] Whether all of a client's required gates are open."""
         is_open = np.ones(self._size, bool)

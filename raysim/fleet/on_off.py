@@ -19,7 +19,7 @@ from raysim.fleet.gate_cache import Process
 from raysim.fleet.ticks import NEVER, SECOND
 from raysim.job.schema.segment import Gate
 from raysim.util.arrays import Array, Bools, Floats, Ints
-from raysim.util.draws import Draws, extend, to_uniform
+from raysim.util.draws import Bits, Draws, extend, to_uniform
 
 # A gate changes only on whole milliseconds, which floats hold exactly for any run.
 _MILLISECOND = SECOND // 1000
@@ -63,6 +63,35 @@ class OnOffProcess(Process):
         threshold, wait = self._piece(members, now)
         return self._is_below(threshold, now), self._change(threshold, wait, now)
 
+    def chance(self, members: Ints | slice, time: Ints) -> Floats:
+        """Of being open, over all the luck of the pieces. `time` broadcasts with the members."""
+        odds_against = self._odds_against[members]
+        if self._shape.amplitude:
+            day = time // _MILLISECOND / _DAY - self._peak
+            odds_against = odds_against * np.exp(-self._shape.amplitude * np.cos(2 * np.pi * day))
+        return 1 / (1 + odds_against)
+
+    def in_one_piece(self, members: Ints, first: Ints, second: Ints, draws: Draws) -> Bools:
+        """Whether two times share a threshold, when each entry's time is cut by other draws."""
+        bits = draws.bits(np.arange(len(members)))
+        phase, places = to_uniform(extend(bits, -1)), []
+        for time in (first, second):
+            position = time // _MILLISECOND / self._shape.block + phase
+            block = np.floor(position)
+            places.append((block, np.floor(self._along(position - block, bits)[0])))
+        same: Bools = (places[0][0] == places[1][0]) & (places[0][1] == places[1][1])
+        return same
+
+    @functools.cached_property
+    def _odds_against(self) -> Floats:
+        odds: Floats = np.exp(-self._bias)
+        return odds
+
+    def _along(self, into_block: Floats, bits: Bits) -> tuple[Floats, Floats]:
+        """How many pieces into its block a time lies, and the cuts that the block's bits give."""
+        cuts = self._shape.cuts[bits & np.uint64(255)]
+        return into_block * cuts + to_uniform(bits), cuts
+
     def _is_below(self, threshold: Floats, now: int | Ints) -> Bools:
         is_open: Bools = threshold < self._shape.amplitude * np.cos(
             2 * np.pi * (now / _DAY - self._peak)
@@ -84,8 +113,7 @@ class OnOffProcess(Process):
         position = now / self._shape.block + self._phase[members]
         block = np.floor(position)
         bits = self._draws.bits(members, block.astype(np.int64))
-        cuts = self._shape.cuts[bits & np.uint64(255)]
-        along = (position - block) * cuts + to_uniform(bits)
+        along, cuts = self._along(position - block, bits)
         piece = np.floor(along)
         chance = to_uniform(extend(bits, piece.astype(np.int64)))
         left = np.minimum((piece + 1 - along) / cuts, block + 1 - position)

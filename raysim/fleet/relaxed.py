@@ -14,6 +14,7 @@ class Waiver:
     def __init__(self, keys: Relax, time_zone: float) -> None:
         self.lagging = True  # Nobody has been heard yet. The schedule updates it between rounds.
         self._when = keys.when
+        self.is_steered = keys.when == "lagging"
         begin, end = keys.hours or (0, 0)
         self._begin = round((begin - time_zone) * DAY / 24)
         self._length = round((end - begin) % 24 * DAY / 24)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -71,6 +72,16 @@ class Replay(Process):
             # A large fleet reuses traces, so read each only once.
             return self._is_open(np.arange(len(self.trace.names)), time)[devices]
         return self._is_open(devices, time)
+
+    def open_at_each(self, times: Ints) -> Bools:
+        """[times, members] A device that several members replay is read once."""
+        devices, places = self._distinct
+        is_open = self._is_open(np.tile(devices, len(times)), np.repeat(times, len(devices)))
+        return is_open.reshape(len(times), -1)[:, places]
+
+    @cached_property
+    def _distinct(self) -> tuple[Ints, Ints]:
+        return np.unique(self.devices, return_inverse=True)
 
     def next_change(self, members: Ints, time: int | Ints) -> Ints:
         devices, edges = self.devices[members], self.edges
