@@ -80,6 +80,8 @@ class Scores:
     clients: Ints
     means: dict[str, Floats]  # [clients] each, and NaN where there is no value
     ranking: Ranking | None = None  # by segment, for two classes
+    # [entries, 4] A segment, a class, its test rows and how many were right. Entries add up.
+    label_hits: Ints | None = None
 
 
 @dataclass(frozen=True)

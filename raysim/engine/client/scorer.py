@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from raysim.data.shards import DataSummary, Part, called
 from raysim.engine.client.shard_store import CLIENTS_AT_ONCE, ShardStore
 from raysim.engine.evaluation.binary import Ranking
+from raysim.engine.evaluation.label_hits import merged, tallied
 from raysim.engine.messages import Scores, Stopped, Weights
 from raysim.job.schema.job import Job
 from raysim.job.user_code.seeding import seeded
@@ -71,17 +72,19 @@ class Scorer:
         """On their test rows. Each client must have some."""
         names = ["loss", "accuracy", *self._model_spec.score_names(self._job, self._data_summary)]
         means = {name: np.full(len(clients), np.nan) for name in names}
-        rankings = []
+        rankings, hits = [], []
         with self._holding(model):
             for some in self._chunks(clients):
                 with self.blaming(clients[some]):
-                    own, ranking = self._means("test", clients[some])
+                    own, ranking, own_hits = self._means("test", clients[some])
                 for name, values in own.items():
                     means[name][some] = values
+                if own_hits is not None:
+                    hits.append(own_hits)
                 if ranking:
                     owners = clients[some][ranking.group]
                     rankings.append(ranking.by(self._segment_ends.searchsorted(owners, "right")))
-        return Scores(clients, means, end_to_end(rankings) if rankings else None)
+        return Scores(clients, means, end_to_end(rankings) if rankings else None, merged(hits))
 
     def losses(self, model: Weights, clients: Ints) -> Floats:
         """[clients] The mean on their training rows."""
@@ -149,16 +152,21 @@ class Scorer:
         size = 1 if self._runs_users_code else CLIENTS_AT_ONCE
         return (slice(first, first + size) for first in range(0, len(clients), size))
 
-    def _means(self, part: Part, clients: Ints) -> tuple[dict[str, Any], Ranking | None]:
+    def _means(
+        self, part: Part, clients: Ints
+    ) -> tuple[dict[str, Any], Ranking | None, Ints | None]:
         is_binary = self._model_spec.is_binary(self._data_summary) and part == "test"
         metrics = self._metrics if part == "test" else {}
-        columns, kept = [], []
+        # A user's own accuracy is a mean over a client's rows, and cannot be split by class.
+        by_label = part == "test" and self._data_summary.labels and "accuracy" not in metrics
+        columns, kept, labels = [], [], []
         rows, x, y = self._store.fetch(part, clients)
         for scored in self._score(ranges(rows.starts, rows.counts), x, y):
             row = [scored.losses, self._correct(scored)]
             row += [self._margin(scored.output), scored.y] if is_binary else []
             columns.append(torch.stack([each.to(scored.losses.dtype) for each in row]))
             kept += [scored] if metrics else []
+            labels += [scored.y] if by_label else []
         values = torch.cat(columns, dim=1).cpu().numpy()
         owner = np.repeat(np.arange(len(clients)), rows.counts)
         means: dict[str, Any] = {
@@ -173,7 +181,11 @@ class Scorer:
                 torch.cat([each.y for each in kept]),
             )
             means |= {name: float(metric(output, y).mean()) for name, metric in metrics.items()}
-        return means, ranking
+        hits = None
+        if labels and not np.isnan(values[1]).any():
+            segment = self._segment_ends.searchsorted(clients, "right")[owner]
+            hits = tallied(segment, torch.cat(labels).cpu().numpy(), values[1] > 0)
+        return means, ranking, hits
 
     def _score(self, index: Ints, x: Tensor, y: Tensor, rows_at_once: int = 0) -> Iterator[_Scored]:
         for at in torch.from_numpy(index).to(x.device).split(rows_at_once or self._rows_at_once):

@@ -1,8 +1,11 @@
 """Clients' test scores, combined."""
 
+import math
+
 import numpy as np
 
 from raysim.engine.evaluation.binary import Ranking
+from raysim.engine.evaluation.label_hits import merged
 from raysim.engine.evaluation.sample import scored_clients, stands_for
 from raysim.engine.messages import Scores
 from raysim.engine.setup import Setup
@@ -17,7 +20,8 @@ def joined(parts: list[Scores]) -> Scores:
         name: np.concatenate([part.means[name] for part in parts])[order] for name in parts[0].means
     }
     rankings = [part.ranking for part in parts if part.ranking]
-    return Scores(clients[order], means, end_to_end(rankings) if rankings else None)
+    hits = merged([part.label_hits for part in parts if part.label_hits is not None])
+    return Scores(clients[order], means, end_to_end(rankings) if rankings else None, hits)
 
 
 class Scoreboard:
@@ -53,6 +57,24 @@ class Scoreboard:
         alike = np.zeros(int(self._segment[-1]) + 1, np.int64)
         columns = self.means(np.zeros_like(self._segment), 1) | self._rates(alike)
         return {name: float(values[0]) for name, values in columns.items()}
+
+    def of_labels(self, classes: int) -> Floats:
+        """[classes] The accuracy on each class's test rows."""
+        if self.scores is None or self.scores.label_hits is None:
+            return np.full(classes, np.nan)
+        segment, label, *counts = self.scores.label_hits.T
+        rows, right = (np.bincount(label, self._stands_for[segment] * n, classes) for n in counts)
+        return np.asarray(right / np.where(rows > 0, rows, np.nan))[:classes]
+
+    def worst(self) -> dict[str, float]:
+        """The lowest accuracy of a scored client, and the mean over the lowest tenth of them."""
+        accuracy = self.scores.means.get("accuracy", np.empty(0)) if self.scores else np.empty(0)
+        rising = np.sort(accuracy[~np.isnan(accuracy)])
+        tenth = rising[: math.ceil(len(rising) / 10)] if len(rising) else np.full(1, np.nan)
+        return {
+            "worst_client_accuracy": float(tenth[0]),
+            "worst_tenth_accuracy": float(tenth.mean()),
+        }
 
     def means(self, group: Array, groups: int) -> dict[str, Floats]:
         """[groups] The clients' scores by their test rows, given [clients] group numbers."""
