@@ -193,7 +193,10 @@ def check(job: JobArgument, settings: Settings = None) -> None:
             fleet = timeline_for(prepared.setup()).fleet
         else:
             fleet = Fleet(
-                prepared.job, prepared.data_summary.train_rows, recorded=prepared.recorded
+                prepared.job,
+                prepared.data_summary.train_rows,
+                recorded=prepared.recorded,
+                labels=prepared.data_summary.labels,
             )
         print_fleet(prepared.job, fleet, prepared.data_summary.notes)
         resolved = prepared.written.model_copy(update={"variants": checked.variants})

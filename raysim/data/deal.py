@@ -82,6 +82,7 @@ def deal(job: Job, dataset: Dataset) -> tuple[Job, DataSummary, StoredShards]:
         classes=dataset.classes,
         features=dataset.features,
     )
+    data_summary = data_summary.with_labels(data_summary.labels)
     return job, data_summary, StoredShards(np.arange(job.clients), train, test)
 
 

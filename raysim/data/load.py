@@ -7,6 +7,7 @@ from raysim.data.deal import deal
 from raysim.data.shards import Dataset, DataSummary, Shards
 from raysim.data.sources import cifar, digits, generated, idx, in_memory, leaf, npz
 from raysim.data.text import rows as text
+from raysim.data.ties import check_ties
 from raysim.job.schema.job import Job
 from raysim.job.user_code.seeding import seeded
 
@@ -17,6 +18,12 @@ def load_data(job: Job, given: Any = None) -> tuple[Job, DataSummary, Shards]:
     The job comes back because data that names its clients decides the sizes of the segments.
     `given` is what was handed to `raysim.run` as `data`.
     """
+    job, data_summary, shards = _loaded(job, given)
+    check_ties(job, data_summary)
+    return job, data_summary, shards
+
+
+def _loaded(job: Job, given: Any) -> tuple[Job, DataSummary, Shards]:
     if job.data.source == "quadratic":
         return job, *generated.quadratic(job)
     if job.data.source == "synthetic":

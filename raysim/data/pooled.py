@@ -29,6 +29,5 @@ def pool(data_summary: DataSummary, shards: Shards) -> tuple[DataSummary, Stored
         test_rows=test.counts,
         notes=(),
         names=None,
-        labels=LabelCounts.of(train),
     )
-    return pooled, StoredShards(np.arange(1), train, test)
+    return pooled.with_labels(LabelCounts.of(train)), StoredShards(np.arange(1), train, test)

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, Protocol
 
 import numpy as np
@@ -24,6 +24,8 @@ class LabelCounts:
     label: Ints
     rows: Ints
     is_sample: bool = False  # Only some clients were counted, and the others have no entry.
+    classes: int = 0  # how many the data has, which may be more than its training rows do
+    names: list[str] | None = None  # [classes], where the data names them
 
     @staticmethod
     def of(train: "Rows") -> "LabelCounts | None":
@@ -61,6 +63,11 @@ class DataSummary:
     classes: list[str] | None = None  # what each label stands for, if not for itself
     features: list[str] | None = None  # the same for each column of a table
     labels: LabelCounts | None = None  # where each row has one class
+
+    def with_labels(self, labels: LabelCounts | None) -> "DataSummary":
+        """With these counts, which are told the classes that this data has."""
+        told = labels and replace(labels, classes=self.outputs, names=self.classes)
+        return replace(self, labels=told)
 
 
 def called(data_summary: DataSummary, client: int) -> str:

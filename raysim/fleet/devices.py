@@ -4,11 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from raysim.fleet.client_values import ClientValues
 from raysim.fleet.traces.fedscale import Capacities
 from raysim.job.schema.job import Job
-from raysim.job.schema.values import per_client
 from raysim.util.arrays import Array, Floats, Ints
-from raysim.util.draws import Draws
 
 
 @dataclass(frozen=True)
@@ -45,25 +44,27 @@ def needs_model_cost(job: Job) -> bool:
     return any(getattr(segment, key) for segment in job.segments.values() for key in keys)
 
 
-def devices_of(job: Job, rows: Ints, cost: ModelCost, tables: dict[str, Capacities]) -> Devices:
+def devices_of(
+    job: Job, rows: Ints, cost: ModelCost, tables: dict[str, Capacities], values: list[ClientValues]
+) -> Devices:
     size = job.local.batch_size
     # The mean over an epoch, so that a short last batch costs only its own rows.
     batch = rows / (1 if size == "all" else -(-rows // size))
     ends = np.cumsum([segment.clients for segment in job.segments.values()])
     parts = [
-        _segment(job, name, own, cost, tables.get(name))
-        for name, own in zip(job.segments, np.split(batch, ends[:-1]), strict=True)
+        _segment(job, each, own, cost, tables.get(each.segment))
+        for each, own in zip(values, np.split(batch, ends[:-1]), strict=True)
     ]
     return Devices(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))
 
 
 def _segment(
-    job: Job, name: str, batch: Floats, cost: ModelCost, table: Capacities | None
+    job: Job, values: ClientValues, batch: Floats, cost: ModelCost, table: Capacities | None
 ) -> tuple[Floats, ...]:
-    segment = job.segments[name]
+    segment = job.segments[values.segment]
 
     def drawn(key: str, purpose: str) -> Floats:
-        return per_client(getattr(segment, key), segment.clients, Draws(job.seed, purpose, name))
+        return values.numbers(getattr(segment, key), purpose)
 
     if table:
         step = batch * table.seconds_per_row * job.model.cost

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from raysim.fleet.client_values import ClientValues
 from raysim.fleet.compute_time import ComputeTime
 from raysim.fleet.devices import ModelCost, devices_of
 from raysim.fleet.gate_cache import Process
@@ -43,11 +44,12 @@ class Fleet:
         )
         self.steps = assigned_steps(job.local, rows)
         self.cost = cost or ModelCost()
-        self.devices = devices_of(job, rows, self.cost, recorded.capacities)
+        values = ClientValues.of(job, labels)
+        self.devices = devices_of(job, rows, self.cost, recorded.capacities, values)
         self._noise = np.array([segment.noise for segment in segments])
         self._jitter = Draws(job.seed, "noise")
-        self.availability = np.array([segment.availability for segment in segments])[self.segment]
-        self.dropout = np.array([segment.dropout for segment in segments])[self.segment]
+        self.availability = _shares(job, "availability", values)
+        self.dropout = _shares(job, "dropout", values)
         self.always_available = bool((self.availability == 1).all())
         self.is_able = self.availability > 0
         self._able = np.flatnonzero(self.is_able)
@@ -66,7 +68,7 @@ class Fleet:
                     name,
                     first,
                     segment.clients,
-                    _required_gates(job, name, recorded, self.waivers.get(index)),
+                    _required_gates(job, values[index], recorded, self.waivers.get(index)),
                     is_steered=bool(segment.relax and segment.relax.when == "lagging"),
                 )
                 for index, ((name, segment), first) in enumerate(
@@ -136,8 +138,11 @@ class Fleet:
     def eligible_share(self, times: list[int]) -> Floats:
         """[times, segments] The share of each segment that is expected to be eligible."""
         firsts = offsets(self.segment_sizes)
-        counts = [np.add.reduceat(self.gates.open_at(time), firsts, dtype=int) for time in times]
-        share: Floats = np.array(counts) / self.segment_sizes * self.availability[firsts]
+        # Measured against the segment's highest, equal availabilities add up with no rounding.
+        highest = np.maximum.reduceat(self.availability, firsts)
+        relative = self.availability / np.where(highest > 0, highest, 1)[self.segment]
+        sums = [np.add.reduceat(self.gates.open_at(time) * relative, firsts) for time in times]
+        share: Floats = np.array(sums) / self.segment_sizes * highest
         return share
 
     def by_segment(self, clients: Ints, values: Array | None = None) -> Array:
@@ -153,17 +158,29 @@ def assigned_steps(local: Local, rows: Ints) -> Ints:
     return local.epochs * batches
 
 
+def _shares(job: Job, key: str, values: list[ClientValues]) -> Floats:
+    """[clients] Of a key that gives each client a chance."""
+    return np.concatenate(
+        [each.shares(getattr(job.segments[each.segment], key), "own", key) for each in values]
+    )
+
+
 def _required_gates(
-    job: Job, name: str, recorded: Recorded, waiver: Waiver | None
+    job: Job, values: ClientValues, recorded: Recorded, waiver: Waiver | None
 ) -> dict[str, Process]:
+    name = values.segment
     segment = job.segments[name]
     gates: dict[str, Process] = dict(recorded.gates.get(name, {})) if segment.trace else {}
     if segment.gates:
         common = Draws(job.seed, "habits", name).normal(np.arange(segment.clients))
         for gate, keys in segment.gates.items():
-            gates[gate] = OnOffProcess(
-                keys, common, segment.time_zone, Draws(job.seed, "gate", name, gate)
-            )
+            shares = hours = None
+            if not isinstance(keys.share, float):
+                shares = values.shares(keys.share, "own share", gate)
+            if not isinstance(keys.peak_hour, float | None):
+                hours = values.hours(keys.peak_hour, "own peak hour", gate)
+            draws = Draws(job.seed, "gate", name, gate)
+            gates[gate] = OnOffProcess(keys, common, segment.time_zone, draws, shares, hours)
     if segment.relax and waiver:
         gates |= {gate: Relaxed(gates[gate], waiver) for gate in segment.relax.gates}
     required = job.required_gates(name)

@@ -43,7 +43,7 @@ def explain(error: ValidationError, root: type[BaseModel]) -> tuple[str, str]:
 
 
 def _is_tag(part: str) -> bool:
-    return part in ("<one>", "<list>", "<table>", "<word>")
+    return part in ("<one>", "<list>", "<table>", "<word>", "<by label>")
 
 
 def _problem(details: ErrorDetails, path: list[str], root: type[BaseModel]) -> str:
@@ -82,15 +82,18 @@ def _is_named(annotation: Any) -> bool:
     return getattr(annotation, "__origin__", None) is dict
 
 
-def _fields(path: Sequence[str], table: type[BaseModel]) -> dict[str, Any]:
-    """The keys of the table at `path`; none if it is not a table."""
+def _tables_at(path: Sequence[str], table: type[BaseModel]) -> Iterator[type[BaseModel]]:
+    """The kinds of table that may stand at `path`."""
     if not path:
-        return dict(table.model_fields)
-    field = table.model_fields.get(path[0])
-    inner = next(_tables_in(field.annotation), None) if field else None
-    if field is None or inner is None:
-        return {}
-    return _fields(path[2 if _is_named(field.annotation) else 1 :], inner)
+        yield table
+    elif field := table.model_fields.get(path[0]):
+        for inner in _tables_in(field.annotation):
+            yield from _tables_at(path[2 if _is_named(field.annotation) else 1 :], inner)
+
+
+def _fields(path: Sequence[str], root: type[BaseModel]) -> dict[str, Any]:
+    """The keys of the first kind of table at `path`; none if it is not a table."""
+    return next((dict(table.model_fields) for table in _tables_at(path, root)), {})
 
 
 def _homes(word: str, table: type[BaseModel], prefix: str = "") -> Iterator[str]:
@@ -106,7 +109,7 @@ def _homes(word: str, table: type[BaseModel], prefix: str = "") -> Iterator[str]
 def _nearest_key(path: list[str], root: type[BaseModel]) -> str:
     *parents, word = path
     word = {"learning_rate": "lr"}.get(word, word)
-    siblings = _fields(parents, root)
+    siblings = [key for table in _tables_at(parents, root) for key in table.model_fields]
     homes = list(_homes(word, root))
     homes = [home for home in homes if home.count(".") < 3] or homes
     if word not in siblings and 0 < len(homes) <= 2:

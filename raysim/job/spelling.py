@@ -124,7 +124,7 @@ def _place(kind: Any) -> _Place:
     words = {word for each in forms if get_origin(each) is Literal for word in get_args(each)}
     is_free = any(each is str or each is Any for each in forms)
     return _Place(
-        fields=_fields(tables[0]) if tables else {},
+        fields={key: kind for table in reversed(tables) for key, kind in _fields(table).items()},
         named=next((get_args(each)[1] for each in forms if get_origin(each) is dict), None),
         words=frozenset(words if is_free else {*words, "none"}),
         is_choice=any(isinstance(each, Choice) for each in forms),

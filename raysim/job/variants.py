@@ -16,7 +16,7 @@ def as_overrides(variant: dict[str, Any]) -> dict[str, Any]:
 
 
 def _leaves(key: str, value: Any) -> Iterator[tuple[str, Any]]:
-    is_table = isinstance(value, dict) and "distribution" not in value
+    is_table = isinstance(value, dict) and not value.keys() & {"distribution", "by_label"}
     is_table = is_table and not (key.endswith(".lr") and "schedule" in value)
     # Other tables are merged key by key. `gates = {}` has no keys, and means no gates.
     if not is_table or key == "round.deadline" or (not value and key.endswith(".gates")):
@@ -31,7 +31,8 @@ def ideal_twin(job: Job, rounds: int) -> Job:
     """The job for so many rounds on a fleet where everyone is eligible, and nobody late or lost."""
     present = {"availability": 1.0, "dropout": 0.0, "gates": {}, "trace": None, "require": None}
     present |= {"relax": None, "dedicated": None}
-    rules = job.round
+    rules, schedule = job.round, methods_of(job).schedule
+    may_set_deadlines = schedule.key != "round" and not schedule.method.asynchronous
     changes = {
         "rounds": rounds,
         "duration": None,
@@ -45,6 +46,7 @@ def ideal_twin(job: Job, rounds: int) -> Job:
             selection=rules.selection,
             candidates=rules.candidates,
             schedule=rules.schedule,
+            ignore_schedule_deadline=may_set_deadlines or None,
         ),
         "segments": {name: each.model_copy(update=present) for name, each in job.segments.items()},
     }

@@ -109,8 +109,17 @@ class Wait:
         if len(present) < self.need <= (fleet.availability > 0).sum():
             cause = fleet.gates.blame(now, for_good)
         if cause is None:
-            rarest = int(np.argmin(fleet.availability))
-            name = fleet.segment_names[fleet.segment[rarest]]
-            cause = f"segments.{name}.availability is {fleet.availability[rarest]:g}"
+            cause = _lowest_availability(fleet)
         need = f"round.min_clients = {self.need}" if self.busy is None else "the need for a client"
         return f"After {describe(earliest / SECOND)}, {need} {verdict}: {cause}."
+
+
+def _lowest_availability(fleet: Fleet) -> str:
+    """A clause naming the segment of the client that is least often available."""
+    segment = fleet.segment[np.argmin(fleet.availability)]
+    own = fleet.availability[fleet.segment == segment]
+    clause = f"segments.{fleet.segment_names[segment]}.availability is {own.min():g}"
+    lowest = int((own == own.min()).sum())
+    if lowest == len(own):
+        return clause
+    return f"{clause} for {lowest:,} of its {len(own):,} clients, and {own.mean():.3g} on average"

@@ -8,6 +8,7 @@ import pytest
 from pydantic import BaseModel
 
 import raysim
+from raysim.job.schema.by_label import ByLabel
 from raysim.job.schema.cluster import Resources
 from raysim.job.schema.job import Job
 from raysim.job.schema.method import Method
@@ -29,7 +30,7 @@ PREFIXES = {
     ("tables.md", "Keys"): "data.",
     ("traces.md", "Traces and capacity tables"): "segments.NAME.",
 }
-ANYWHERE = {Distribution: "DISTRIBUTION.", RateSchedule: "RATE."}
+ANYWHERE = {Distribution: "DISTRIBUTION.", ByLabel: "", RateSchedule: "RATE."}
 
 
 def keys_of(annotation, prefix=""):

@@ -73,6 +73,8 @@ CASES = {
     "rhythm": ({"gates": {"c": GATE | {"peak_hour": 2, "peak_share": 0.7}}}, 60, HOUR // 2),
     "spread": ({"gates": {"c": GATE | {"spread": 1.5, "never": 0.2}}}, 60, HOUR // 2),
     "off-peak": ({"gates": {"c": GATE}, "relax": OFF_PEAK}, 60, HOUR // 2),
+    "own shares": ({"gates": {"c": GATE | {"share": [0.1, 0.9] * 10}}}, 60, HOUR // 2),
+    "own peaks": ({"gates": {"c": GATE | {"peak_hour": list(range(20))}}}, 30, HOUR // 2),
     "phone": ({"preset": "phone"}, 60, HOUR // 2),
 }
 

@@ -12,6 +12,7 @@ from raysim.data.deal import DEFAULT_TEST_FRACTION, held_out, name_key, summary_
 from raysim.data.distortion import Distortion
 from raysim.data.shards import DataSummary, LabelCounts, Part, Rows, StoredShards
 from raysim.data.sources import in_memory
+from raysim.data.ties import check_ties
 from raysim.job.schema.job import Job
 from raysim.job.schema.segment import client_names
 from raysim.job.user_code.plugins import find
@@ -109,8 +110,8 @@ class Recipe:
             outputs=max(part.outputs for part in parts),
             tokens=max(part.tokens or 0 for part in parts) or None,
             names=self.names,
-            labels=LabelCounts.joined(labels, clients) if labels else None,
-        )
+        ).with_labels(LabelCounts.joined(labels, clients) if labels else None)
+        check_ties(self.job, data_summary)
         nbytes = sum(each.nbytes for each in surveys)
         return data_summary, replace(
             self,

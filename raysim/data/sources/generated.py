@@ -1,6 +1,6 @@
 """Data that is made where it is used: FedProx's Synthetic(α, β), and quadratic losses."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -145,8 +145,8 @@ def synthetic(job: Job) -> tuple[DataSummary, Synthetic]:
         train_rows, test_rows, (data.features,), data.classes, "classification"
     )
     values = train_rows * (data.features + data.classes) + data.features * data.classes
-    counted = _affordable(values)
-    return replace(data_summary, labels=shards.label_counts(counted)), shards
+    counted = np.arange(len(values)) if job.tied_to_labels() else _affordable(values)
+    return data_summary.with_labels(shards.label_counts(counted)), shards
 
 
 def _affordable(values: Ints) -> Ints:

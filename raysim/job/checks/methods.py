@@ -3,19 +3,25 @@
 from collections.abc import Iterable
 from typing import Any
 
+from pydantic import ValidationError
+
 from raysim.job.checks.asynchronous import check_no_rounds
 from raysim.job.checks.personal import resolve_personalization
 from raysim.job.checks.privacy import resolve_privacy
+from raysim.job.checks.rates import resolve_rates
+from raysim.job.explain import explain
 from raysim.job.schema.job import Compression, Job, Local, Round, Server
 from raysim.job.schema.registry import (
     SELECTORS,
     SERVER_OPTIMIZERS,
+    WEIGHTINGS,
     algorithm_parameters,
     built_in,
     fields_of,
 )
 from raysim.job.schema.values import KeyProblem, filled, is_reference
-from raysim.job.user_code.methods import Methods, methods_of
+from raysim.job.user_code.methods import Methods, Named, methods_of
+from raysim.util.errors import suggest
 
 
 def resolve_methods(job: Job, users: bool) -> Job:
@@ -35,7 +41,7 @@ def resolve_methods(job: Job, users: bool) -> Job:
         "server": _server(job.server),
         "compression": _compression(job.compression or Compression()),
     }
-    job = job.model_copy(update=changes)
+    job = resolve_rates(job.model_copy(update=changes))  # A rule may have set a rate.
     methods, tables = methods_of(job, users), job.as_dict()
     check_conflicts(methods, ["privacy"] if job.privacy else [])
     for each in methods.all:
@@ -61,6 +67,9 @@ def _algorithm(job: Job, methods: Methods) -> Any:
     keys = job.algorithm
     for each in methods.algorithms:
         if own := each.method.own_weighting:
+            if not isinstance(own, str) or own not in WEIGHTINGS:
+                hint = suggest(str(own), WEIGHTINGS)
+                raise KeyProblem(each.key, f"{each.name}.own_weighting cannot be {own!r}. {hint}")
             if keys.weighting not in ("samples", own):
                 raise KeyProblem(
                     "algorithm.weighting", f"{each.name} has its own weights, {own}. Remove it."
@@ -84,7 +93,7 @@ def _algorithm(job: Job, methods: Methods) -> Any:
 def _local(job: Job, methods: Methods) -> Local:
     local = filled(job.local, {"trainer": "stacked" if job.model.always_stacks else "auto"})
     for each in methods.algorithms:
-        local = local.model_copy(update=each.method.local_keys)
+        local = local.model_copy(update=_local_keys(each))
     if local.optimizer == "adam" and local.momentum:
         raise KeyProblem("local.momentum", "applies to sgd, not to adam. Remove it.")
     if local.steps and local.epochs:
@@ -93,6 +102,17 @@ def _local(job: Job, methods: Methods) -> Local:
             "contradicts local.epochs. Keep one: --set local.epochs=none removes that key.",
         )
     return local if local.steps else filled(local, {"epochs": 1})
+
+
+def _local_keys(rule: Named) -> dict[str, Any]:
+    """The keys that a rule overrules, checked. Its steps or epochs replace both of the job's."""
+    try:
+        own = Local.model_validate(rule.method.local_keys)
+    except ValidationError as error:
+        key, problem = explain(error, Local)
+        raise KeyProblem(rule.key, f"{rule.name}.local_keys: {key}: {problem}") from None
+    keys = own.model_fields_set | ({"steps", "epochs"} if own.steps or own.epochs else set())
+    return {key: getattr(own, key) for key in keys}
 
 
 def _compression(keys: Compression) -> Compression | None:

@@ -131,7 +131,7 @@ def _check_segment(name: str, segment: Segment) -> None:
         raise KeyProblem(
             f"segments.{name}.clients", "is missing. Give a number: this data names no clients."
         )
-    for key, value in segment:
+    for key, value in segment.keys_with_gates().items():
         is_per_client = isinstance(value, list) and key not in ("labels", "require")
         if is_per_client and len(value) != segment.clients:
             raise KeyProblem(

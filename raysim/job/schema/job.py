@@ -15,6 +15,7 @@ from pydantic import (
 )
 
 from raysim.job.schema.algorithm import Algorithm
+from raysim.job.schema.by_label import ByLabel
 from raysim.job.schema.data import Data
 from raysim.job.schema.model import Model
 from raysim.job.schema.rates import LearningRate, peak_of, rate_in
@@ -113,6 +114,7 @@ class Round(Table):
     slowed: Share = 0.0
     slowdown: Annotated[float, Field(ge=1, le=1e9)] | None = None
     schedule: Annotated[str, one_of_or_reference(GIVEN)] | None = None
+    ignore_schedule_deadline: bool | None = None
 
     @property
     def places(self) -> int:
@@ -221,6 +223,15 @@ class Job(Table):
         """The gates that must be open for a segment; `None` for all that it has."""
         own = self.segments[segment].require
         return self.round.require if own is None else own
+
+    def tied_to_labels(self) -> dict[str, ByLabel]:
+        """The values that go by the labels that a client holds, under their dotted keys."""
+        return {
+            f"segments.{name}.{key}": value
+            for name, segment in self.segments.items()
+            for key, value in segment.keys_with_gates().items()
+            if isinstance(value, ByLabel)
+        }
 
     def as_dict(self) -> dict[str, Any]:
         """The keys that have a value, as a job file would give them."""

@@ -2,7 +2,12 @@
 
 from typing import Any
 
+from pydantic import TypeAdapter, ValidationError
+
+from raysim.job.schema.by_label import PerClient, TiedShare, middle_of, stated_values
+
 COMPUTE_KEYS = ("seconds_per_step", "seconds_per_row", "flops_per_second", "capacity")
+_SHARES: TypeAdapter[PerClient] = TypeAdapter(TiedShare)
 
 
 def _percentiles(low: float, median: float, high: float) -> dict[str, Any]:
@@ -77,13 +82,16 @@ def expanded(preset: str, own: dict[str, Any]) -> dict[str, Any]:
 def _gate(preset: dict[str, Any] | None, own: Any) -> Any:
     if preset is None or not isinstance(own, dict):
         return own
-    gate, share = preset | own, own.get("share")
-    if isinstance(share, int | float) and 0 <= share <= 1:
-        # The preset's rhythm and its absentees follow the new share, so that it is always possible.
-        before = preset["share"]
-        if "never" in preset and "never" not in own:
-            gate["never"] = preset["never"] * min(1, (1 - share) / (1 - before))
-        if "peak_share" in preset and "peak_share" not in own:
-            rise = preset["peak_share"] - before
-            gate["peak_share"] = share + rise * min(share / before, (1 - share) / (1 - before))
+    gate = preset | own
+    try:
+        shares = _SHARES.validate_python(own.get("share"), strict=True)
+    except ValidationError:
+        return gate  # The gate's own check says what is wrong.
+    # The preset's rhythm and its absentees follow the new share, so that it is always possible.
+    before, share, most = preset["share"], middle_of(shares), max(stated_values(shares))
+    if "never" in preset and "never" not in own:
+        gate["never"] = preset["never"] * min(1, (1 - most) / (1 - before))
+    if "peak_share" in preset and "peak_share" not in own:
+        rise = preset["peak_share"] - before
+        gate["peak_share"] = share + rise * min(share / before, (1 - share) / (1 - before))
     return gate

@@ -4,12 +4,20 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from raysim.job.schema.by_label import (
+    ByLabel,
+    TiedDuration,
+    TiedHour,
+    TiedRate,
+    TiedShare,
+    middle_of,
+    stated_values,
+)
 from raysim.job.schema.presets import COMPUTE_KEYS, PRESETS, expanded
 from raysim.job.schema.values import (
     Count,
     CountEach,
     Distribution,
-    DurationEach,
     ExistingPath,
     KeyProblem,
     Limit,
@@ -29,10 +37,10 @@ Labels = Annotated[list[Annotated[int, Field(ge=0)]], Field(min_length=1), Befor
 class Gate(Table):
     """An on/off condition, such as charging, that a client needs in order to take part."""
 
-    share: Share
+    share: TiedShare
     spell: Annotated[PositiveDuration, Field(ge=0.01)] = 3600.0
     burstiness: Annotated[float, Field(ge=0, le=3)] = 1.0
-    peak_hour: Annotated[float, Field(ge=0, le=24)] | None = None
+    peak_hour: TiedHour | None = None
     peak_share: Share | None = None
     spread: Annotated[float, Field(ge=0, le=10)] = 0.0
     correlation: Share = 0.0
@@ -41,17 +49,19 @@ class Gate(Table):
     @model_validator(mode="after")
     def _is_possible(self) -> Self:
         most = 1 - self.never
-        if self.share > most + 1e-12:
+        if max(stated_values(self.share)) > most + 1e-12:
             raise KeyProblem("share", f"must be at most {most:g}, as never is {self.never:g}.")
         if self.peak_share is None:
             return self
         if self.peak_hour is None:
             raise KeyProblem("peak_share", "needs a peak_hour.")
-        most = min(most, 4 * self.share)
-        if not (self.share <= self.peak_share < most or self.share == self.peak_share):
+        share = middle_of(self.share)
+        most = min(most, 4 * share)
+        if not (share <= self.peak_share < most or share == self.peak_share):
+            called = "share" if isinstance(self.share, float) else "the middle share"
             raise KeyProblem(
                 "peak_share",
-                f"must be from share, {self.share:g}, to below {most:g}, not {self.peak_share:g}.",
+                f"must be from {called}, {share:g}, to below {most:g}, not {self.peak_share:g}.",
             )
         return self
 
@@ -113,17 +123,17 @@ class Segment(Table):
     shift: Annotated[float, Field(ge=-1e9, le=1e9)] | None = None
     scale: Annotated[float, Field(ge=-1e9, le=1e9)] | None = None
 
-    seconds_per_step: DurationEach | None = None
-    seconds_per_row: DurationEach | None = None
-    flops_per_second: PositiveEach | None = None
+    seconds_per_step: TiedDuration | None = None
+    seconds_per_row: TiedDuration | None = None
+    flops_per_second: TiedRate | None = None
     capacity: CapacityFile | None = None
     noise: Annotated[float, Field(ge=0, le=10)] = 0.0
-    bandwidth: PositiveEach | None = None
-    upload_bandwidth: PositiveEach | None = None
-    latency: DurationEach = 0.0
+    bandwidth: TiedRate | None = None
+    upload_bandwidth: TiedRate | None = None
+    latency: TiedDuration = 0.0
 
-    availability: Share = 1.0
-    dropout: Share = 0.0
+    availability: TiedShare = 1.0
+    dropout: TiedShare = 0.0
     time_zone: Annotated[float, Field(ge=-24, le=24)] = 0.0
     require: GateNames | None = None
     gates: dict[str, Gate] = Field(default_factory=dict)
@@ -156,7 +166,16 @@ class Segment(Table):
         speed = getattr(self, key)
         if isinstance(speed, Distribution):
             speed = speed.median or speed.high or 0.0
+        elif isinstance(speed, ByLabel):
+            speed = stated_values(speed)
         return key if (min(speed) if isinstance(speed, list) else speed) == 0 else None
+
+    def keys_with_gates(self) -> dict[str, Any]:
+        """Its own keys and values, and those of its gates under dotted keys."""
+        of_gates = {
+            f"gates.{name}.{key}": value for name, gate in self.gates.items() for key, value in gate
+        }
+        return dict(iter(self)) | of_gates
 
     def named_gates(self) -> list[tuple[str, str]]:
         """The gates that its keys refer to, each with the key."""

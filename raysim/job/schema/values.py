@@ -55,7 +55,7 @@ class KeyProblem(ValueError):
         self.key = key
 
 
-def _seconds(value: Any) -> Any:
+def in_seconds(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     if match := _DURATION.fullmatch(value):
@@ -148,8 +148,8 @@ Positive = Annotated[float, Field(gt=0)]
 Rate = Annotated[float, Field(gt=0, le=1e30)]
 NonNegative = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
-Duration = Annotated[float, Field(ge=0, le=MAX_SECONDS), BeforeValidator(_seconds)]
-PositiveDuration = Annotated[float, Field(gt=0, le=MAX_SECONDS), BeforeValidator(_seconds)]
+Duration = Annotated[float, Field(ge=0, le=MAX_SECONDS), BeforeValidator(in_seconds)]
+PositiveDuration = Annotated[float, Field(gt=0, le=MAX_SECONDS), BeforeValidator(in_seconds)]
 Limit = Annotated[PositiveDuration | None, BeforeValidator(_none)]
 ExistingPath = Annotated[str, AfterValidator(_existing)]
 ExistingFiles = Annotated[str, AfterValidator(_existing_files)]
@@ -193,6 +193,11 @@ class Distribution(Table):
             raise KeyProblem("median", "must lie between low and high, and low above 0.")
         return self
 
+    def stated(self) -> list[tuple[str, float]]:
+        """The parameters that are values of the number itself, each with its key."""
+        keys = (key for key in _PARAMETERS[self.distribution] if key not in ("sigma", "deviation"))
+        return [(key, getattr(self, key)) for key in keys]
+
     def draw(self, count: int, draws: Draws) -> Floats:
         first, second, *rest = (float(getattr(self, key)) for key in _PARAMETERS[self.distribution])
         members = np.arange(count)
@@ -207,7 +212,7 @@ class Distribution(Table):
         return first + second * draws.normal(members)
 
 
-def _at_least(least: float) -> AfterValidator:
+def at_least(least: float) -> AfterValidator:
     def check(value: Distribution) -> Distribution:
         if value.distribution == "normal":
             raise KeyProblem("distribution", "normal can be negative. Use lognormal or uniform.")
@@ -231,22 +236,16 @@ NumberEach = Annotated[
     | Annotated[Distribution, Tag("<table>")],
     Discriminator(form_of),
 ]
-DurationEach = Annotated[
-    Annotated[Duration, Tag("<one>")]
-    | Annotated[list[Duration], Tag("<list>")]
-    | Annotated[Distribution, _at_least(0), Tag("<table>")],
-    Discriminator(form_of),
-]
 PositiveEach = Annotated[
     Annotated[Rate, Tag("<one>")]
     | Annotated[list[Rate], Tag("<list>")]
-    | Annotated[Distribution, _at_least(1e-9), Tag("<table>")],
+    | Annotated[Distribution, at_least(1e-9), Tag("<table>")],
     Discriminator(form_of),
 ]
 CountEach = Annotated[
     Annotated[Count, Tag("<one>")]
     | Annotated[list[Count], Tag("<list>")]
-    | Annotated[Distribution, _at_least(1), Tag("<table>")],
+    | Annotated[Distribution, at_least(1), Tag("<table>")],
     Discriminator(form_of),
 ]
 

@@ -1,7 +1,8 @@
 """A digest of Python objects, by which a sweep or a resume knows that they are the same again."""
 
+import dis
 import hashlib
-import pickle
+import re
 import sys
 import types
 from collections.abc import Iterator
@@ -13,39 +14,56 @@ from raysim.job.user_code.tracebacks import is_users_file
 from raysim.util.errors import InputError
 
 
-def fingerprint(objects: Any) -> str:
+def fingerprint(objects: Any, weights: bool = True) -> str:
+    """Without `weights`, a tensor counts by its shape alone."""
     try:
-        return hashlib.sha256(_Hasher().hash(objects).encode()).hexdigest()
-    except (pickle.PicklingError, TypeError) as error:
-        raise InputError(f"What was passed from Python cannot be pickled: {error}") from None
+        return hashlib.sha256(_Hasher(weights).hash(objects).encode()).hexdigest()
+    except RecursionError:
+        raise InputError("What was passed from Python is nested too deeply to compare.") from None
 
 
 class _Hasher(NumpyHasher):  # type: ignore[misc]
     """Pickle knows a function or a class by its name alone, and would miss an edit to it."""
 
-    def __init__(self) -> None:
+    def __init__(self, weights: bool) -> None:
         super().__init__()
-        self._seen: set[int] = set()
+        self._weights = weights
+        self._seen: dict[int, tuple[int, Any]] = {}  # Holding a value keeps its id from reuse.
 
     def save(self, value: Any) -> None:
+        try:
+            super().save(self._described(value))
+        except RecursionError:
+            raise
+        except Exception:
+            # An open file or a lock cannot be pickled, and must not hide what lies beside it.
+            super().save(re.sub(r"0x[0-9a-f]+", "", repr(value)))
+
+    def _described(self, value: Any) -> Any:
         torch = sys.modules.get("torch")
         if torch and isinstance(value, torch.Tensor) and not torch.nn.parameter.is_lazy(value):
+            kind = (str(value.dtype), [*value.shape], value.requires_grad)
+            if not self._weights:
+                return kind
             values = value.detach().cpu().to_dense().flatten().contiguous().view(torch.uint8)
-            value = (str(value.dtype), [*value.shape], value.requires_grad, values.numpy())
-        elif isinstance(value, frozenset):
-            value = set(value)  # joblib puts a set in order, and not a frozen one.
-        elif isinstance(value, types.CodeType):
-            value = (value.co_code, value.co_consts, value.co_names)
-        elif isinstance(value, staticmethod | classmethod):
-            value = value.__func__
-        elif isinstance(value, property):
-            value = value.fget
-        elif isinstance(value, types.ModuleType | types.FunctionType | type):
+            return (*kind, values.numpy())
+        if isinstance(value, frozenset):
+            return set(value)  # joblib puts a set in order, and not a frozen one.
+        if isinstance(value, types.CodeType):
+            return value.co_code, value.co_consts, value.co_names
+        if isinstance(value, staticmethod | classmethod):
+            return [value.__func__]
+        if isinstance(value, property):
+            return [value.fget]
+        if isinstance(value, types.ModuleType | types.FunctionType | type):
+            if id(value) in self._seen:
+                return "seen", self._seen[id(value)][0]
+            self._seen[id(value)] = len(self._seen), value
             name = getattr(value, "__qualname__", value.__name__)
-            is_new = id(value) not in self._seen
-            self._seen.add(id(value))
-            value = (name, _contents(value) if is_new and _is_users(value) else None)
-        super().save(value)
+            return name, _contents(value) if _is_users(value) else None
+        if callable(value) and "__wrapped__" in getattr(value, "__dict__", ()):
+            return type(value), _attributes(value), value.__wrapped__  # As from functools.cache.
+        return value
 
 
 def _is_users(value: Any) -> bool:
@@ -59,16 +77,20 @@ def _is_users(value: Any) -> bool:
 def _contents(value: Any) -> Any:
     if isinstance(value, types.FunctionType):
         scope = value.__globals__ if is_users_file(value.__code__.co_filename) else {}
-        used = {name: scope[name] for name in _names(value.__code__) if name in scope}
+        used = {name: scope[name] for name in _globals(value.__code__) if name in scope}
         cells = [cell.cell_contents for cell in value.__closure__ or () if _is_plain(cell)]
-        return value.__code__, value.__defaults__, value.__kwdefaults__, cells, used
-    own = {
+        defaults = value.__defaults__, value.__kwdefaults__
+        return value.__code__, defaults, cells, used, _attributes(value)
+    return _attributes(value), getattr(value, "__bases__", ())
+
+
+def _attributes(value: Any) -> dict[str, Any]:
+    return {
         name: each
         for name, each in vars(value).items()
         if not (name.startswith(("__", "_abc_")) or isinstance(each, types.MemberDescriptorType))
         or (name in ("__init__", "__post_init__", "__call__", "__getitem__", "__len__"))
     }
-    return own, getattr(value, "__bases__", ())
 
 
 def _is_plain(cell: types.CellType) -> bool:
@@ -78,8 +100,11 @@ def _is_plain(cell: types.CellType) -> bool:
         return False
 
 
-def _names(code: types.CodeType) -> Iterator[str]:
-    yield from code.co_names
+def _globals(code: types.CodeType) -> Iterator[str]:
+    """The names of the global variables that it reads. `co_names` also holds attributes."""
+    for instruction in dis.get_instructions(code):
+        if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
+            yield instruction.argval
     for inner in code.co_consts:
         if isinstance(inner, types.CodeType):
-            yield from _names(inner)
+            yield from _globals(inner)

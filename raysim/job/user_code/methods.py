@@ -12,7 +12,8 @@ from raysim.job.schema.job import Job
 from raysim.job.schema.method import overrides
 from raysim.job.schema.registry import RULES, SELECTORS, built_in, fields_of
 from raysim.job.schema.values import GIVEN, is_reference
-from raysim.job.user_code.plugins import find, find_class
+from raysim.job.user_code.plugins import argument_for, find, find_class
+from raysim.job.user_code.slips import slip_in
 from raysim.util.errors import InputError, suggest
 
 _RULE, _SELECTOR = "rules.rule:Rule", "schedule.selection.selector:Selector"
@@ -21,7 +22,7 @@ _SCHEDULE, _ROUNDS = "schedule.schedule:Schedule", "schedule.schedule:Rounds"
 
 @dataclass(frozen=True)
 class Named:
-    """A method, with the key that names it and what messages call it."""
+    """A method, with the key or the argument that gave it, and what messages call it."""
 
     key: str
     name: str
@@ -58,10 +59,13 @@ def methods_of(job: Job, users: bool = True) -> Methods:
         if not users:
             return []
         if name == GIVEN:
-            made = [_copied(key, each, built_in(base)) for each in find(job, key, name)]
+            objects, key = find(job, key, name), argument_for(key)
+            made = [_copied(key, each, built_in(base)) for each in objects]
         else:
             given = keys.parameters() | (keys.args or {}) if is_rule else {}
             made = [_made(key, find_class(job, key, name, built_in(base)), given)]
+        for each in made:
+            _check_class(key, each, base)
         return [Named(key, str(each), each) for each in made]
 
     algorithms = [
@@ -85,9 +89,21 @@ def methods_of(job: Job, users: bool = True) -> Methods:
     schedule = schedules[0] if schedules else Named("round", "rounds", built_in(_ROUNDS)())
     if not isinstance(schedule.method, built_in(_SCHEDULE)):
         raise InputError(f"{schedule.name}.own_schedule must return a raysim.Schedule.")
+    _check_class(schedule.key, schedule.method, _SCHEDULE)  # It may be a rule's own.
     if not overrides(schedule.method, "play"):
         raise InputError(f"{schedule.key}: {schedule.method} needs a method play(self, step).")
     return Methods(weighting, algorithms, selectors[0], schedule)
+
+
+def key_of(job: Job, *rules: Any) -> str:
+    """What a message about these rules begins with: the argument, if one came from Python."""
+    given = {type(each) for each in job.given.get("algorithm.name", ())}
+    return "rules" if given & set(map(type, rules)) else "algorithm.name"
+
+
+def _check_class(key: str, method: Any, base: str) -> None:
+    if slip := slip_in(method, built_in(base)):
+        raise InputError(f"{key}: {method} {slip}")
 
 
 def _made(key: str, kind: type, parameters: dict[str, Any]) -> Any:

@@ -24,14 +24,18 @@ _ARGUMENTS = {
 }
 
 
+def argument_for(key: str) -> str:
+    """The argument of `raysim.run` that takes a key's place."""
+    return _ARGUMENTS.get(key, key.split(".")[1])
+
+
 def find(job: Job, key: str, reference: str) -> Any:
     """The function or class that a key names, or the object that was given for it in Python."""
     if not is_reference(reference):
         if key not in job.given:
-            argument = _ARGUMENTS.get(key, key.split(".")[1])
             raise InputError(
                 f'{key}: "python" stands for an object that a job file cannot hold. '
-                f"Pass it from Python, as {argument}=..."
+                f"Pass it from Python, as {argument_for(key)}=..."
             )
         return job.given[key]
     path, _, name = reference.rpartition(":")
