@@ -3,7 +3,7 @@
 from raysim.job.checks.privacy import is_capped
 from raysim.job.schema.job import Job
 from raysim.job.schema.method import declares_privacy, overrides
-from raysim.job.user_code.methods import Named
+from raysim.job.user_code.methods import Named, key_of
 from raysim.results.tables import UPDATES
 from raysim.rules.rule import HOOKS, Rule, having
 from raysim.util.errors import InputError, suggest
@@ -19,31 +19,34 @@ _USES_STATE = ("initial_model", "loss_term", "gradient_shift", "gradient", "uplo
 
 def check_declarations(rule: Rule, name: str, job: Job) -> None:
     if problem := _slip(rule, job):
-        raise InputError(f"algorithm.name: {name} {problem}")
+        raise InputError(f"{key_of(job, rule)}: {name} {problem}")
 
 
 def check_together(rules: list[Rule], schedule: Named, job: Job) -> None:
     for kind in ("server_state", "client_state", "measured_columns"):
         names = [name for rule in rules for name in getattr(rule, kind)]
         if twice := [name for name in names if names.count(name) > 1]:
-            raise InputError(f"algorithm.name: two rules have the {kind} {twice[0]!r}. Rename one.")
+            key = key_of(job, *(rule for rule in rules if twice[0] in getattr(rule, kind)))
+            raise InputError(f"{key}: two rules have the {kind} {twice[0]!r}. Rename one.")
     for hook in ("aggregate", "upload_bytes", "personal_models"):
         if len(both := having(rules, hook)) > 1:
-            raise InputError(f"algorithm.name: {both[0]} and {both[1]} both have {hook}. Keep one.")
+            key = key_of(job, *both)
+            raise InputError(f"{key}: {both[0]} and {both[1]} both have {hook}. Keep one.")
     for first, second, reason in (
         ("parameter_mask", "upload_bytes", "the bytes of a masked upload would not be known"),
         ("assign", "rows", "each would set a client's steps"),
     ):
         if (ones := having(rules, first)) and (others := having(rules, second)):
-            raise InputError(f"algorithm.name: {ones[0]} cannot go with {others[0]}: {reason}.")
+            key = key_of(job, ones[0], others[0])
+            raise InputError(f"{key}: {ones[0]} cannot go with {others[0]}: {reason}.")
     for rule in rules:
         if schedule.method.asynchronous and (rule.client_state or overrides(rule, "rows")):
             raise InputError(
-                f"algorithm.name: {rule} keeps client state or chooses rows, so it cannot go with "
-                f"{schedule.name}."
+                f"{key_of(job, rule)}: {rule} keeps client state or chooses rows, so it cannot go "
+                f"with {schedule.name}."
             )
         if job.privacy and not declares_privacy(rule):
-            _check_is_private(rule, is_capped(job))
+            _check_is_private(rule, key_of(job, rule), is_capped(job))
 
 
 def _slip(rule: Rule, job: Job) -> str | None:
@@ -70,9 +73,9 @@ def _slip(rule: Rule, job: Job) -> str | None:
     return None
 
 
-def _check_is_private(rule: Rule, capped: bool) -> None:
+def _check_is_private(rule: Rule, key: str, capped: bool) -> None:
     """For a rule that does not declare `keeps_privacy`."""
-    refused = f"algorithm.name: {rule} cannot go with privacy"
+    refused = f"{key}: {rule} cannot go with privacy"
     otherwise = "If you have shown that it cannot, set keeps_privacy = True in its class."
     risky = [hook for hook in HOOKS if hook not in _PRIVATE_HOOKS and overrides(rule, hook)]
     if rule.extra_uploads:
@@ -86,7 +89,7 @@ def _check_is_private(rule: Rule, capped: bool) -> None:
         )
     if rule.client_state and capped:
         raise InputError(
-            f"algorithm.name: {rule} cannot go with both privacy and round.clients: a client that "
+            f"{key}: {rule} cannot go with both privacy and round.clients: a client that "
             "was displaced once would send something else ever after. Use privacy.sampling_rate "
             "in place of round.clients."
         )
