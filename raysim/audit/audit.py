@@ -66,4 +66,4 @@ class Audit:
 
     def restore(self, state: dict[str, Any]) -> None:
         self.ledger.restore(state["ledger"])
-        self._funnel.totals = state["funnel"]
+        self._funnel.totals |= state["funnel"]

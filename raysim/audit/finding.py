@@ -1,124 +1,194 @@
-"""A run's headline: how far it is from fair, who came off worst, and why."""
+"""A run's verdict: whether some group was lastingly left out, which, and why."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 
-from raysim.audit import sampling
-from raysim.audit.groups import CAUSES, FIFTHS, by_cause
+from raysim.audit import groups, search
+from raysim.audit.causes import Account, account_of, last_straw
+from raysim.audit.evidence import Evidence
+from raysim.audit.judge import SQUARED, WATCHED, Judge, Judged
+from raysim.audit.labels import by_label
 from raysim.results.tables import FUNNEL
-from raysim.util.arrays import Ints
+from raysim.util.arrays import Bools, Ints
 
-# A distance below this names no victim; nor does a group that got over so much of its due.
-SMALL = 0.005
-NEARLY_FAIR = 0.8
-# Of a standard normal: the mean of its lowest fifth, and the fifths' distance from their mean.
-_LOWEST_FIFTH, _FIFTHS_DISTANCE = 1.4, 0.39
-
-
-@dataclass(frozen=True)
-class Evidence:
-    clients: pd.DataFrame
-    rounds: pd.DataFrame
-    updates: pd.DataFrame
-    unknown: str | None = None  # why influence is not known, if it is not
+# The chance of a false alarm that each of five searches may take: segments, fifths, traits,
+# clients and classes. Together they make 1 run in 100.
+_LEVEL = 0.002
+# A segment is named if it lacks this part of its due, or else this share of the whole.
+_NOTABLE_PART, _NOTABLE_SHARE = 0.05, 0.02
+_STARVED = 0.8  # of a class's due
+_FEW_SEGMENTS = 8
 
 
 @dataclass(frozen=True)
 class Finding:
-    by: str  # "segment", or one of FIFTHS
-    funnel: pd.DataFrame  # by that grouping, indexed by the groups' names
+    """Of one way to group the clients."""
+
+    by: str  # "segment", "client", "label", or one of FIFTHS
+    funnel: pd.DataFrame  # indexed by the groups' names
     measure: str  # the column that is set against the fair share
     distance: float
-    chance: float  # the distance that sampling alone could give
-    is_real: bool  # whether the distance, or some one group's shortfall, is beyond chance
-    worst: str
-    cause: str  # empty if there was no round
-    mostly_abandoned: bool  # the worst-served group had more updates abandoned than late
-    late_anyway: bool  # most of its surplus updates could not have met the deadline either
-    unknown: str | None = None  # why influence is not known; the rest then holds up to the server
+    chance: float  # the distance that luck alone could give
+    short: list[str]  # the groups that lastingly got less than their due, the worst first
+    worst: str  # the first of those, or else the group that got the least of its due
+    account: Account  # of the worst group; or of all the short ones, if they are told of as one
+    is_doubtful: bool  # whether some group could lastingly get under half its due
+    members: Bools | None  # [clients] whom the account is of; `None` for classes
+    is_pooled: bool = False
+    is_split: bool = False  # whether its two groups are `members` and the others
+    loss: float = 0.0
 
     @property
-    def nobody_heard(self) -> bool:
-        return not self.funnel["after_weighting"].any()
+    def is_real(self) -> bool:
+        return bool(self.short)
 
     @property
     def ideal_distance(self) -> float:
-        return _distance(self.funnel, f"ideal_{self.measure}")
+        ideal = "ideal_influence" if self.by == "segment" else "ideal_after_work"
+        return _distance(self.funnel, ideal) if ideal in self.funnel else np.nan
 
 
-def findings_for(segments: pd.DataFrame, fifths: pd.DataFrame, evidence: Evidence) -> list[Finding]:
-    """The headline; and then the fifths' finding, if it shows a gap that the segments hide.
+@dataclass(frozen=True)
+class Findings:
+    verdict: Literal["gap", "no gap", "too short", "not known"]
+    headline: Finding  # by segment or, where there is only one, among the clients
+    hidden: Finding | None  # a gap among the clients that the segments do not show
+    classes: Finding | None  # if some are starved
+    others: list[Finding]  # by fifths
+    last_straw: str | None  # if nobody was heard, the cause; empty if there was no round
 
-    The headline is by segment or, where there is only one, by the fifths furthest from fair.
-    """
-    group = pd.Index(segments["segment"]).get_indexer(pd.Index(evidence.clients["segment"]))
-    headline = _find("segment", segments.set_index("segment"), group, evidence, 1)
-    fifths, within = fifths[fifths["group"] != "all"], []
-    for by, funnel in fifths.groupby("by", sort=False):
-        group = np.searchsorted(funnel["high"], evidence.clients[FIFTHS[str(by)][0]])
-        within.append(
-            _find(str(by), funnel.set_index("group"), group, evidence, fifths["by"].nunique())
-        )
-    if not within:
-        return [headline]
-    worst = max(within, key=lambda finding: (finding.is_real, finding.distance))
-    if len(segments) == 1:
-        return [worst]
-    is_hidden = not headline.is_real or worst.distance > headline.distance + 0.1
-    return [headline, worst] if worst.is_real and is_hidden else [headline]
+    @property
+    def leading(self) -> Finding:
+        """The one that the plots show."""
+        return self.hidden if self.hidden and not self.headline.is_real else self.headline
 
 
-def _find(by: str, funnel: pd.DataFrame, group: Ints, evidence: Evidence, tests: int) -> Finding:
-    clients, rounds, updates = evidence.clients, evidence.rounds, evidence.updates
-    if evidence.unknown:
-        funnel = funnel.drop(columns=["influence", "ideal_influence"], errors="ignore")
-    measure = "influence" if "influence" in funnel else "after_work"
-    fair, got = funnel["fair_share"].to_numpy(), funnel[measure].to_numpy()
-    effective = rounds["effective_weight"].to_numpy(float)
-    gaps = work_gaps = sampling.chance_gaps(effective, group, clients, rounds, updates)
-    if measure == "influence":
-        parts = sampling.parts_in_influence(effective)
-        gaps = sampling.chance_gaps(parts, group, clients, rounds, updates)
-    availability = clients["availability"].to_numpy()
-    luck = sampling.sorting_luck(availability, len(rounds)) if by == "availability" else 0.0
-    chance = sampling.chance_distance(gaps, tests) + _FIFTHS_DISTANCE * luck
+def findings_for(evidence: Evidence) -> Findings:
+    judge, segments, clients = Judge(evidence), evidence.segments, evidence.clients
+    group = segments.index.get_indexer(pd.Index(clients["segment"]))
+    by_segment = _of_groups(judge, "segment", segments, group, _LEVEL)
+    tables = groups.fifths_by_trait(clients)
+    fifths = [_of_groups(judge, by, *each, _LEVEL / len(tables)) for by, each in tables.items()]
+    searches = [search.by_traits(judge, _LEVEL), search.by_outcomes(judge, _LEVEL)]
+    within = _likeliest(judge, fifths, [each for one in searches for each in one.found])
 
-    # One group can be shut out while the others' noise drowns it in the distance.
-    bar = sampling.chance_shortfalls(work_gaps, tests) + _LOWEST_FIFTH * luck * fair
-    never_there = (np.bincount(group, availability) == 0) & (by != "availability")
-    shut_out = (got < NEARLY_FAIR * fair) & ((fair - funnel["after_work"] > bar) | never_there)
+    headline, hidden = within, None
+    if len(segments) > 1:
+        is_wider = not by_segment.is_real or within.distance > by_segment.distance + 0.1
+        headline, hidden = by_segment, within if within.is_real and is_wider else None
+    classes = _starved_classes(judge)
+    straw = None if segments["after_weighting"].any() else last_straw(segments)
+    doubts = [each.is_doubtful for each in (by_segment, *fifths)] + [
+        s.is_doubtful for s in searches
+    ]
+    verdict: Literal["gap", "no gap", "too short", "not known"]
+    if straw is not None:
+        verdict = "gap" if straw else "too short"
+    elif evidence.unknown:
+        verdict = "not known"
+    elif headline.is_real or hidden or classes:
+        verdict = "gap"
+    elif evidence.unmeasured:
+        verdict = "not known"
+    else:
+        verdict = "too short" if any(doubts) and len(clients) > 1 else "no gap"
+    return Findings(verdict, headline, hidden, classes, fifths, straw)
 
-    # The worst-served group got the least of its due, among those whose gap is not mere chance.
-    short = fair - got
-    clear = shut_out | (short > np.maximum(2 * gaps.std(axis=0), SMALL / 10))
-    worst = int(np.lexsort((-short, np.where(clear, (got / fair).round(6), np.inf)))[0])
-    own = updates[group[updates["client"]] == worst] if got.any() else updates
-    outcomes, surplus = own["outcome"].value_counts(), own[own["outcome"] == "surplus"]
-    too_slow = surplus["seconds_needed"] > rounds["deadline"].to_numpy()[surplus["round"] - 1]
-    distance = _distance(funnel, measure) if got.any() else 1.0
+
+def _likeliest(judge: Judge, fifths: list[Finding], found: list[search.Found]) -> Finding:
+    """The group that explains the most. A fifth, and then a trait, wins if nearly as good."""
+    simplest = max(fifths, key=lambda each: (each.is_real, each.loss * each.is_real, each.distance))
+    best = max(
+        found, key=lambda each: each.loss * (0.7 if each.by == "client" else 1), default=None
+    )
+    if best is None:
+        return simplest
+    if simplest.is_real and simplest.loss >= (0.6 if best.by == "client" else 0.85) * best.loss:
+        return simplest
+    funnel = groups.split(judge.evidence.clients, best.members, best.name)
+    sums = judge.sums.groupby((~best.members).astype(int)).sum()
+    return _finding(judge, best.by, funnel, sums, np.array([True, False]), best.members, True)
+
+
+def _of_groups(judge: Judge, by: str, funnel: pd.DataFrame, group: Ints, level: float) -> Finding:
+    measure = judge.evidence.measure_of(funnel)
+    sums = judge.sums.groupby(group).sum().assign(share=funnel[measure].to_numpy())
+    judged = judge.of(sums, measure)
+    p_value, lack = np.minimum(judged.p_value, judged.p_of_share), 1 - judged.part
+    lack = np.where(
+        judged.p_of_share < level / len(sums), lack, np.minimum(lack, 1 - judged.lasting)
+    )
+    if by == "segment":
+        is_notable = (lack > _NOTABLE_PART) | (lack * judged.fair > _NOTABLE_SHARE)
+    else:
+        is_notable = lack > 1 - search.BY_TRAIT
+    is_short = is_notable & (p_value < level / len(sums)) & (len(sums) > 1)
+    if by == "segment" and len(sums) > _FEW_SEGMENTS and is_short.any():
+        is_short |= (lack > 1 - _STARVED) & (p_value < 0.05)  # Once there is a gap, who shares it.
+    is_pooled = by == "segment" and len(sums) > _FEW_SEGMENTS and is_short.sum() > 2
+    told = is_short if is_pooled else np.arange(len(sums)) == _worst_first(judged, is_short)[0]
+    return _finding(judge, by, funnel, sums, is_short, told[group], told=told)
+
+
+def _starved_classes(judge: Judge) -> Finding | None:
+    evidence = judge.evidence
+    if evidence.client_labels.empty:
+        return None
+    sums = by_label(judge.sums, evidence.client_labels, SQUARED)
+    judged = judge.of(sums)
+    is_short = np.maximum(judged.part, judged.lasting) < _STARVED
+    is_short &= judged.p_value < _LEVEL / len(sums)
+    if not is_short.any() or is_short.all():
+        return None
+    stages = evidence.clients.columns.intersection([*FUNNEL, "influence"])
+    funnel = by_label(evidence.clients[stages], evidence.client_labels)
+    funnel = (funnel / funnel.sum()).fillna(0)  # Not every client's labels may have been counted.
+    funnel.index = pd.Index([evidence.class_names[label] for label in funnel.index])
+    return _finding(judge, "label", funnel, sums, is_short, None, told=is_short)
+
+
+def _finding(
+    judge: Judge,
+    by: str,
+    funnel: pd.DataFrame,
+    sums: pd.DataFrame,
+    is_short: Bools,
+    members: Bools | None,
+    is_split: bool = False,
+    told: Bools | None = None,
+) -> Finding:
+    """`told` is [groups]: those that the account is of, by default the short ones."""
+    measure, told = judge.evidence.measure_of(funnel), is_short if told is None else told
+    if measure != "influence":
+        funnel = funnel.drop(columns="influence", errors="ignore")
+    judged = judge.of(sums, measure)
+    order = _worst_first(judged, is_short)
+    together = sums[told].sum().to_frame().T
+    is_shut_out = (judged.part < 0.5) & (judged.fair >= WATCHED - 1e-9)
     return Finding(
         by=by,
         funnel=funnel,
         measure=measure,
-        distance=distance,
-        chance=chance,
-        is_real=bool(distance > max(chance, SMALL) or shut_out.any()),
-        worst=str(funnel.index[worst]),
-        cause=str(by_cause(funnel).iloc[worst].idxmin()) if got.any() else _last_straw(funnel),
-        mostly_abandoned=outcomes.get("abandoned", 0) > outcomes.get("late", 0),
-        late_anyway=2 * too_slow.sum() > len(surplus),
-        unknown=evidence.unknown if got.any() else None,
+        distance=_distance(funnel, measure) if funnel[measure].any() else 1.0,
+        chance=judge.chance_distance(sums, measure),
+        short=[str(name) for name in funnel.index[order[: is_short.sum()]]],
+        worst=str(funnel.index[order[0]]),
+        account=account_of(judge, funnel[told].sum(numeric_only=True), together, measure, members),
+        is_doubtful=bool((judged.may_be_halved | is_shut_out).any()),
+        members=members,
+        is_pooled=told.sum() > 1,
+        is_split=is_split,
+        loss=float(judge.of(sums[is_short].sum().to_frame().T).loss[0]) if is_short.any() else 0,
     )
 
 
-def _last_straw(funnel: pd.DataFrame) -> str:
-    """The cause of the first stage that nobody survived."""
-    if not funnel["after_gates"].any():
-        return ""
-    stage = next((stage for stage in FUNNEL if not funnel[stage].any()), "influence")
-    return next(cause for cause, pairs in CAUSES.items() if stage in [after for _, after in pairs])
+def _worst_first(judged: Judged, is_short: Bools) -> Ints:
+    part = judged.part.round(6)
+    order: Ints = np.lexsort((judged.fair * (part - 1), part, ~is_short))
+    return order
 
 
 def _distance(funnel: pd.DataFrame, column: str) -> float:

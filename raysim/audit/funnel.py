@@ -9,7 +9,8 @@ from raysim.util.arrays import Floats, index_of
 # The stages between selection and weighting, and the outcomes that are lost at each.
 _LOSSES = {
     "after_interruption": [Outcome.INTERRUPTED],
-    "after_dropout": [Outcome.DROPPED, Outcome.FAILED],
+    "after_failure": [Outcome.FAILED],
+    "after_dropout": [Outcome.DROPPED],
     "after_surplus": [Outcome.SURPLUS],
     "after_deadline": [Outcome.LATE, Outcome.ABANDONED],
 }
@@ -35,8 +36,9 @@ class Funnel:
         np.add.at(totals["after_selection"], cohort, credit)
         for stage, survives in zip(_LOSSES, _SURVIVES, strict=True):
             np.add.at(totals[stage], cohort, credit * survives[log.outcome])
-        np.add.at(totals["after_weighting"], cohort, log.weight)
+        np.add.at(totals["after_weighting"], cohort, log.credited)
         np.add.at(totals["after_work"], cohort, log.effective_weight)
+        np.add.at(totals["after_upload"], cohort, log.effective_weight * log.surviving)
 
     def shares(self) -> dict[str, Floats]:
         """[clients] for each stage, scaled to total 1."""

@@ -7,25 +7,29 @@ import pandas as pd
 from pandas.api.typing import DataFrameGroupBy
 
 from raysim.results.tables import FUNNEL, IDEAL_FUNNEL
+from raysim.util.arrays import Bools, Ints
 from raysim.util.errors import InputError, suggest
 
 # The groupings that every run is audited by: the column, and names for its two ends.
 FIFTHS = {
     "rows": ("rows", "smallest", "largest"),
     "speed": ("seconds_per_step", "fastest", "slowest"),
-    "availability": ("availability", "least available", "most available"),
+    "availability": ("expected_availability", "least available", "most available"),
     "network": ("seconds_on_network", "best connected", "worst connected"),
+    "dropout": ("dropout", "most reliable", "least reliable"),
 }
 # Each cause's part of a gap is the change across these stages of the funnel.
 CAUSES = {
     "gates": [("fair_share", "after_gates"), ("after_selection", "after_interruption")],
     "selection": [("after_gates", "after_selection")],
-    "dropout": [("after_interruption", "after_dropout")],
+    "failures": [("after_interruption", "after_failure")],
+    "dropout": [("after_failure", "after_dropout")],
     "over-selection": [("after_dropout", "after_surplus")],
     "deadline": [("after_surplus", "after_deadline")],
     "weighting": [("after_deadline", "after_weighting")],
     "work": [("after_weighting", "after_work")],
-    "memory": [("after_work", "influence")],
+    "upload": [("after_work", "after_upload")],
+    "memory": [("after_upload", "influence")],
 }
 
 
@@ -38,19 +42,37 @@ def audit_by(clients: pd.DataFrame, by: "str | pd.Series", bins: int | None) -> 
         return _summed(clients, values.rename(name))
     if bins < 1 or not pd.api.types.is_numeric_dtype(values):
         raise InputError(f"bins needs a number from 1 and a numeric column, not {name!r}.")
-    return _in_bins(clients, values, bins)
+    return _in_bins(clients, values, _bins(values, bins))
+
+
+def trait(clients: pd.DataFrame, by: str) -> pd.Series:
+    return clients[FIFTHS[by][0]]
+
+
+def fifths_by_trait(clients: pd.DataFrame) -> dict[str, tuple[pd.DataFrame, Ints]]:
+    """The funnel of each fifth by its name, and each client's row there. Equal clients form one."""
+    tables = {}
+    for by, (column, lowest, highest) in FIFTHS.items():
+        values = clients[column]
+        if by in ("network", "dropout") and values.astype("float32").nunique() == 1:
+            continue
+        group = _bins(values, 5)
+        table = _in_bins(clients, values, group).drop(columns="bin")
+        middle = [f"{place} {lowest}" for place in ("2nd", "3rd", "4th")]
+        names = [lowest, *middle[: len(table) - 2], highest] if len(table) > 1 else ["all"]
+        tables[by] = table.set_axis(pd.Index(names, name="group")), group.to_numpy(int) - 1
+    return tables
 
 
 def fifths(clients: pd.DataFrame) -> pd.DataFrame:
-    """The funnel of each fifth, under each grouping. Clients that are all alike form one group."""
-    tables = []
-    for by, (column, lowest, highest) in FIFTHS.items():
-        table = _in_bins(clients, clients[column], 5).drop(columns="bin")
-        middle = [f"{place} {lowest}" for place in ("2nd", "3rd", "4th")]
-        names = [lowest, *middle[: len(table) - 2], highest] if len(table) > 1 else ["all"]
-        if len(table) > 1 or by != "network":
-            tables.append(table.assign(by=by, group=names)[["by", "group", *table.columns]])
-    return pd.concat(tables, ignore_index=True)
+    tables = {by: table for by, (table, _) in fifths_by_trait(clients).items()}
+    return pd.concat(tables, names=["by"]).reset_index()
+
+
+def split(clients: pd.DataFrame, members: Bools, name: str) -> pd.DataFrame:
+    """The funnel of these clients, and of the others."""
+    table = _summed(clients, pd.Series(~members, name="others")).drop(columns="others")
+    return table.set_axis(pd.Index([name, "other"], name="group"))
 
 
 def by_cause(funnel: pd.DataFrame) -> pd.DataFrame:
@@ -65,7 +87,7 @@ def by_cause(funnel: pd.DataFrame) -> pd.DataFrame:
 
 def part_of_due(audit: pd.DataFrame) -> pd.Series:
     """What each segment got over its fair share: by influence, or else by effective weight."""
-    return audit["influence"].fillna(audit["after_work"]) / audit["fair_share"]
+    return audit["influence"].fillna(audit["after_upload"]) / audit["fair_share"]
 
 
 def _aligned(values: pd.Series, clients: pd.DataFrame) -> pd.Series:
@@ -75,8 +97,8 @@ def _aligned(values: pd.Series, clients: pd.DataFrame) -> pd.Series:
     return series.sort_index()
 
 
-def _in_bins(clients: pd.DataFrame, values: pd.Series, bins: int) -> pd.DataFrame:
-    """Groups of about equal size. Equal values stay together, so there can be fewer than `bins`."""
+def _bins(values: pd.Series, bins: int) -> pd.Series:
+    """Numbers from 1, for groups of about equal size. Equal values stay in one group."""
     # Through single precision, so that rounding does not tell equal values apart.
     middle = (values.astype("float32").rank() - 0.5) / values.count()
     group: pd.Series[Any] = middle * bins // 1
@@ -85,7 +107,10 @@ def _in_bins(clients: pd.DataFrame, values: pd.Series, bins: int) -> pd.DataFram
     for number, following in itertools.pairwise(sizes.index[1:]):
         if sizes[number] < values.count() / bins / 2 <= sizes[following]:
             group = group.replace(number, following)
-    group = group.rank(method="dense").astype("Int64").rename("bin")
+    return group.rank(method="dense").astype("Int64").rename("bin")
+
+
+def _in_bins(clients: pd.DataFrame, values: pd.Series, group: pd.Series) -> pd.DataFrame:
     table = _summed(clients, group)
     ends = values.groupby(group, dropna=False).agg(["min", "max"]).to_numpy(float)
     table.insert(1, "low", ends[:, 0])
@@ -95,7 +120,11 @@ def _in_bins(clients: pd.DataFrame, values: pd.Series, bins: int) -> pd.DataFram
 
 def _summed(clients: pd.DataFrame, group: pd.Series) -> pd.DataFrame:
     """Each column is combined as it is for a segment."""
-    shares = [*FUNNEL, *IDEAL_FUNNEL, *clients.columns.intersection(["after_clipping"])]
+    shares = [
+        *FUNNEL,
+        *IDEAL_FUNNEL,
+        *clients.columns.intersection(["after_clipping", "influence"]),
+    ]
     parts = clients[["rows", *shares]].assign(
         clients=1, never_heard=(clients["accepted"] == 0).astype(int)
     )

@@ -5,7 +5,8 @@ from functools import cached_property
 import pandas as pd
 
 from raysim.audit import groups, summary
-from raysim.audit.finding import Evidence, Finding, findings_for
+from raysim.audit.evidence import Evidence, evidence_of
+from raysim.audit.finding import Finding, Findings, findings_for
 from raysim.audit.sentences import sentences
 from raysim.results.folder import INFO, TWINS
 from raysim.results.run import RunTables
@@ -34,11 +35,11 @@ class Run(RunTables):
     @property
     def summary(self) -> pd.Series:
         """The headline figures, by name."""
-        return pd.Series(summary.summarise(self, self._findings[0], dict(self.twins)), dtype=object)
+        return pd.Series(summary.summarise(self, self._findings, dict(self.twins)), dtype=object)
 
     @cached_property
     def fifths(self) -> pd.DataFrame:
-        """The funnel for fifths of the clients by rows, speed, availability and network."""
+        """The funnel for fifths of the clients by rows, speed, availability and other traits."""
         return groups.fifths(self._final_clients)
 
     @property
@@ -60,11 +61,12 @@ class Run(RunTables):
         return summary.time_to_accuracy(self.rounds, target)
 
     @cached_property
-    def _findings(self) -> list[Finding]:
-        evidence = Evidence(
-            self._final_clients, self.rounds, self.updates, self.info.get("influence_unknown")
-        )
-        return findings_for(self.audit, self.fifths, evidence)
+    def _evidence(self) -> Evidence:
+        return evidence_of(self, self._final_clients)
+
+    @cached_property
+    def _findings(self) -> Findings:
+        return findings_for(self._evidence)
 
     @property
     def _final_clients(self) -> pd.DataFrame:
@@ -75,8 +77,20 @@ class Run(RunTables):
 
 def finding_of(run: Run) -> Finding:
     """The finding in full, for the reports."""
-    return run._findings[0]
+    return run._findings.leading
+
+
+def funnel_like(run: Run, finding: Finding) -> pd.DataFrame:
+    """This run's funnel for the groups of a finding, which may be another run's."""
+    members = finding.members
+    if finding.by == "segment":
+        return run.audit.set_index("segment")
+    if not finding.is_split or members is None:
+        return run.fifths[run.fifths["by"] == finding.by].set_index("group")
+    if len(members) != len(run.clients):
+        return finding.funnel.iloc[:0]
+    return groups.split(run.clients, members, finding.worst)
 
 
 def sentences_of(run: Run) -> list[str]:
-    return sentences(run._findings, bool(run.info.get("method_remembers")))
+    return sentences(run._findings, run._evidence)

@@ -1,117 +1,144 @@
-"""Findings in plain words."""
+"""A run's findings in plain words."""
 
-from raysim.audit.finding import SMALL, Finding
-from raysim.audit.groups import by_cause
+from raysim.audit import figures
+from raysim.audit.evidence import Evidence
+from raysim.audit.figures import listed
+from raysim.audit.finding import Finding, Findings
+from raysim.audit.subjects import description, subject
 
-WORK_MATTERS = 0.05
-_CAUSES = {
-    "gates": "not being eligible (gates and availability)",
-    "selection": "selection, as it had fewer turns",
-    "dropout": "dropout",
-    "over-selection": "over-selection",
-    "deadline": "the deadline",
-    "weighting": "the weighting",
-    "work": "unequal work",
-    "memory": "when it was heard, as later rounds count more",
-}
+_MATTERS = 0.05  # of the whole: a part that is worth a sentence of its own
+_REACHED = "work that reached the server"
 
 
-def sentences(findings: list[Finding], remembers: bool) -> list[str]:
-    """The headline first, and then what qualifies it.
-
-    Under a method that `remembers` absent clients, weights no longer say whose model it is.
-    """
-    finding, *hidden = findings
-    if finding.nobody_heard:
-        blame = f". The cause is {_cause(finding)}" if finding.cause else ""
-        return [f"No update was accepted, so nobody shaped the model{blame}."]
-    if finding.unknown:
-        return _withheld(findings)
-    if not finding.is_real:
-        said = [_no_gap(finding)]
-    elif remembers:
-        said = [_headline(finding, "model" if finding.by == "segment" else "weight")]
-    else:
-        said = [_headline(finding), *_qualifications(finding)]
-    wider = [f"Among the clients the gap is wider. {_headline(each)}" for each in hidden]
-    return said if remembers else said + wider
-
-
-def _withheld(findings: list[Finding]) -> list[str]:
-    """No verdict on the model. A gap in what reached the server is still a fact."""
-    said = [f"Influence is not known, so the audit gives no verdict: {findings[0].unknown}."]
-    if gaps := [each for each in findings if each.is_real]:
-        headlines = [_headline(each, "work that reached the server") for each in gaps]
-        return [*said, "It can follow the updates as far as the server.", *headlines]
-    return [*said, "In the work that reached the server, no group stands out."]
+def sentences(findings: Findings, evidence: Evidence) -> list[str]:
+    """Failures first, then the verdict, and then what qualifies it."""
+    said, headline = _failures(evidence), findings.headline
+    if (straw := findings.last_straw) is not None:
+        cause = straw and figures.cause_in_words(straw, headline.account, evidence)
+        blame = f". The cause is {cause}" if cause else ""
+        return [*said, f"No update was accepted, so nobody shaped the model{blame}."]
+    gaps = _gaps(findings, evidence)
+    if evidence.unknown:
+        said.append(f"Influence is not known, so the audit gives no verdict: {evidence.unknown}.")
+        if gaps:
+            return [*said, "It can follow the updates as far as the server.", *gaps]
+        return [*said, f"In the {_REACHED}, no group stands out."]
+    if not evidence.unmeasured:
+        return said + (gaps or _no_gap(findings, evidence))
+    rules = listed(evidence.unmeasured)
+    limit = (
+        f"These figures hold only up to {rules}, which could shift the balance between clients: "
+        "that was not measured, as it takes the real updates of a run."
+    )
+    return [*said, *(gaps or [f"Before {rules}, no group stands out."]), limit]
 
 
-def _no_gap(finding: Finding) -> str:
-    funnel, distance = finding.funnel, finding.distance
-    unheard, clients = int(funnel["never_heard"].sum()), int(funnel["clients"].sum())
-    aside = f" Even so, {unheard:,} of {clients:,} clients were never heard." if unheard else ""
+def _failures(evidence: Evidence) -> list[str]:
+    failed = evidence.updates[evidence.updates["outcome"] == "failed"]
+    if failed.empty:
+        return []
+    where = ""
+    if len(evidence.segments) > 1 and failed["segment"].nunique() == 1:
+        where = f", all in segment {failed['segment'].iloc[0]}"
+    return [
+        f"Of {len(evidence.updates):,} updates, {len(failed):,} failed with an error{where}; "
+        "see the error column of the updates table."
+    ]
+
+
+def _gaps(findings: Findings, evidence: Evidence) -> list[str]:
+    headline, said = findings.headline, []
+    if headline.is_real:
+        said += [*_gap(headline, evidence), *_qualifications(headline, evidence)]
+    if findings.hidden:
+        if not headline.is_real:
+            said.append(f"The segments are {headline.distance:.1%} from their fair shares.")
+        said += ["Among the clients the gap is wider.", *_gap(findings.hidden, evidence)]
+    if (classes := findings.classes) and said:
+        whose = figures.shares(classes.account, _whole(evidence), classes.is_pooled)
+        are = "are starved: they" if classes.is_pooled else "is starved: it"
+        said.append(f"{subject(classes, evidence.clients)} {are} {whose}.")
+    elif classes:
+        said += _gap(classes, evidence)
+    return said
+
+
+def _gap(finding: Finding, evidence: Evidence) -> list[str]:
+    account, clients, plural = finding.account, evidence.clients, finding.is_pooled
+    shares = figures.shares(account, _whole(evidence), plural)
+    said = [f"{subject(finding, clients)} {shares}. {figures.blame(account, evidence, plural)}"]
+    if finding.by == "segment" and not plural and (others := finding.short[1:]):
+        said.append(f"Less than a fair share went to {listed(others)} too.")
+    return said + description(finding, clients)
+
+
+def _whole(evidence: Evidence) -> str:
+    return _REACHED if evidence.unknown else "model"
+
+
+def _no_gap(findings: Findings, evidence: Evidence) -> list[str]:
+    finding, clients = findings.headline, evidence.clients
+    distance, unheard = finding.distance, int((clients["accepted"] == 0).sum())
     group = "segment" if finding.by == "segment" else f"fifth of the clients by {finding.by}"
-    if len(funnel) == 1:
-        return (
-            f"The clients are alike in rows, speed and availability: no group is favoured.{aside}"
+    if findings.verdict == "too short":
+        said = (
+            "The run is too short to tell: no gap is beyond its luck, but some group could still "
+            "be getting under half its due. Run more rounds, or more clients a round."
         )
-    if distance < SMALL / 10:
-        return f"No gap: every {group} got its fair share.{aside}"
-    if distance > finding.chance:
-        return f"No {group} stands out: the gap is only {distance:.1%}.{aside}"
-    return (
-        f"No {group} stands out: the gap of {distance:.1%} is within what sampling alone would "
-        f"give, up to {finding.chance:.1%}.{aside}"
-    )
+    elif len(finding.funnel) == 1:
+        said = "The clients are alike in rows, speed and availability: no group is favoured."
+    elif distance < 0.0005:
+        said = f"No gap: every {group} got its fair share."
+    elif distance > finding.chance:
+        said = f"No {group} stands out: the gap is only {distance:.1%}."
+    else:
+        said = (
+            f"No {group} stands out: the gap of {distance:.1%} is within what sampling alone would "
+            f"give, up to {finding.chance:.1%}."
+        )
+    never = [f"Of the {len(clients):,} clients, {unheard:,} were never heard."] if unheard else []
+    return [said, *never, *_offsetting([finding, *findings.others], evidence)]
 
 
-def _headline(finding: Finding, whole: str = "model") -> str:
-    row = finding.funnel.loc[finding.worst]
-    fair, got = row["fair_share"], row[finding.measure]
-    lost = -by_cause(finding.funnel)[finding.cause][finding.worst]
-    # An earlier stage can give a group more than it holds, and then a loss in points only confuses.
-    cost = f", which cost it {100 * lost:.1f} points" if lost <= fair + 1e-9 else ""
-    return (
-        f"{_subject(finding)} holds {fair:.1%} of the rows and got {got:.1%} of the {whole}. "
-        f"The largest cause is {_cause(finding)}{cost}."
-    )
+def _offsetting(findings: list[Finding], evidence: Evidence) -> list[str]:
+    """A share can be fair because one cause gives back what another took."""
+
+    def offset(finding: Finding) -> float:
+        parts = finding.account.parts.drop([*finding.account.lucky, "memory"], errors="ignore")
+        return float(min(parts.max(), -parts.min())) - max(_MATTERS, finding.chance)
+
+    finding = max(findings, key=offset)
+    if offset(finding) < 0:
+        return []
+    account, who = finding.account, subject(finding, evidence.clients)
+    return [
+        f"Causes offset each other. {who} {figures.shares(account, 'model')}. "
+        + figures.balance(account, evidence)
+    ]
 
 
-def _subject(finding: Finding) -> str:
-    if finding.by == "segment":
-        return f"Segment {finding.worst}"
-    sizes = finding.funnel["clients"]
-    is_fifth = abs(sizes[finding.worst] / sizes.sum() - 0.2) < 0.03
-    kind = "fifth" if is_fifth else "group"
-    return f"The {finding.worst} {kind} ({sizes[finding.worst]:,} of the clients)"
-
-
-def _cause(finding: Finding) -> str:
-    if finding.cause == "deadline" and finding.mostly_abandoned:
-        return "rounds abandoned with too few updates"
-    return _CAUSES[finding.cause]
-
-
-def _qualifications(finding: Finding) -> list[str]:
-    funnel, said = finding.funnel, []
-    row = funnel.loc[finding.worst]
-    if finding.cause == "over-selection" and finding.late_anyway:
+def _qualifications(finding: Finding, evidence: Evidence) -> list[str]:
+    funnel, account, said = finding.funnel, finding.account, []
+    if account.cause == "over-selection" and account.late_anyway:
         said.append("Most of those updates would have missed the deadline too.")
-    ideal, gap = row[f"ideal_{finding.measure}"], row["fair_share"] - row[finding.measure]
+    if evidence.remembers or evidence.unknown:
+        return said  # The rest goes by weights.
+    row, it = account.stages, "they" if finding.is_pooled else "it"
+    ideal = row.get("ideal_influence" if finding.by == "segment" else "ideal_after_work", 1.0)
     # The algorithm's own part is what weighting and work take on both fleets.
     own = min(
         row["after_deadline"] - row["after_work"],
         row["ideal_after_selection"] - row["ideal_after_work"],
-        row["fair_share"] - ideal,
+        account.fair - ideal,
     )
-    if finding.ideal_distance > finding.chance and own > gap / 10:
+    if finding.ideal_distance > finding.chance and own > (account.fair - account.got) / 10:
         said.append(
-            f"On an ideal fleet it would get only {ideal:.1%}: that much of the gap is the "
+            f"On an ideal fleet {it} would get only {ideal:.1%}: that much of the gap is the "
             "algorithm's own, not the fleet's."
         )
     work = (funnel["after_work"] - funnel["after_weighting"]).abs()
-    if work.max() > WORK_MATTERS:
-        group = finding.worst if work[finding.worst] > WORK_MATTERS else str(work.idxmax())
+    if work.max() > _MATTERS:
+        group = finding.worst if work[finding.worst] > _MATTERS else str(work.idxmax())
         name = group if finding.by == "segment" else f"the {group} clients"
         said.append(
             f"Extra steps bring diminishing returns, so the true share of {name} lies between "

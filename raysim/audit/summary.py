@@ -6,22 +6,29 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from raysim.audit.finding import Finding
+from raysim.audit.finding import Findings
 from raysim.results.run import RunTables
 
 
-def summarise(run: RunTables, finding: Finding, twins: dict[str, RunTables]) -> dict[str, Any]:
+def summarise(run: RunTables, findings: Findings, twins: dict[str, RunTables]) -> dict[str, Any]:
     rounds, clients, audit = run.rounds, run.clients, run.audit.set_index("segment")
     never = clients["accepted"] == 0
     accuracy = audit["test_accuracy"].dropna()
     target = run.job["evaluate"].get("target_accuracy")
+    finding = findings.headline
+    gap = next(
+        (each for each in (findings.leading, findings.classes) if each and each.is_real), None
+    )
     figures: dict[str, Any] = {
+        "verdict": findings.verdict,
         "distance": finding.distance,
         "chance_distance": finding.chance,
         "ideal_distance": finding.ideal_distance,
         "grouped_by": finding.by,
-        "worst_served": finding.worst if finding.is_real else None,
-        "largest_cause": finding.cause if finding.is_real and finding.cause else None,
+        "hidden_distance": findings.hidden.distance if findings.hidden else math.nan,
+        "worst_served": gap.worst if gap else None,
+        "worst_served_by": gap.by if gap else None,
+        "largest_cause": findings.last_straw or (gap.account.cause if gap else None),
         "never_heard": int(never.sum()),
         "never_heard_share": float(clients["fair_share"][never].sum()),
         "test_loss": _last(rounds["test_loss"]),
@@ -31,6 +38,7 @@ def summarise(run: RunTables, finding: Finding, twins: dict[str, RunTables]) -> 
         ),
         "worst_segment": accuracy.idxmin() if len(accuracy) else None,
         "worst_segment_accuracy": float(accuracy.min()),
+        "worst_client_accuracy": float(clients["test_accuracy"].min()),
         "worst_tenth_accuracy": _worst_tenth(clients["test_accuracy"].dropna()),
         "drift": float(rounds["drift"].mean()),
         "rounds": len(rounds),
@@ -41,9 +49,8 @@ def summarise(run: RunTables, finding: Finding, twins: dict[str, RunTables]) -> 
         "bytes": int(rounds["bytes_down"].sum() + rounds["bytes_up"].sum()),
         "bytes_wasted": int(rounds["bytes_wasted"].sum()),
     }
-    if finding.unknown:
-        figures |= dict.fromkeys(("distance", "chance_distance", "ideal_distance"), math.nan)
-        figures |= dict.fromkeys(("worst_served", "largest_cause"))
+    if run.info.get("influence_unknown") and findings.last_straw is None:
+        figures |= {name: math.nan for name in figures if name.endswith("distance")}
     figures["epsilon"] = _last(rounds["epsilon"]) if "epsilon" in rounds else math.nan
     for name in ("personal_loss", "personal_accuracy"):
         figures[name] = _total(run, name) if name in audit else math.nan

@@ -12,11 +12,12 @@ from raysim.audit.run import Run
 from raysim.results.sweep import as_text, is_finished, read_manifest
 from raysim.util.errors import InputError, suggest
 
-TableName = Literal["summary", "audit", "rounds", "segments"]
+TableName = Literal["summary", "audit", "rounds", "segments", "labels"]
 _ROW_KEYS = {
     "summary": [],
     "audit": ["segment"],
     "rounds": ["round"],
+    "labels": ["label"],
     "segments": ["round", "segment"],
 }
 
@@ -65,6 +66,10 @@ class Sweep:
     @property
     def audit(self) -> pd.DataFrame:
         return self._table("audit")
+
+    @property
+    def labels(self) -> pd.DataFrame:
+        return self._table("labels")
 
     @property
     def causes(self) -> pd.DataFrame:

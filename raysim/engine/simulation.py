@@ -16,9 +16,10 @@ from raysim.engine.recording.checkpoints import Checkpoints
 from raysim.engine.recording.recorder import Recorder
 from raysim.engine.recording.rows import Learned
 from raysim.engine.server.health import Health
-from raysim.engine.server.server import Server
+from raysim.engine.server.server import Server, Stepped
 from raysim.engine.setup import Setup
 from raysim.engine.timeline import timeline_for
+from raysim.job.user_code.seeding import seeded
 from raysim.models.builtin import build
 from raysim.models.flat import Layout
 from raysim.models.saved import as_safetensors
@@ -27,7 +28,7 @@ from raysim.results.progress import Ending, Progress
 from raysim.results.state import State
 from raysim.schedule.log import RoundLog
 from raysim.schedule.waiting import BY_CALLBACK, End, Opening
-from raysim.training.reply import LOSS_RMS, Reply
+from raysim.training.reply import LOSS_RMS, SURVIVED, Reply
 from raysim.util.arrays import Floats, Ints
 
 
@@ -93,6 +94,8 @@ class Simulation:
         return replace(self._recorder.ending(end, self._clock.notes()), progress=self.progress)
 
     def _rounds(self, saved: State | None) -> End:
+        if saved and saved.get("reached"):
+            return End(saved["reached"])
         number, start, end = saved["last"] if saved else (0, 0, 0)
         upcoming = (saved and saved["upcoming"]) or self._dispatcher.following(number, start, end)
         while isinstance(upcoming, Opening):
@@ -113,7 +116,7 @@ class Simulation:
         evaluated = isinstance(upcoming, End) or (every > 0 and log.number % every == 0)
 
         log, reply = self._train(log, measure=evaluated)
-        stepped = self.server.step(self._model, reply, log, self._rules.aggregate(log, reply))
+        log, stepped = self._step(log, reply)
         self._health.check_step(log, stepped.moved)
 
         scores = self._clients.evaluate(stepped.model) if evaluated else None
@@ -122,7 +125,7 @@ class Simulation:
         if early_end and not evaluated:
             learned = replace(learned, scores=self._clients.evaluate(stepped.model))
 
-        self._commit(log, learned, upcoming)
+        self._commit(log, learned, upcoming, early_end)
         return log, early_end if early_end and isinstance(upcoming, Opening) else upcoming
 
     def _play(self, opening: Opening) -> RoundLog:
@@ -150,7 +153,18 @@ class Simulation:
             reply.errors = errors
             self._dispatcher.revise(log.clients, log.effective_weight - planned.effective_weight)
         train_loss, loss_rms = reply.column("train_loss"), reply.column(LOSS_RMS)
+        if SURVIVED in reply.each:
+            log = replace(log, survived=log.surviving * reply.each[SURVIVED])
         return replace(log, train_loss=train_loss, loss_rms=loss_rms), reply
+
+    def _step(self, offered: RoundLog, reply: Reply) -> tuple[RoundLog, Stepped]:
+        update, log = self._rules.aggregate(offered, reply)
+        if log.credit is not None:
+            self._dispatcher.revise(log.clients, log.effective_weight - offered.effective_weight)
+        job = self._setup.job
+        draws = seeded(job.seed, log.number, purpose="server")
+        with draws if job.has_users_methods else contextlib.nullcontext():
+            return log, self.server.step(self._model, reply, log.number, log.server_scale, update)
 
     def _early_end(self, log: RoundLog, learned: Learned) -> End | None:
         """If a callback stops the run, or it has reached its target."""
@@ -164,7 +178,9 @@ class Simulation:
             return End(f"It reached evaluate.target_accuracy, {target:g}, in round {log.number}.")
         return BY_CALLBACK if is_stopped else None
 
-    def _commit(self, log: RoundLog, learned: Learned, upcoming: Opening | End) -> None:
+    def _commit(
+        self, log: RoundLog, learned: Learned, upcoming: Opening | End, early_end: End | None
+    ) -> None:
         """Afterwards the run can stop in the middle of a round, and be saved as it is now."""
         self._committed = None
         if self._keeps_state and log.accepted.any():
@@ -176,6 +192,7 @@ class Simulation:
         self._committed = {
             "last": (log.number, log.start, log.end),
             "upcoming": upcoming if isinstance(upcoming, Opening) else None,
+            "reached": early_end.reason if early_end and early_end != BY_CALLBACK else None,
             "schedule": self._dispatcher.state(),
             "weigher": self._rules.state(),
             "server": {name: each.clone() for name, each in self.server.state.items()},

@@ -11,7 +11,9 @@ from raysim.engine.server.assigner import Assigner
 from raysim.engine.server.progress import curvature_of
 from raysim.engine.server.rules import ServerRules
 from raysim.engine.setup import Setup
-from raysim.engine.tracer import Tracer
+from raysim.engine.tracing.coverage import Coverage
+from raysim.engine.tracing.probe import Probe
+from raysim.engine.tracing.tracer import Tracer
 from raysim.fleet.fleet import Fleet
 from raysim.job.schema.job import Job
 from raysim.job.user_code.methods import methods_of
@@ -30,6 +32,8 @@ from raysim.schedule.synchronous.dispatcher import SyncDispatcher
 from raysim.schedule.waiting import End, Opening
 from raysim.training.local import Settings
 
+_LATE_ROUND = 1000
+
 
 class Timeline:
     def __init__(
@@ -39,12 +43,20 @@ class Timeline:
         rules: list[Rule],
         parameters: Parameters,
         pause: Callable[[], None] = lambda: None,
+        is_plan: bool = True,
+        coverage: Coverage | None = None,
     ) -> None:
-        """`pause` is called often during long waits. It may raise, to stop the run."""
+        """`pause` is called often during long waits. It may raise, to stop the run.
+
+        `coverage` saves trying the rules again, if another timeline has.
+        """
         self.fleet, self.rules, self.parameters, self._job = fleet, rules, parameters, job
         self._pause, curvature = pause, curvature_of(job, fleet)
-        self.server_rules = ServerRules(rules, fleet, parameters, job.local, job.server, curvature)
-        self.tracer = Tracer(rules, Settings.of(job, fleet.rows), curvature)
+        self.server_rules = ServerRules(rules, fleet, parameters, job, curvature)
+        settings = Settings.of(job, fleet.rows)
+        probe = Probe(settings, curvature, parameters, job.rounds or _LATE_ROUND)
+        self._coverage = coverage or Coverage(lambda: rules_for(job), probe)
+        self.tracer = Tracer(self._coverage, settings, curvature, is_plan)
         self.audit = Audit(ClientTable(fleet.rows, fleet.segment), self.tracer)
         methods = methods_of(job)
         assign = Assigner(self.server_rules.with_memory, fleet, parameters, job.local, job.seed)
@@ -73,14 +85,19 @@ class Timeline:
     def ideal_audit(self, pause: Callable[[], None]) -> Audit:
         """Of as many rounds on the ideal fleet."""
         job = ideal_twin(self._job, self.audit.ledger.rounds)
-        ideal = Timeline(job, self.fleet.under(job), self.rules, self.parameters, pause)
+        fleet, rules = self.fleet.under(job), rules_for(self._job)
+        ideal = Timeline(job, fleet, rules, self.parameters, pause, coverage=self._coverage)
         return ideal.audit.over(ideal.logs())
 
 
 def timeline_for(
     setup: Setup, module: nn.Module | None = None, pause: Callable[[], None] = lambda: None
 ) -> Timeline:
-    """Clients' times depend on the model's size, and on what the rules send."""
+    """For a run that trains this `module`, or else for a plan.
+
+    Clients' times depend on the model's size, and on what the rules send.
+    """
+    is_plan = module is None
     job, data_summary, rules = setup.job, setup.data_summary, rules_for(setup.job)
     module = build(job, data_summary, setup.model_spec.weights) if module is None else module
     parameters = parameters_under(rules, Layout(module).shapes)
@@ -93,4 +110,4 @@ def timeline_for(
     for rule in having(rules, "upload_bytes"):
         cost = replace(cost, update=int(rule.upload_bytes(values, cost.size // values)))
     fleet = Fleet(job, data_summary.train_rows, cost, setup.recorded, data_summary.labels)
-    return Timeline(job, fleet, rules, parameters, pause)
+    return Timeline(job, fleet, rules, parameters, pause, is_plan)

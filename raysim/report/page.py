@@ -23,6 +23,7 @@ from raysim.results.folder import JOB, REPORT, write_atomically
 from raysim.util.errors import InputError
 
 MOST_RUNS = 12
+_MOST_CLASSES = 20
 _SIGNATURE = '<meta name="generator" content="raysim">'  # in page.html
 
 
@@ -89,7 +90,7 @@ def _overlaid_sections(runs: Sequence[Run]) -> list[Section]:
         Section(
             "Who was heard",
             "A group's fair share is its share of the rows. Its effective weight is its weight in "
-            "the server's sums, times the work that it did.",
+            "the server's sums, times the work that it did and the part of it that was sent.",
             [bars.shares(*runs)],
         ),
         Section(
@@ -123,6 +124,12 @@ def _own_sections(run: Run, parts: list[Part]) -> list[Section]:
     if has_personal_scores(run):
         caption = "A model that fits one client better can fit everyone else worse."
         sections.append(Section("What personal models trade", caption, [effects.personal(run)]))
+    if len(run.labels):
+        caption = (
+            "Each client's share is split among its classes by their rows. "
+            f"At most the {_MOST_CLASSES} worst-served classes are shown."
+        )
+        sections.append(Section("Classes", caption, [], [words.labels_grid(run, _MOST_CLASSES)]))
     sections += [
         Section(
             "Eligibility over the day",

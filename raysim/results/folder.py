@@ -17,7 +17,7 @@ from raysim.job.schema.job import Job
 from raysim.results.locks import sole_caller
 from raysim.util.errors import InputError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 INFO, JOB, MODEL = "run.json", "job.toml", "model.safetensors"
 REPORT, TWINS, DATA = "report.html", "twins", "data.json"
 CHECKPOINT = "checkpoint"
@@ -25,7 +25,16 @@ COMPLETION = "completion.json"
 # Room that is given up when a run ends, so that even a full disk can be recorded.
 _BALLAST, _BALLAST_BYTES = ".ballast", 2**16
 _CODE_CHANGED = "Your Python code changed between the run's start and a resume."
-_TABLES = ("rounds", "updates", "segments", "clients", "audit", "eligibility")
+_TABLES = (
+    "rounds",
+    "updates",
+    "segments",
+    "clients",
+    "audit",
+    "eligibility",
+    "labels",
+    "client_labels",
+)
 _OURS = (
     INFO,
     "sweep.json",

@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from raysim.results.folder import CHECKPOINT, MODEL, sync
+from raysim.results.migration import with_schema
 from raysim.results.tables import FINAL, to_arrow, write_parquet
 from raysim.util.errors import InputError
 
@@ -56,6 +57,15 @@ def _end(folder: Path, rounds: int) -> tuple[int, pa.Table]:
         f"{folder}: lacks rounds that the checkpoint has. Put it back, or delete "
         f"{folder.with_name(CHECKPOINT)}/round-* to resume from the run's start."
     )
+
+
+def _add_new_columns(folder: Path, schema: pa.Schema) -> None:
+    """To the parts that an earlier release wrote."""
+    for part in sorted(folder.glob("part-*")):
+        with contextlib.suppress(pa.ArrowInvalid):  # A torn part is about to be cut off.
+            if set(schema.names) - set(pq.read_schema(part).names):
+                rows = pq.read_table(pa.BufferReader(part.read_bytes()))
+                write_parquet(part, with_schema(rows, schema), durable=True)
 
 
 class _Parts:
@@ -103,6 +113,8 @@ class LiveTables:
         self._segment_names = segment_names
         self._schemas = schemas
         ends = {name: (0, each.empty_table()) for name, each in schemas.items()}
+        for name, schema in schemas.items() if rounds else ():
+            _add_new_columns(folder / f"{name}.parquet", schema)
         ends |= ends_at(folder, rounds)
         # In the opposite order to their writing, so that what a reader finds is always whole.
         for file in (*(f"{name}.parquet" for name in reversed(FINAL)), MODEL):

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from raysim.results import folder
+from raysim.results import folder, migration
 from raysim.results.tables import FINAL, LIVE
 from raysim.util.errors import InputError
 
@@ -71,6 +71,16 @@ class RunTables:
         """One row per segment and hour of the day. Empty until the run has ended."""
         return self._table("eligibility")
 
+    @property
+    def labels(self) -> pd.DataFrame:
+        """One row per class. Empty until the run has ended, and for data with no classes."""
+        return self._table("labels")
+
+    @property
+    def client_labels(self) -> pd.DataFrame:
+        """One row for each client and each class of which it has training rows."""
+        return self._table("client_labels")
+
     def _table(self, name: str) -> pd.DataFrame:
         if name in self._tables:
             return self._tables[name]
@@ -81,13 +91,18 @@ class RunTables:
         ahead = status != "finished" and name in ("updates", "segments")
         whole_rounds = len(self.rounds) if ahead else None
         table: pd.DataFrame
-        if file.exists() or status == "finished":
+        is_older = self.info["format_version"] < 3
+        if file.exists() or (status == "finished" and not (is_older and "labels" in name)):
             try:
                 table = pd.read_parquet(file)
             except (OSError, pa.ArrowException) as error:
                 raise InputError(f"{file}: is missing or damaged: {error}") from None
         else:
             table = (LIVE | FINAL)[name].empty_table().to_pandas()
+        if name == "clients" and len(table) and "after_upload" not in table:
+            table = migration.clients_of_format_2(table, self.rounds, self.updates, self.job)
+        if name == "audit" and len(table) and "after_upload" not in table and len(self.clients):
+            table = migration.audit_of_format_2(table, self.clients)
         if whole_rounds is not None:
             table = table[table["round"] <= whole_rounds]
         if is_final:

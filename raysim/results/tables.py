@@ -16,11 +16,13 @@ FUNNEL = [
     "after_gates",
     "after_selection",
     "after_interruption",
+    "after_failure",
     "after_dropout",
     "after_surplus",
     "after_deadline",
     "after_weighting",
     "after_work",
+    "after_upload",
 ]
 # On an ideal fleet, the other stages change nothing.
 IDEAL_FUNNEL = ["ideal_after_selection", "ideal_after_weighting", "ideal_after_work"]
@@ -46,6 +48,7 @@ ROUNDS = _schema(
     (_FLOAT, "weight_sum effective_weight train_loss test_loss test_accuracy eligible_accuracy"),
     (_FLOAT, "update_norm drift"),
     (_INT, "steps_done steps_wasted bytes_down bytes_up bytes_wasted"),
+    (_FLOAT, "worst_client_accuracy worst_tenth_accuracy"),
 )
 UPDATES = _schema(
     (_INT, "round client"),
@@ -53,6 +56,7 @@ UPDATES = _schema(
     (_INT, "steps_assigned steps_done staleness"),
     (_FLOAT, "seconds seconds_needed weight progress effective_weight train_loss update_norm"),
     (_TEXT, "error traceback"),
+    (_FLOAT, "survived"),
 )
 SEGMENTS = _schema(
     (_INT, "round"),
@@ -64,7 +68,8 @@ CLIENTS = _schema(
     (_INT, "client"),
     (_TEXT, "name segment"),
     (_INT, "rows test_rows"),
-    (_FLOAT, "seconds_per_step seconds_on_network availability"),
+    (_FLOAT, "seconds_per_step seconds_on_network availability dropout"),
+    (_FLOAT, "expected_availability availability_luck expected_after_gates"),
     (_INT, "eligible selected accepted"),
     (_FLOAT, " ".join(["effective_weight", *FUNNEL, *IDEAL_FUNNEL, "test_loss test_accuracy"])),
 )
@@ -75,10 +80,20 @@ AUDIT = _schema(
     (_FLOAT, "test_loss test_accuracy"),
 )
 ELIGIBILITY = _schema((_INT, "hour"), (_TEXT, "segment"), (_FLOAT, "eligible_share"))
+LABELS = _schema(
+    (_INT, "label"), (_TEXT, "name"), (_FLOAT, "fair_share effective_share test_accuracy")
+)
+CLIENT_LABELS = _schema((_INT, "client label rows"))
 
 # Written in this order, so a round that is in `rounds` is whole in the other two.
 LIVE = {"updates": UPDATES, "segments": SEGMENTS, "rounds": ROUNDS}
-FINAL = {"eligibility": ELIGIBILITY, "audit": AUDIT, "clients": CLIENTS}
+FINAL = {
+    "eligibility": ELIGIBILITY,
+    "labels": LABELS,
+    "client_labels": CLIENT_LABELS,
+    "audit": AUDIT,
+    "clients": CLIENTS,
+}
 
 
 def with_scores(schema: pa.Schema, columns: list[str]) -> pa.Schema:

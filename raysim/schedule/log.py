@@ -51,6 +51,9 @@ class RoundLog:
     start_loss: Floats | None = None  # if a rule reads losses
     train_loss: Floats | None = None
     loss_rms: Floats | None = None  # the root mean square row loss of those that trained
+    credit: Floats | None = None  # if a rule aggregates: how far the round's update follows each
+    has_credit: bool = True  # false if a rule aggregates, and that could not be found out
+    survived: Floats | None = None  # the part of each update that was left in its upload
 
     @property
     def end(self) -> int:
@@ -67,8 +70,17 @@ class RoundLog:
         return uploaded
 
     @property
+    def credited(self) -> Floats:
+        """The `weight` of the tables. For a weighted sum, credit and weight are the same."""
+        return self.weight if self.credit is None else self.credit
+
+    @property
     def effective_weight(self) -> Floats:
-        return self.weight * self.progress * self.server_scale
+        return self.credited * self.progress * self.server_scale
+
+    @property
+    def surviving(self) -> Floats:
+        return np.ones(len(self.clients)) if self.survived is None else surviving(self.survived)
 
     def without(self, failed: Bools) -> "RoundLog":
         """The same round once these clients have failed, which can leave too few updates."""
@@ -77,3 +89,8 @@ class RoundLog:
         if accepted.sum() < self.min_clients:
             outcome[accepted] = Outcome.ABANDONED
         return replace(self, outcome=outcome)
+
+
+def surviving(survived: Floats) -> Floats:
+    """As a share. An update that was not measured is whole, and one that was reversed is lost."""
+    return np.nan_to_num(survived, nan=1).clip(min=0)

@@ -18,10 +18,11 @@ from raysim.rules.algorithms.fedprox import FedProx
 from raysim.rules.compose import local_optimizer
 from raysim.rules.masks import mask_of
 from raysim.rules.rule import Rule, having
+from raysim.rules.survival import is_measured, surviving_part
 from raysim.rules.views import Local, Vectors
 from raysim.training.batches import Batch, Group
 from raysim.training.descent import checked, descend, shift_of
-from raysim.training.reply import BUFFERS, LOSS_RMS, UPDATE, UPLOAD, Reply
+from raysim.training.reply import BUFFERS, LOSS_RMS, SURVIVED, UPDATE, UPLOAD, Reply
 from raysim.training.stacked.trainer import StackedTrainer
 from raysim.training.trainer import Trainer
 from raysim.util.arrays import Array, Ints
@@ -40,12 +41,13 @@ class Settings:
     segment_sizes: dict[str, int]
     equal_weights: bool = False  # for the buffers, which otherwise go by rows
     augment: bool = False
+    hooks_may_draw: bool = False  # from the global generators, as only a user's would
 
     @staticmethod
     def of(job: Job, rows: Ints) -> "Settings":
         sizes = {name: segment.clients for name, segment in job.segments.items()}
-        is_equal = job.algorithm.weighting == "equal"
-        return Settings(job.seed, job.local, rows, sizes, is_equal, bool(job.data.augment))
+        is_equal, augment = job.algorithm.weighting == "equal", bool(job.data.augment)
+        return Settings(job.seed, job.local, rows, sizes, is_equal, augment, job.has_users_methods)
 
     @property
     def batch_size(self) -> int:
@@ -88,6 +90,7 @@ class LocalTraining:
         self._mask = functools.lru_cache(4)(self._mask_of)
 
         self._shifting, self._uploading = having(rules, "gradient_shift"), having(rules, "upload")
+        self._is_measured = [is_measured(rule) for rule in self._uploading]
         self._is_masked = bool(having(rules, "parameter_mask"))
         self._sends_each = bool(having(rules, "aggregate"))
         self._keeps_some = parameters.shared_size < parameters.size
@@ -113,12 +116,23 @@ class LocalTraining:
         weights: Tensor,
         measure: bool,
     ) -> Reply:
-        start, clients = received.start, group.clients
         local = functools.cache(lambda: self._local(received, group, batches, remembered))
-        if self._fused is None:
-            with self._seeded(group, start):
+        with self._seeded(group, received.start):
+            if self._fused is None:
                 return self._stepwise(local(), received, batches, weights, measure)
+            return self._in_one_pass(local, received.start, group, batches, weights, measure)
 
+    def _in_one_pass(
+        self,
+        local: Callable[[], Local],
+        start: Tensor,
+        group: Group,
+        batches: Batches,
+        weights: Tensor,
+        measure: bool,
+    ) -> Reply:
+        """With each step taken as the gradient passes back."""
+        assert self._fused
         shifts = [shift_of(rule, local()) for rule in self._shifting]
         pull = sum(pull for pull, _ in shifts)
         offsets = [offset for _, offset in shifts if offset is not None]
@@ -126,7 +140,7 @@ class LocalTraining:
             total, losses, norm = self._fused.summed(
                 start, group, batches(), group.lr, pull, weights, measure
             )
-            return Reply(clients, _arrays({UPLOAD: total}), each=_numbers(losses, norm))
+            return Reply(group.clients, _arrays({UPLOAD: total}), each=_numbers(losses, norm))
         offset = functools.reduce(torch.add, offsets) if offsets else None
         update, losses = self._fused.updates(start, group, batches(), group.lr, pull, offset)
         if self._keeps_some or any(rule.writes_into_update for rule in self._uploading):
@@ -175,12 +189,11 @@ class LocalTraining:
         norm = update.norm(dim=1) if measure else None
         weighted = {UPDATE: weights @ update} if measure else {}
         local = replace(local, train_loss=losses[0])
-        for rule in self._uploading:
-            update = checked(rule.upload(update, local), update, rule, "upload")
+        update, survived = self._through_rules(update, local)
         if local.mask is not None:
             update = update * local.mask
         weighted[UPLOAD] = weights @ update
-        each = local.measured | ({UPLOAD: update} if self._sends_each else {})
+        each = local.measured | survived | ({UPLOAD: update} if self._sends_each else {})
         return Reply(
             local.clients,
             _arrays(weighted),
@@ -188,8 +201,20 @@ class LocalTraining:
             _numbers(losses, norm) | _arrays(each),
         )
 
+    def _through_rules(self, update: Tensor, local: Local) -> tuple[Tensor, Vectors]:
+        """The upload; and if any rule's change to it is measured, the part that survived them."""
+        survived: Vectors = {}
+        for rule, measured in zip(self._uploading, self._is_measured, strict=True):
+            before = update.clone() if measured and rule.writes_into_update else update
+            update = checked(rule.upload(update, local), update, rule, "upload")
+            if measured:
+                so_far = survived.get(SURVIVED, before.new_ones(len(before)))
+                is_same = update is before
+                survived[SURVIVED] = so_far if is_same else so_far * surviving_part(update, before)
+        return update, survived
+
     def _seeded(self, group: Group, like: Tensor) -> contextlib.AbstractContextManager[None]:
-        if isinstance(self._trainer, StackedTrainer):
+        if isinstance(self._trainer, StackedTrainer) and not self._settings.hooks_may_draw:
             return contextlib.nullcontext()
         return seeded(self._settings.seed, group.number, int(group.clients[0]), device=like.device)
 

@@ -10,6 +10,7 @@ from raysim.util.arrays import Array, Ints
 UPLOAD = "raysim: upload"  # in `weighted`; and in `each`, if a rule aggregates
 UPDATE = "raysim: update"  # in `weighted`, if it was measured and rules may have changed it
 BUFFERS = "raysim: buffers"  # in `summed`: Σ weight × buffers, and then Σ weight
+SURVIVED = "survived"  # in `each`, if a rule changed the upload
 LOSS_RMS = "raysim: loss"  # in `each`: the root mean square row loss
 
 

@@ -11,8 +11,9 @@ from raysim.util import machine
 from raysim.util.errors import InputError
 from raysim.util.machine import GIB
 
-# Of a cohort's updates: at the actors, on their way, put in order, and in the rule's own hands.
-_UPDATE_COPIES = 4
+# Of a cohort's updates: at the actors, on their way, put in order, and in the rule's own hands;
+# and as many again while the rule is differentiated for its credit.
+_UPDATE_COPIES = 8
 
 
 def model_bytes(setup: Setup) -> int:

@@ -3,8 +3,10 @@
 import copy
 import threading
 import time
+from collections.abc import Iterator
 
 import numpy as np
+import pandas as pd
 
 from raysim.audit.audit import Audit
 from raysim.data.shards import called
@@ -12,17 +14,21 @@ from raysim.engine.evaluation.personal import Personalized, personal_columns, pe
 from raysim.engine.evaluation.scores import Scoreboard, joined
 from raysim.engine.messages import Row, Stopped
 from raysim.engine.recording import rows
+from raysim.engine.recording.labels import label_notes, write_labels
 from raysim.engine.recording.rows import Columns, Learned
-from raysim.engine.recording.totals import write_totals
+from raysim.engine.recording.totals import expected_columns, write_totals
 from raysim.engine.recording.upload_transforms import UploadTransforms
 from raysim.engine.setup import Setup
 from raysim.engine.timeline import Timeline
+from raysim.engine.tracing.logs import accepted_logs
 from raysim.job.user_code.tracebacks import described, is_users, parted
 from raysim.results.live import LiveTables
+from raysim.results.migration import after_failure
 from raysim.results.progress import Ending, Progress
 from raysim.results.state import State
 from raysim.results.tables import LIVE, with_columns, with_scores
 from raysim.rules.rule import having
+from raysim.rules.survival import is_measured, is_only_personal
 from raysim.schedule.log import RoundLog
 from raysim.schedule.waiting import BY_CALLBACK, End
 from raysim.training.reply import Reply
@@ -43,6 +49,7 @@ class Recorder:
         hooks = {"lr": "assign", "model_share": "parameter_mask"}
         self._extra = measured + [name for name in hooks if having(timeline.rules, hooks[name])]
         self._failures, self._first_error, self._ideal_notes = 0, "", list[str]()
+        self._is_of_format_2 = False
 
     def state(self) -> State:
         return {
@@ -57,7 +64,9 @@ class Recorder:
         self.progress, self._board.scores = state["progress"], state["scores"]
         self._failures, self._first_error = state["failures"]
         self._audit.restore(state["auditor"])
-        self._tracer.restore(state["auditor"]["tracer"])
+        self._is_of_format_2 = "after_upload" not in state["auditor"]["funnel"]
+        if not self._is_of_format_2:
+            self._tracer.restore(state["auditor"]["tracer"])
         self._transforms.restore(state.get("shaping", {}))
 
     def start(self) -> None:
@@ -73,6 +82,8 @@ class Recorder:
         self._tables = LiveTables(
             self._setup.folder, self._fleet.segment_names, schemas, self.progress.rounds
         )
+        if self._is_of_format_2:
+            self._catch_up()
         self._last_end = time.perf_counter()
 
     def row(self, log: RoundLog, learned: Learned | None) -> Row:
@@ -89,9 +100,10 @@ class Recorder:
         row = self._round(log, learned, self._board)
         self._last_end = time.perf_counter()
         self._spent = self._budget.state() if self._budget else None
+        whole = np.nan if self._tracer.unmeasured and not learned else 1.0
         segments = rows.segment_rows(log, self._fleet) | {"traced": self._tracer.traced}
         self._tables.append(
-            updates=rows.update_rows(log, self._fleet, reply, self._extra),
+            updates=rows.update_rows(log, self._fleet, reply, self._extra, whole),
             segments=segments | self._board.of_segments(),
             rounds=row,
         )
@@ -124,6 +136,12 @@ class Recorder:
         if setup.job.personalization:
             of_clients, of_segments = personal_columns(setup, fleet.segment, self.personalized)
             clients, segments = clients | of_clients, segments | of_segments
+        effective = self._audit.of_clients()["after_upload"]
+        if (influence := self._tracer.of_clients(self._logs(), effective)) is not None:
+            clients["influence"] = influence
+        clients |= expected_columns(setup.folder, self._timeline)
+        accuracy = board.of_labels(setup.data_summary.outputs)
+        write_labels(setup, fleet, effective, accuracy)
         audits = self._audit, self._ideal_audit(stop)
         write_totals(setup, fleet, *audits, clients, segments, self.progress.seconds)
 
@@ -136,6 +154,7 @@ class Recorder:
             *personal_notes(self._setup, self._audit.ledger.accepted, self.personalized),
             *self._tracer.notes(),
             *self._ideal_notes,
+            *label_notes(self._setup),
         ]
         if self._failures:
             notes.append(
@@ -145,11 +164,32 @@ class Recorder:
         facts = {
             "ended_early": end.reason if end else None,
             "stopped_by_callback": end == BY_CALLBACK,
-            "method_remembers": self._tracer.remembers,
-            "influence_unknown": self._tracer.unknown,
+            **self._tracer.facts(),
             "asynchronous": self._timeline.is_asynchronous,
         }
         return Ending("finished" if end else "interrupted", self.progress, notes, facts)
+
+    def _logs(self) -> Iterator[RoundLog]:
+        setup = self._setup
+        return accepted_logs(setup.folder, self.progress.rounds, setup.job.server.scale_in)
+
+    def _catch_up(self) -> None:
+        """Work out from the tables what a checkpoint of format 2 lacks. It measured only clips."""
+        totals, after_upload = self._audit.state()["funnel"], np.zeros(self._fleet.size)
+        for log in self._logs():
+            self._tracer.add(log)
+            np.add.at(after_upload, log.clients, log.effective_weight * log.surviving)
+        updates = pd.read_parquet(
+            self._setup.folder / "updates.parquet", columns=["client", "outcome"]
+        )
+        totals["after_failure"] = after_failure(totals["after_interruption"], updates)
+        totals["after_upload"] = after_upload
+        self._tracer.unmeasured = [
+            str(rule)
+            for rule in self._timeline.rules
+            if is_measured(rule)
+            and not (is_only_personal(rule) or "clip_factor" in rule.measured_columns)
+        ]
 
     def _round(self, log: RoundLog, learned: Learned | None, board: Scoreboard) -> Columns:
         board.scores = joined(learned.scores) if learned and learned.scores else None

@@ -16,7 +16,14 @@ from raysim.schedule.log import Outcome, RoundLog
 from raysim.training.reply import Reply
 
 Columns = dict[str, Any]
-_LEARNING = ("train_loss", "eligible_accuracy", "update_norm", "drift")
+_LEARNING = (
+    "train_loss",
+    "eligible_accuracy",
+    "update_norm",
+    "drift",
+    "worst_client_accuracy",
+    "worst_tenth_accuracy",
+)
 
 
 @dataclass(frozen=True)
@@ -28,8 +35,10 @@ class Learned:
     scores: list[Scores] | None
 
 
-def update_rows(log: RoundLog, fleet: Fleet, reply: Reply, extra: list[str]) -> Columns:
-    """`extra` are the columns that the rules add."""
+def update_rows(
+    log: RoundLog, fleet: Fleet, reply: Reply, extra: list[str], whole: float
+) -> Columns:
+    """`extra` are the columns that the rules add. `whole` is `survived` where none was cut."""
     errors, tracebacks = np.full((2, len(log.clients)), None)
     for place, error in reply.errors.items():
         errors[place], tracebacks[place] = parted(error)
@@ -44,9 +53,10 @@ def update_rows(log: RoundLog, fleet: Fleet, reply: Reply, extra: list[str]) -> 
         "staleness": log.staleness,
         "seconds": log.worked / SECOND,
         "seconds_needed": log.needed / SECOND,
-        "weight": log.weight,
+        "weight": log.credited,
         "progress": log.progress,
         "effective_weight": log.effective_weight,
+        "survived": np.where(log.accepted, whole if log.survived is None else log.survived, np.nan),
         "error": errors,
         "traceback": tracebacks,
         **{name: reply.column(name) for name in ("train_loss", "update_norm", *extra)},
@@ -81,7 +91,7 @@ def round_row(log: RoundLog, fleet: Fleet) -> Columns:
         "selected": len(log.clients),
         "accepted": accepted.sum(),
         **dict(zip(OUTCOMES, counts, strict=True)),
-        "weight_sum": log.weight.sum(),
+        "weight_sum": log.credited.sum(),
         "effective_weight": log.effective_weight.sum(),
         "steps_done": log.steps_done.sum(),
         "steps_wasted": log.steps_done[~accepted].sum(),
@@ -110,6 +120,6 @@ def learning_row(
     if board.scores:
         is_eligible = np.zeros(fleet.size, np.int64)
         is_eligible[log.eligible] = 1
-        row |= board.of_all()
+        row |= board.of_all() | board.worst()
         row["eligible_accuracy"] = board.means(is_eligible, 2)["test_accuracy"][1]
     return row

@@ -1,11 +1,15 @@
 """The tables that are written once, when a run ends."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow.parquet as pq
 
 from raysim.audit.audit import Audit
 from raysim.engine.setup import Setup
+from raysim.engine.timeline import Timeline
+from raysim.fleet.expected import expected_eligibility
 from raysim.fleet.fleet import Fleet
 from raysim.fleet.ticks import DAY, SECOND
 from raysim.job.schema.segment import client_names
@@ -26,7 +30,7 @@ def write_totals(
     seconds: float,
 ) -> None:
     """`of_clients` and `of_segments` hold the scores, and the columns that only some jobs have."""
-    ledger, devices, segments = audit.ledger, fleet.devices, len(fleet.segment_names)
+    devices, segments = fleet.devices, len(fleet.segment_names)
     tables: dict[str, dict[str, Any]] = {
         "eligibility": _eligibility(fleet, seconds),
         "audit": {
@@ -46,7 +50,6 @@ def write_totals(
             "test_rows": setup.data_summary.test_rows,
             "seconds_per_step": devices.step,
             "seconds_on_network": devices.download + devices.upload,
-            "availability": fleet.availability * ledger.present / max(1, ledger.rounds),
             **audit.of_clients(),
             **_ideal(IDEAL_FUNNEL, ideal.of_clients() if ideal else None, fleet.size),
             **of_clients,
@@ -55,6 +58,25 @@ def write_totals(
     for name, columns in tables.items():
         schema = with_columns(FINAL[name], [*columns])
         write_table(setup.folder / f"{name}.parquet", schema, columns, fleet.segment_names)
+
+
+def expected_columns(folder: Path, timeline: Timeline) -> dict[str, Floats]:
+    """How eligible each client was in the rounds in this folder, and would be in a rerun."""
+    fleet, ledger = timeline.fleet, timeline.audit.ledger
+    seconds = pq.read_table(folder / "rounds.parquet", columns=["start"])["start"].to_numpy()
+    starts, coins = np.rint(seconds * SECOND).astype(np.int64), ledger.rounds
+    if timeline.is_asynchronous:  # A coin then holds for about as long as a client's work takes.
+        held = max(1, int(np.median(fleet.expected_ticks(np.arange(fleet.size)))))
+        coins = len(np.unique(starts // held))
+    observed = fleet.availability * ledger.present / max(1, ledger.rounds)
+    expected = expected_eligibility(fleet, starts, observed, coins)
+    return {
+        "availability": observed,
+        "dropout": fleet.dropout,
+        "expected_availability": expected.availability,
+        "availability_luck": expected.luck,
+        "expected_after_gates": expected.share,
+    }
 
 
 def _ideal(names: list[str], columns: dict[str, Array] | None, size: int) -> dict[str, Array]:

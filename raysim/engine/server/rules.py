@@ -3,22 +3,27 @@
 import contextlib
 import copy
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from raysim.engine.server.credit import credit_of
 from raysim.engine.server.progress import progress
+from raysim.engine.server.server import checked
 from raysim.fleet.fleet import Fleet
-from raysim.job.schema.job import Local, Server
+from raysim.job.schema.job import Job
 from raysim.job.schema.method import overrides
+from raysim.job.user_code.seeding import seeded
 from raysim.models.parameters import Parameters
 from raysim.results.state import State
 from raysim.rules.rule import Rule
 from raysim.rules.views import Cohort, Memory
 from raysim.schedule.log import RoundLog
 from raysim.training.reply import UPLOAD, Reply
-from raysim.util.arrays import Floats
+from raysim.util.arrays import Floats, Ints
+from raysim.util.draws import Draws
 from raysim.util.errors import RunError
 
 
@@ -28,14 +33,13 @@ class ServerRules:
         rules: list[Rule],
         fleet: Fleet,
         parameters: Parameters,
-        local: Local,
-        server: Server,
+        job: Job,
         curvature: float,
     ) -> None:
         self.with_memory: list[tuple[Rule, Memory]] = [(rule, {}) for rule in rules]
         self.reads_losses = any(rule.reads_losses for rule in rules)
         self._fleet, self._parameters, self._curvature = fleet, parameters, curvature
-        self._local, self._server = local, server
+        self._local, self._server, self._seed = job.local, job.server, job.seed
         self._weighing, self._aggregating, self._recording = (
             [each for each in self.with_memory if overrides(each[0], hook)]
             for hook in ("weigh", "aggregate", "record")
@@ -62,6 +66,7 @@ class ServerRules:
             covered[rates == lr] = progress(steps, lr, self._curvature, self._local.momentum)
         scale = self._server.scale_in(log.number)
         log = replace(log, weight=np.zeros(len(covered)), progress=covered, server_scale=scale)
+        log = replace(log, survived=log.model_share)
         if log.accepted.any():
             cohort = self._cohort(log)
             weights: Floats = np.ones(len(cohort.clients))
@@ -72,18 +77,43 @@ class ServerRules:
             log.weight[log.accepted] = weights
         return log
 
-    def aggregate(self, log: RoundLog, reply: Reply) -> Tensor | None:
-        """[parameters] The round's update, if a rule makes it in place of the weighted sum."""
+    def aggregate(self, log: RoundLog, reply: Reply) -> tuple[Tensor | None, RoundLog]:
+        """The round's update if a rule makes it in place of the weighted sum, and its credit."""
         if not (self._aggregating and log.accepted.any()):
-            return None
-        ((rule, memory),) = self._aggregating
-        updates = torch.from_numpy(reply.each[UPLOAD][log.accepted])
-        weights = updates.new_tensor(log.weight[log.accepted])
-        made = rule.aggregate(updates, weights, _shown_to(rule, self._cohort(log)), memory)
-        update = made[0] if isinstance(made, tuple) and len(made) == 2 else made
-        if not (isinstance(update, Tensor) and update.shape == updates.shape[1:]):
-            raise RunError(f"{rule}.aggregate must return a tensor of the model's size.")
-        return update.detach().to(updates.dtype, copy=True)
+            return None, log
+        (rule, memory), accepted = self._aggregating[0], np.flatnonzero(log.accepted)
+        updates, before = torch.from_numpy(reply.each[UPLOAD][accepted]), None
+        with contextlib.suppress(TypeError, RuntimeError):
+            before = copy.deepcopy((rule, memory))
+
+        def call(rule: Rule, memory: Memory, uploads: Tensor, places: Ints) -> Any:
+            weights, cohort = updates.new_tensor(log.weight[places]), self._cohort(log, places)
+            with seeded(self._seed, log.number, purpose="aggregate"):
+                return rule.aggregate(uploads, weights, _shown_to(rule, cohort), memory)
+
+        def again(uploads: Tensor, order: Ints) -> Any:
+            assert before
+            return call(*copy.deepcopy(before), uploads, accepted[order])
+
+        made = call(rule, memory, updates.clone(), accepted)
+        update, own = made if isinstance(made, tuple) and len(made) == 2 else (made, None)
+        update = (
+            checked(update, updates.shape[1], rule, "aggregate").detach().to(updates, copy=True)
+        )
+        if update.isnan().any():
+            raise RunError(f"{rule}.aggregate returned NaN from finite updates.")
+        if own is not None:
+            credit = _checked_credit(own, len(accepted), rule)
+        elif (updates == updates[0]).all():
+            return update, log  # Whichever of them it follows, it comes to the same.
+        else:
+            draws = Draws(self._seed, "credit").generator(log.number)
+            credit = credit_of(again, updates, update, log.model_share is not None, draws)
+        if credit is None:
+            return update, replace(log, has_credit=False)
+        credits = np.zeros(len(log.clients))
+        credits[accepted] = credit
+        return update, replace(log, credit=credits)
 
     def record(self, log: RoundLog) -> None:
         """Once the round is committed."""
@@ -102,8 +132,8 @@ class ServerRules:
         ages, which = np.unique(log.staleness, return_inverse=True)
         return np.array([self._local.lr_in(log.number - age) for age in ages.tolist()])[which]
 
-    def _cohort(self, log: RoundLog) -> Cohort:
-        fleet, accepted = self._fleet, log.accepted
+    def _cohort(self, log: RoundLog, places: Ints | None = None) -> Cohort:
+        fleet, accepted = self._fleet, log.accepted if places is None else places
         clients = log.clients[accepted]
         return Cohort(
             number=log.number,
@@ -123,6 +153,16 @@ class ServerRules:
             _start_loss=None if log.start_loss is None else log.start_loss[accepted],
             _train_loss=None if log.train_loss is None else log.train_loss[accepted],
         )
+
+
+def _checked_credit(credit: Any, clients: int, rule: Rule) -> Floats | None:
+    with contextlib.suppress(TypeError, ValueError, RuntimeError):
+        values: Floats = torch.as_tensor(credit).detach().double().numpy()
+        if values.shape == (clients,) and np.isfinite(values).all():
+            return values
+    raise RunError(
+        f"{rule}.aggregate must return a finite credit for each of the {clients} clients."
+    )
 
 
 def _shown_to(rule: Rule, cohort: Cohort) -> Cohort:

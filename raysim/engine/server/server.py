@@ -9,7 +9,6 @@ from torch import Tensor
 from raysim.engine.messages import Weights
 from raysim.models.parameters import Parameters
 from raysim.rules.rule import Rule, having
-from raysim.schedule.log import RoundLog
 from raysim.training.reply import BUFFERS, UPDATE, UPLOAD, Reply
 from raysim.util.arrays import Array
 from raysim.util.errors import RunError
@@ -37,9 +36,17 @@ class Server:
         return replace(model, broadcast={name: self.state[name].numpy().copy() for name in names})
 
     def step(
-        self, weights: Weights, reply: Reply, log: RoundLog, aggregated: Tensor | None = None
+        self,
+        weights: Weights,
+        reply: Reply,
+        number: int,
+        scale: float = 1.0,
+        aggregated: Tensor | None = None,
     ) -> Stepped:
-        """`aggregated` takes the place of the reply's weighted sum, which is used up."""
+        """`aggregated` takes the place of the reply's weighted sum, which is used up.
+
+        `scale` is the server's rate in this round, as a share of its peak.
+        """
         if not (reply.weighted or self._noisy):
             return Stepped(weights, 0.0, 0.0)
         model, buffers, parameters = weights.parameters, weights.buffers, self._parameters
@@ -51,21 +58,25 @@ class Server:
 
         update = torch.from_numpy(total) if aggregated is None else aggregated
         for rule in self._noisy:
-            if (noise := rule.server_noise(log.number, parameters.shared_size)) is not None:
+            if (noise := rule.server_noise(number, parameters.shared_size)) is not None:
                 update[parameters.shared] += torch.as_tensor(noise).to(update.dtype)
         for rule in self._combining:
-            update = _checked(rule.combine(update, sums, self.state), model, rule, "combine")
+            update = checked(rule.combine(update, sums, self.state), len(model), rule, "combine")
         if parameters.shared_size < parameters.size:
             update[parameters.kept] = 0  # A rule may have written there, where there is no noise.
         for rule in self._stepping:
-            update = _checked(rule.step(update, self.state), model, rule, "step")
-        if log.server_scale != 1:
-            update = log.server_scale * update
+            update = checked(rule.step(update, self.state), len(model), rule, "step")
+        if scale != 1:
+            update = scale * update
         stepped = Weights(model + update.numpy().astype(model.dtype, copy=False), buffers)
         return Stepped(stepped, combined, float(update.norm()))
 
 
-def _checked(update: object, model: Array, rule: Rule, hook: str) -> Tensor:
-    if not (isinstance(update, Tensor) and update.shape == model.shape):
-        raise RunError(f"{rule}.{hook} must return a tensor of the model's size.")
+def checked(update: object, size: int, rule: Rule, hook: str) -> Tensor:
+    if not (isinstance(update, Tensor) and update.shape == (size,)):
+        shape = f" of shape {list(update.shape)}" if hasattr(update, "shape") else ""
+        raise RunError(
+            f"{rule}.{hook} must return a tensor of the model's size, [{size}], "
+            f"not {type(update).__name__}{shape}."
+        )
     return update

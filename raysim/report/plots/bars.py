@@ -6,7 +6,7 @@ from matplotlib import patheffects
 from matplotlib.figure import Figure
 
 from raysim.audit.groups import by_cause
-from raysim.audit.run import Run, finding_of
+from raysim.audit.run import Run, finding_of, funnel_like
 from raysim.report.plots import style
 from raysim.report.plots.style import GREY, INK, colour, label
 from raysim.util.errors import InputError, suggest
@@ -17,25 +17,29 @@ _STAGES = {
     "after_gates": "after\ngates",
     "after_selection": "after\nselection",
     "after_interruption": "after\ninterruption",
+    "after_failure": "after\nfailures",
     "after_dropout": "after\ndropout",
     "after_surplus": "after over-\nselection",
     "after_deadline": "after\ndeadline",
     "after_weighting": "after\nweighting",
     "after_work": "after\nwork",
+    "after_upload": "after\nupload",
     "influence": "influence",
 }
+# These are drawn only where they change something, as most jobs have neither.
+_RARE = {"after_failure": "after_interruption", "after_upload": "after_work"}
 
 
 def shares(*runs: Run) -> Figure:
     """Paired bars of fair share and effective weight, for the groups of the first run's finding."""
-    names, by = style.run_names(runs), finding_of(runs[0]).by
-    first = _worst_first(funnel_by(runs[0], by))
+    names, finding = style.run_names(runs), finding_of(runs[0])
+    first = _worst_first(finding.funnel)
     places, thickness = np.arange(len(first)), 0.8 / (len(runs) + 1)
     figure, (axes,) = style.panels(_height(len(first), len(runs) + 1))
     series = [("fair share", first["fair_share"], GREY)]
     for index, (name, run) in enumerate(zip(names, runs, strict=True)):
-        own = funnel_by(run, by).reindex(first.index)
-        got = own["after_work"]
+        own = funnel_like(run, finding).reindex(first.index)
+        got = own["after_upload"]
         if not np.allclose(own["fair_share"], first["fair_share"], atol=0.002):
             at = places + (index + 1 - len(runs) / 2) * thickness
             mark = "_" if axes.lines else "that run's own fair share"
@@ -47,7 +51,7 @@ def shares(*runs: Run) -> Figure:
         )
         if len(first) <= 12:
             axes.bar_label(bars, fmt="{:.1%}", padding=3, fontsize=9)
-    name_rows(figure, first, by)
+    name_rows(figure, first, finding.by)
     axes.xaxis.set_major_formatter(style.percent())
     axes.set_xlabel("share of the rows, and of the effective weight")
     axes.margins(x=0.08)
@@ -61,8 +65,9 @@ def funnel(*runs: Run, group: str | None = None) -> Figure:
     group = finding.worst if group is None else group
     if group not in finding.funnel.index:
         raise InputError(f"There is no group {group!r}. {suggest(group, finding.funnel.index)}")
-    stages = [stage for stage in _STAGES if stage in finding.funnel]
-    rows = [funnel_by(run, finding.by).reindex([group]).iloc[0] for run in runs]
+    rows = [funnel_like(run, finding).reindex([group]).iloc[0] for run in runs]
+    idle = [s for s in _RARE if not any(abs(row[s] - row[_RARE[s]]) > 1e-9 for row in rows)]
+    stages = [stage for stage in _STAGES if stage in finding.funnel and stage not in idle]
     places = np.arange(len(stages))
     figure, (axes,) = style.panels(3.6)
     if len(runs) == 1:
@@ -77,7 +82,7 @@ def funnel(*runs: Run, group: str | None = None) -> Figure:
         axes.step(places, steps, where="mid", color=INK, linestyle="--", label="an ideal fleet")
     else:
         for index, (name, row) in enumerate(zip(names, rows, strict=True)):
-            values = row[stages].astype(float)
+            values = row.reindex(stages).astype(float)
             axes.plot(places, values, marker="o", color=colour(index), label=label(name))
     axes.set_xticks(places, [_STAGES[stage] for stage in stages], fontsize=9)
     axes.set_ylabel(f"share of {label(group)}")
@@ -96,6 +101,8 @@ def causes(run: Run) -> Figure:
     gained, lost = np.zeros((2, len(groups)))
     for index, cause in enumerate(parts):
         part = parts[cause].to_numpy()
+        if cause in ("failures", "upload") and np.allclose(part, 0):
+            continue
         left = np.where(part > 0, gained, lost)
         axes.barh(places, part, 0.65, left=left, color=colour(index), label=cause)
         gained, lost = gained + part.clip(min=0), lost + part.clip(max=0)
@@ -119,7 +126,7 @@ def _worst_first(groups: pd.DataFrame) -> pd.DataFrame:
     """Many segments are sorted by how much of their due they got. A few keep their order."""
     if len(groups) <= 8:
         return groups
-    served = groups["after_work"] / groups["fair_share"]
+    served = groups["after_upload"] / groups["fair_share"]
     return groups.loc[served.sort_values(kind="stable").index[:MOST_BARS]]
 
 
@@ -134,5 +141,5 @@ def name_rows(figure: Figure, groups: pd.DataFrame, by: str) -> None:
     axes.grid(axis="y", visible=False)
     if len(groups) == MOST_BARS:
         axes.set_ylabel(f"the {MOST_BARS} worst-served segments")
-    elif by != "segment":
+    elif by not in ("segment", "client"):
         axes.set_ylabel(f"clients by {by}")

@@ -16,13 +16,15 @@ _EARLY_SHOWN = 5
 
 
 def print_summary(run: Run) -> None:
-    out, by = console(), finding_of(run).by
+    out, finding = console(), finding_of(run)
     if len(run.rounds):
         out.print()
         parts = parts_of(run)
         for title, text in words.facts(run, parts).items():
             out.print(f"{title + ':':<20}{printable(text)}")
-        grids = [words.shares_grid(run), *([] if by == "segment" else [words.fifths_grid(run, by)])]
+        grids = [words.shares_grid(run)]
+        if finding.by != "segment" and len(finding.funnel) > 1:
+            grids.append(words.groups_grid(run, finding))
         for grid in grids:
             print_table(grid.headers, grid.rows)
         for part in parts:

@@ -45,7 +45,7 @@ def _privacy(run: Run) -> Part:
         "segment": audit["segment"],
         "largest ε": each(audit["epsilon"], ".4g"),
         "updates clipped": each(audit["clipped"], ".1%"),
-        "effective share": each(audit["after_work"], ".1%"),
+        "share before clipping": each(audit["after_work"], ".1%"),
         "after clipping": each(audit["after_clipping"], ".1%"),
     }
     caption = "ε covers the models alone: the tables and scores here are not private."

@@ -7,13 +7,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from raysim.audit.finding import Finding
 from raysim.audit.groups import part_of_due
 from raysim.audit.run import Run
 from raysim.fleet.ticks import describe
 from raysim.report.terminal.console import count, size
 from raysim.report.text.deployment import Part
 from raysim.report.text.grid import Grid, each, grid_of, metric_of
-from raysim.results.tables import OUTCOMES
+from raysim.results.tables import FUNNEL, OUTCOMES
 
 
 def shares_grid(run: Run) -> Grid:
@@ -26,7 +27,7 @@ def shares_grid(run: Run) -> Grid:
         "segment": audit["segment"],
         "clients": audit["clients"].map("{:,}".format),
         "fair share": each(audit["fair_share"], ".1%"),
-        "effective share": each(audit["after_work"], ".1%"),
+        "effective share": each(audit["after_upload"], ".1%"),
         "influence": each(audit["influence"], ".1%"),
     }
     if audit["test_loss"].notna().any():
@@ -40,7 +41,7 @@ def shares_grid(run: Run) -> Grid:
 
 def funnel_grid(funnel: pd.DataFrame, names: list[str]) -> Grid:
     """Every stage in percent. `names` are the columns that say who a row is."""
-    shares = [name for name in funnel.columns if name.startswith(("fair", "after", "influence"))]
+    shares = [name for name in (*FUNNEL, "influence") if name in funnel]
     shares += [name for name in ("ideal_after_work", "ideal_influence") if name in funnel]
     columns = {name: funnel[name].astype(str) for name in names}
     columns["never heard"] = (
@@ -50,18 +51,36 @@ def funnel_grid(funnel: pd.DataFrame, names: list[str]) -> Grid:
     return grid_of(columns, len(names))
 
 
-def fifths_grid(run: Run, by: str) -> Grid:
-    fifths = run.fifths[run.fifths["by"] == by]
-    metric, form = metric_of(run)
+def groups_grid(run: Run, finding: Finding) -> Grid:
+    """For a finding that is not by segment."""
+    groups, (metric, form) = finding.funnel, metric_of(run)
+    title = "group" if finding.by == "client" else f"clients by {finding.by}"
     columns = {
-        f"clients by {by}": fifths["group"],
-        "clients": fifths["clients"].map("{:,}".format),
-        "never heard": fifths["never_heard"].map("{:,}".format),
-        "fair share": each(fifths["fair_share"], ".1%"),
-        "effective share": each(fifths["after_work"], ".1%"),
+        title: groups.index.to_series(),
+        "clients": groups["clients"].map("{:,}".format),
+        "never heard": groups["never_heard"].map("{:,}".format),
+        "fair share": each(groups["fair_share"], ".1%"),
+        "effective share": each(groups["after_upload"], ".1%"),
     }
-    if fifths["test_loss"].notna().any():
-        columns[metric] = each(fifths[f"test_{metric}"], form)
+    if "influence" in groups:
+        columns["influence"] = each(groups["influence"], ".1%")
+    if groups["test_loss"].notna().any():
+        columns[metric] = each(groups[f"test_{metric}"], form)
+    return grid_of(columns)
+
+
+def labels_grid(run: Run, most: int) -> Grid:
+    """The classes that got the least of their due, in the classes' own order."""
+    labels = run.labels[run.labels["fair_share"] > 0]
+    served = labels["effective_share"] / labels["fair_share"]
+    labels = labels.loc[served.nsmallest(most).index].sort_index()
+    columns = {
+        "class": labels["name"],
+        "fair share": each(labels["fair_share"], ".1%"),
+        "effective share": each(labels["effective_share"], ".1%"),
+    }
+    if labels["test_accuracy"].notna().any():
+        columns["accuracy"] = each(labels["test_accuracy"], ".3f")
     return grid_of(columns)
 
 
@@ -71,6 +90,7 @@ def facts(run: Run, parts: Sequence[Part] = ()) -> dict[str, str]:
     totals = {outcome: int(rounds[outcome].sum()) for outcome in OUTCOMES}
     said = {
         "Distance from fair": f"{figures['distance']:.3f} by {figures['grouped_by']}"
+        + _aside(figures["hidden_distance"], "; {:.3f} among the clients")
         + _aside(figures["ideal_distance"], "; {:.3f} on an ideal fleet"),
         "Never heard": f"{figures['never_heard']:,} of {count(len(run.clients), 'client')}, "
         f"with {figures['never_heard_share']:.1%} of the rows",
@@ -85,7 +105,8 @@ def facts(run: Run, parts: Sequence[Part] = ()) -> dict[str, str]:
             + _aside(figures["pooled_accuracy"], "; pooled twin {:.3f}")
         )
         said["Worst accuracy"] = (
-            f"{figures['worst_tenth_accuracy']:.3f} in the worst tenth of clients"
+            f"{figures['worst_tenth_accuracy']:.3f} in the worst tenth of clients; "
+            f"{figures['worst_client_accuracy']:.3f} at the worst"
         )
         if len(run.audit) > 1:
             worst = f"{figures['worst_segment_accuracy']:.3f} in {figures['worst_segment']}"

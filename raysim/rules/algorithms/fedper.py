@@ -22,6 +22,7 @@ class FedPer(Rule):
     layers: Count = 1  # A layer is a module that has parameters.
 
     client_state = ("own layers",)
+    writes_into_update = False
     conflicts = dict.fromkeys(
         ("fedprox", "scaffold"), "the client's own layers would be steered too"
     )

@@ -1,0 +1,1 @@
+"""Whose model it is: the job's rules, run again on a model that is simple enough to read."""
