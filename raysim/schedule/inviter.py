@@ -16,7 +16,7 @@ from raysim.schedule.stragglers import deadline_for, slowed
 from raysim.schedule.waiting import Opening
 from raysim.util.arrays import Floats, Ints
 from raysim.util.draws import Draws
-from raysim.util.errors import RunError
+from raysim.util.errors import RunError, some_of
 
 Assign = Callable[[int, Ints], Workload]  # from a round's number and its clients
 
@@ -65,9 +65,11 @@ class Inviter:
         choice = Choice(number, eligible, places, self._selection, self.fleet, self.ledger, losses)
         picked = np.asarray(selector.select(choice))
         if (cohort := among(picked, eligible)) is None or not 0 < len(cohort) <= places:
+            strangers = np.setdiff1d(picked, eligible) if picked.dtype.kind in "iu" else ()
+            named = f" Not eligible: {some_of([*map(str, strangers)])}." if len(strangers) else ""
             raise RunError(
                 f"{selector}.select must return from 1 to {places} different "
-                f"eligible clients, not {picked.ravel()[:10].tolist()} (round {number})."
+                f"eligible clients, not {picked.ravel()[:10].tolist()} (round {number}).{named}"
             )
         return cohort, len(np.setdiff1d(np.concatenate(asked), cohort)) if asked else 0
 

@@ -53,6 +53,42 @@ def test_the_ideal_twin_keeps_the_schedule(simulate):
     assert w(run.twins["ideal"]) == 3
 
 
+def hasty(step):
+    step.run_round(deadline=3)
+
+
+@pytest.mark.parametrize(
+    "objects",
+    [
+        {"schedule": schedule(hasty)},
+        {"rules": [type("Own", (raysim.Rule,), {"own_schedule": lambda _: schedule(hasty)})()]},
+    ],
+)
+def test_on_the_ideal_fleet_nobody_is_late_for_a_schedules_deadline(simulate, plan, objects):
+    job, twins = quadratic(THREE), {"audit.twins": ["ideal"]}
+    run = simulate(job, twins, **objects)
+    assert (w(run), w(run.twins["ideal"])) == pytest.approx((4.5, 6))
+    assert w(simulate(run.twins["ideal"].path / "job.toml", **objects)) == pytest.approx(6)
+    by_key = simulate(job, twins | {"round.deadline": 3})
+    assert run.audit.equals(by_key.audit)
+    for each in (run, by_key.twins["ideal"]):
+        assert "ignore_schedule_deadline" not in each.job["round"]
+
+
+def test_a_private_schedule_cannot_go_beyond_the_keys_that_the_accountant_sees(plan):
+    def private(keys, **arguments):
+        job = quadratic(THREE, duration=100, privacy={"clip": 1, "noise_multiplier": 2}, round=keys)
+        mine = schedule(lambda step: step.run_round(**arguments), keeps_privacy=True)
+        return plan(job, schedule=mine)
+
+    with pytest.raises(raysim.RunError, match="clients cannot go with privacy"):
+        private({}, clients=2)
+    for keys in ({}, {"deadline": 2}):
+        with pytest.raises(raysim.RunError, match="deadline cannot go with privacy"):
+            private(keys, deadline=3)
+    assert private({"deadline": 9}, deadline=3).rounds["accepted"].tolist() == [2]
+
+
 @given(
     seed=st.integers(0, 99),
     places=st.integers(1, 6),

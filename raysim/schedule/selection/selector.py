@@ -11,6 +11,7 @@ from raysim.job.schema.method import Method
 from raysim.schedule.ledger import Ledger
 from raysim.util.arrays import Floats, Ints
 from raysim.util.draws import Draws
+from raysim.util.errors import RunError
 
 
 @dataclass(frozen=True)
@@ -32,14 +33,25 @@ class Choice:
 
     def best(self, scores: Floats, count: int | None = None) -> Ints:
         """The eligible clients with the highest of [eligible] scores. Tickets break ties."""
+        self._check_length(scores, "best")
         return self.eligible[
             np.lexsort((self.tickets, -scores))[: self.places if count is None else count]
         ]
 
     def drawn(self, weights: Floats, count: int) -> Ints:
         """Eligible clients without replacement, in proportion to [eligible] weights."""
+        if np.size(weights) != 1:  # One weight stands for all.
+            self._check_length(weights, "drawn")
         with np.errstate(divide="ignore"):
             return self.best(np.log(weights) - np.log(-np.log(self.tickets)), count)
+
+    def _check_length(self, scores: Floats, method: str) -> None:
+        if np.shape(scores) != self.eligible.shape:
+            raise RunError(
+                f"choice.{method} was given the shape {np.shape(scores)}, with "
+                f"{len(self.eligible)} eligible in round {self.number}. It needs one score for "
+                "each eligible client; index with [choice.eligible]."
+            )
 
 
 class Selector(Method):

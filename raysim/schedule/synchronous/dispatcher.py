@@ -41,6 +41,8 @@ class SyncDispatcher:
             pause=pause,
         )
         self._keeps_timetable = bool(job.privacy) and timetable_matters(job)
+        # A pooled job's one client has no real speed.
+        self._ignores_deadline = job.round.ignore_schedule_deadline or job.data.pooled
         self.budget = Budget(job) if job.privacy else None
 
     def following(self, number: int, start: int, end: int) -> Opening | End:
@@ -55,6 +57,9 @@ class SyncDispatcher:
         logs: list[RoundLog] = []
 
         def hold(candidates: Ints, clients: int | None, deadline: int | None) -> RoundLog:
+            deadline = None if self._ignores_deadline else deadline
+            if self.budget:
+                self._check_is_private(opening.number, clients, deadline)
             logs.append(timing.play(self._invite(opening, candidates, clients, deadline, probes)))
             return logs[0]
 
@@ -89,6 +94,21 @@ class SyncDispatcher:
         vars(self._schedule).update(state.get("own", {}))
         if self.budget:
             self.budget.restore(state["budget"])
+
+    def _check_is_private(self, number: int, clients: int | None, deadline: int | None) -> None:
+        """ε is counted from the job's keys, so a schedule may not go beyond them."""
+        if clients is not None:
+            raise RunError(
+                "step.run_round: clients cannot go with privacy, as ε would not count that one "
+                "client can take another's place. Set round.clients in the job."
+            )
+        if deadline is not None and self._keeps_timetable:
+            limit = deadline_for(self._keys.deadline, number, lambda: np.arange(0))
+            if deadline != limit and not deadline < limit < NEVER:
+                raise RunError(
+                    "step.run_round: this deadline cannot go with privacy, as one client could "
+                    "delay the next round. Set a round.deadline that is at least as long."
+                )
 
     def _invite(
         self,
