@@ -53,7 +53,8 @@ class Prepared:
         data_summary, shards = self.read
         segments = self.written.segments.values()
         files = (file.path for each in segments for file in (each.trace, each.capacity) if file)
-        methods = {key: each for key, each in self.written.given.items() if key in METHOD_KEYS}
+        given = self.written.given
+        methods = {key: each for key, each in given.items() if key in METHOD_KEYS}
         contents = {
             "data": [f"{shards.digest()} {data_summary.names}".encode()],
             "traces": [Path(path).read_bytes() for path in dict.fromkeys(files)],
@@ -61,6 +62,13 @@ class Prepared:
         }
         if methods:
             contents["code"].append(fingerprint(methods).encode())
+            contents["state"] = [_state_of_methods(self.written).encode()]
+        if task := {key: each for key, each in given.items() if key.startswith("model.")}:
+            # A resume takes the weights from the run's folder, so the model's may differ.
+            model = task.pop("model.kind", None)
+            with contextlib.suppress(InputError):
+                both = fingerprint(model, weights=False) + fingerprint(task)
+                contents["task"] = [both.encode()]
         return {name: hashlib.sha256(b"".join(each)).hexdigest() for name, each in contents.items()}
 
     def changed(self, job: Job) -> "Prepared":
@@ -85,6 +93,13 @@ def prepare(
     check_suits(job, data_summary)
     _check_methods(job, data_summary)
     return _played(calibrated(job), data_summary, shards, _model_spec(job, data_summary, shards))
+
+
+def _state_of_methods(job: Job) -> str:
+    """What a checkpoint and the tables have a place for."""
+    kinds = ("server_state", "client_state", "measured_columns")
+    declared = [[list(getattr(rule, kind)) for kind in kinds] for rule in rules_for(job)]
+    return str((declared, methods_of(job).schedule.method.asynchronous))
 
 
 def _with_users_methods(job: Job) -> Job:

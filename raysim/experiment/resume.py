@@ -12,6 +12,7 @@ from raysim.job.overrides import split_key
 from raysim.job.schema.cluster import Resources, load_resources
 from raysim.job.schema.job import Job
 from raysim.job.user_code.objects import Objects, keys_saying_python
+from raysim.job.user_code.plugins import argument_for
 from raysim.results import checkpoint
 from raysim.results.folder import CHECKPOINT, JOB, MODEL, RunFolder, job_digest
 from raysim.results.live import ends_at
@@ -38,7 +39,9 @@ def job_to_resume(folder: RunFolder, overrides: Mapping[str, Any], given: Object
     for key in given.methods().keys() - keys_saying_python(
         JobSource.read(folder.path / JOB).tables
     ):
-        raise InputError(f"{key}: the run was not given this from Python, so its resume cannot be.")
+        raise InputError(
+            f"{argument_for(key)}: the run was not given this from Python, so its resume cannot be."
+        )
     done = checkpoint.round_of(checkpoint.latest(folder.path))
     is_finished = folder.info["status"] == "finished"
     done = max(done, before.rounds or 0) if is_finished and not done else done
@@ -69,7 +72,7 @@ def hosting_of(
 
 
 def as_it_began(folder: RunFolder, prepared: Prepared) -> Prepared:
-    """Refuse other data than the run had, and start from the weights that it had."""
+    """Refuse other data or rules than the run had, and start from the weights that it had."""
     had, has = folder.info.get("digests", {}), prepared.digests()
     for name in ("data", "traces"):
         if had.get(name, has[name]) != has[name]:
@@ -77,6 +80,11 @@ def as_it_began(folder: RunFolder, prepared: Prepared) -> Prepared:
                 f"{folder.path}: the {name} that its job names has changed since the run began, so "
                 "it cannot go on. Put the files back, or start a new run."
             )
+    if had.get("state", has.get("state")) != has.get("state"):
+        raise InputError(
+            f"{folder.path}: the run began with another number of rules, with other state or "
+            "columns in them, or with another kind of schedule. Pass the objects that it had."
+        )
     with sole_driver(folder.path):
         if found := checkpoint.latest(folder.path):
             for _ in checkpoint.read(found):

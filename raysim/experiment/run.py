@@ -16,6 +16,8 @@ from raysim.results.folder import CHECKPOINT, INFO, JOB, TWINS, RunFolder, write
 from raysim.results.progress import Ending, Progress
 from raysim.util.errors import DivergedError, InputError, MachineError, RunError
 
+_TASK_CHANGED = "Your model, loss or metrics changed between the run's start and a resume."
+
 
 def execute(
     backend: Backend,
@@ -69,7 +71,12 @@ def carry_on(
 
 
 def _describe(backend: Backend, prepared: Prepared, folder: RunFolder) -> None:
-    folder.begin(prepared.written, prepared.digests() if backend.trains else {})
+    had, has = folder.info.get("digests", {}), prepared.digests() if backend.trains else {}
+    is_changed = had.get("task", has.get("task")) != has.get("task")
+    was_changed = _TASK_CHANGED in folder.info["notes"]
+    folder.begin(prepared.written, has)
+    if is_changed or was_changed:
+        folder.add_notes([_TASK_CHANGED])
     folder.add_notes([*prepared.data_summary.notes, *prepared.model_spec.notes])
     folder.describe_data(prepared.data_summary.classes, prepared.data_summary.features)
     if backend.trains:

@@ -15,8 +15,10 @@ from raysim.job.load import JobSource
 from raysim.job.overrides import plain
 from raysim.job.user_code.fingerprint import fingerprint
 from raysim.job.user_code.objects import Objects, keys_saying_python
+from raysim.job.variants import as_overrides
 from raysim.report.terminal.console import console, printable
 from raysim.results import sweep as folders
+from raysim.results.folder import INFO, read_info
 from raysim.results.sweep import Point
 from raysim.util.errors import InputError, RunError
 
@@ -44,14 +46,14 @@ def points_of(
         changes = dict(zip(varied, values, strict=True)) | {"seed": seed}
         runs.append((variant, changes, source.variant(variant).changed(changes)))
     placed = {key for *_, own in runs for key in keys_saying_python(own.tables)}
-    return [
-        Point(
-            ({} if variant is None else {"variant": variant}) | changes,
-            own.with_objects(objects, placed).checked(),
-            folders.digest(base.variants.get(variant)),
-        )
-        for variant, changes, own in runs
-    ]
+    points = []
+    for variant, changes, own in runs:
+        whole, table = own.with_objects(objects, placed), base.variants.get(variant)
+        labelled = [*own.overridden[len(source.overridden) :], *as_overrides(table or {})]
+        _check_not_replaced(labelled, own, whole)
+        labels = ({} if variant is None else {"variant": variant}) | changes
+        points.append(Point(labels, whole.checked(), folders.digest(table)))
+    return points
 
 
 def identity_of(source: JobSource, points: list[Point], trains: bool, objects: Objects) -> str:
@@ -71,7 +73,7 @@ def run_sweep(
     data: Any,
     callbacks: list[Callable[[Row], Any]],
 ) -> None:
-    waiting = [point for point in points if not folders.is_finished(folder / point.folder)]
+    waiting = [point for point in points if not _is_whole(folder / point.folder)]
     # Files and resources are checked for every setting now, not hours into the sweep.
     for point in waiting:
         if point.values["seed"] == waiting[0].values["seed"]:
@@ -98,6 +100,24 @@ def run_sweep(
     if failures:
         listed = "\n".join(failures)
         raise RunError(f"{len(failures)} of {len(points)} runs in {folder} failed:\n{listed}")
+
+
+def _check_not_replaced(labelled: list[str], own: JobSource, whole: JobSource) -> None:
+    """Refuse an object that takes the place of a key by which a run is labelled."""
+    after = as_overrides(whole.tables)
+    for key, value in as_overrides(own.tables).items():
+        # Rules are added to those in algorithm.name, and replace none.
+        is_replaced = after.get(key) != value and key != "algorithm.name"
+        if is_replaced and any(f"{key}.".startswith(f"{each}.") for each in labelled):
+            raise InputError(
+                f"{key}: is varied or set by a variant, but an object from Python takes its place "
+                "in every run. Remove one of the two."
+            )
+
+
+def _is_whole(run: Path) -> bool:
+    """Whether it finished, and no callback cut it short. This sweep's callbacks may differ."""
+    return folders.is_finished(run) and not read_info(run / INFO).get("stopped_by_callback")
 
 
 def _values(key: str, given: Iterable[Any]) -> list[Any]:
