@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 
 import pandas as pd
 
+from raysim.job.schema.values import is_users_code, listed
 from raysim.results.run import RunTables
 
 # What a note of format 2 called the rules that it left out, where they need no word of caution.
@@ -22,6 +23,7 @@ class Evidence:
 
     selects_uniformly: bool = False  # whether all eligible clients had the same chance of a place
     has_random_times: bool = True  # whether a client's time to finish is drawn anew in each round
+    has_users_methods: bool = False
     remembers: bool = False  # whether the method lets absent clients shape the model
     unknown: str | None = None  # why influence is not known, if it is not
     unmeasured: list[str] = field(default_factory=list)  # rules that the figures leave out
@@ -38,7 +40,7 @@ def evidence_of(run: RunTables, clients: pd.DataFrame) -> Evidence:
     info, job, updates, labels = run.info, run.job, run.updates, run.labels
     keys, segments = job["round"], job["segments"].values()
     is_steered = "schedule" in keys or any("dedicated" in each for each in segments)
-    is_steered |= bool(info.get("asynchronous") or "fedbuff" in job["algorithm"]["name"])
+    is_steered |= bool(info.get("asynchronous") or "fedbuff" in _algorithms(run))
     evidence = Evidence(
         segments=run.audit.set_index("segment"),
         clients=clients,
@@ -48,6 +50,7 @@ def evidence_of(run: RunTables, clients: pd.DataFrame) -> Evidence:
         class_names=labels["name"].tolist(),
         selects_uniformly=keys["selection"] == "uniform" and not is_steered,
         has_random_times=bool(keys.get("slowed") or any(each.get("noise") for each in segments)),
+        has_users_methods=any(map(is_users_code, [*_algorithms(run), keys["selection"]])),
         remembers=bool(info.get("method_remembers")),
         unknown=info.get("influence_unknown"),
         unmeasured=info.get("unmeasured_rules", []),
@@ -57,14 +60,17 @@ def evidence_of(run: RunTables, clients: pd.DataFrame) -> Evidence:
     return evidence if info["format_version"] > 2 else _of_format_2(evidence, run)
 
 
+def _algorithms(run: RunTables) -> list[str]:
+    names: list[str] = listed(run.job["algorithm"]["name"])
+    return names
+
+
 def _of_format_2(evidence: Evidence, run: RunTables) -> Evidence:
     """Only the clip was measured then, and influence left it out."""
     segments, clients, updates = evidence.segments, evidence.clients, evidence.updates
     notes = [note for note in run.info["notes"] if note.startswith(_LEFT_OUT)]
     names = [name for note in notes for name in note[len(_LEFT_OUT) : -1].split(", ")]
-    algorithms = run.job["algorithm"]["name"]
-    algorithms = [algorithms] if isinstance(algorithms, str) else algorithms
-    users = [name.rpartition(":")[2] for name in algorithms if ".py:" in name]
+    users = [name.rpartition(":")[2] for name in _algorithms(run) if is_users_code(name)]
     is_clipped = "clip_factor" in updates and bool(updates["clip_factor"].notna().any())
     unmeasured = [name for name in names if name not in _ACCOUNTED_FOR[not is_clipped :]] + users
     if evidence.remembers:  # A segment's influence belongs to those of its clients that were heard.

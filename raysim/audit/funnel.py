@@ -28,14 +28,14 @@ class Funnel:
     def add(self, log: RoundLog) -> None:
         totals, eligible, cohort = self.totals, log.eligible, log.clients
 
-        # One unit of credit a round, split among the eligible by rows.
+        # One unit of share a round, split among the eligible by rows.
         there = index_of(eligible, len(totals["fair_share"]))
         shares = totals["fair_share"][there]
         totals["after_gates"][there] += shares / (total := shares.sum())
-        credit = totals["fair_share"][cohort] / total * len(eligible) / max(1, len(cohort))
-        np.add.at(totals["after_selection"], cohort, credit)
+        due = totals["fair_share"][cohort] / total * len(eligible) / max(1, len(cohort))
+        np.add.at(totals["after_selection"], cohort, due)
         for stage, survives in zip(_LOSSES, _SURVIVES, strict=True):
-            np.add.at(totals[stage], cohort, credit * survives[log.outcome])
+            np.add.at(totals[stage], cohort, due * survives[log.outcome])
         np.add.at(totals["after_weighting"], cohort, log.credited)
         np.add.at(totals["after_work"], cohort, log.effective_weight)
         np.add.at(totals["after_upload"], cohort, log.effective_weight * log.surviving)

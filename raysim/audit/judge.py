@@ -83,6 +83,9 @@ class Judge:
         is_doubtful = (lasting < 0.5) if self.noise.is_certain else is_doubtful
         is_doubtful &= (part < 0.7) | (not remembers)
         p_of_share = self._against_all_luck(sums, part, measure or self.measure)
+        if self.measure == "influence":  # The rules can take a share that the weights gave.
+            lasting = np.where(p_of_share < p_value, np.minimum(lasting, part), lasting)
+            p_value = np.minimum(p_value, p_of_share)
         return Judged(
             fair, part, lasting, p_value, p_of_share, is_doubtful & (fair >= WATCHED - 1e-9)
         )

@@ -1,6 +1,6 @@
 """How much one run's luck moves a client's share. docs/audit.md gives the method.
 
-An invitation has a *due*, its credit in the funnel, and a *yield*: what it got in the end, over
+An invitation has a *due*, its share in the funnel, and a *yield*: what it got in the end, over
 that due. Among equal clients the mean yield is 1.
 """
 

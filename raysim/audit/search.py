@@ -60,7 +60,11 @@ def by_outcomes(judge: Judge, level: float) -> Searched:
     members = p_values <= passed.max(initial=-1)
     repeaters, is_untested = _repeaters(judge, level / 2)
     members |= repeaters & is_short
-    is_doubtful = is_untested or bool(judged.may_be_halved.any())
+    # Unless something can single a client out, those with the same traits have the same fate.
+    can_differ = (
+        judge.evidence.has_users_methods or not judge.is_uniform or _is_unexplained(judge).any()
+    )
+    is_doubtful = is_untested or bool(can_differ and judged.may_be_halved.any())
     if members.all() or not members.any():
         return Searched([], is_doubtful)
     loss = judge.of(judge.sums[members].sum().to_frame().T).loss[0]
@@ -109,6 +113,6 @@ def _is_unexplained(judge: Judge) -> Bools:
     evidence, client = judge.evidence, judge.invited.client
     outcome: pd.Series[str] = evidence.updates["outcome"]
     is_recorded = evidence.clients["availability_luck"].to_numpy()[client] == 0
-    has_rules = bool(evidence.cutting or evidence.aggregating)
+    has_rules = bool(evidence.cutting or evidence.has_users_methods)
     by_rules = (outcome == "failed") | ((outcome == "complete") & has_rules)
     return np.asarray(by_rules | ((outcome == "interrupted") & is_recorded))

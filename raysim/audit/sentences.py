@@ -96,7 +96,9 @@ def _no_gap(findings: Findings, evidence: Evidence) -> list[str]:
             f"No {group} stands out: the gap of {distance:.1%} is within what sampling alone would "
             f"give, up to {finding.chance:.1%}."
         )
-    never = [f"Of the {len(clients):,} clients, {unheard:,} were never heard."] if unheard else []
+    never = (
+        [f"Even so, {unheard:,} of {len(clients):,} clients were never heard."] if unheard else []
+    )
     return [said, *never, *_offsetting([finding, *findings.others], evidence)]
 
 

@@ -14,7 +14,7 @@ from tests.support import VIRTUAL, quadratic, w
 
 SLOW = {"local": {"lr": 0.05, "steps": 2}}
 LEARNED = ["wall_seconds", "train_loss", "test_loss", "test_accuracy", "eligible_accuracy"]
-LEARNED += ["update_norm", "drift"]
+LEARNED += ["update_norm", "drift", "worst_client_accuracy", "worst_tenth_accuracy"]
 
 
 def two(worse, rounds=300, size=20, **keys):
@@ -178,7 +178,8 @@ def test_the_funnel_equals_its_definition_worked_in_pandas(plan):
     stages = {"after_selection": kept}
     for stage, lost in [
         ("after_interruption", ["interrupted"]),
-        ("after_dropout", ["dropped", "failed"]),
+        ("after_failure", ["failed"]),
+        ("after_dropout", ["dropped"]),
         ("after_surplus", ["surplus"]),
         ("after_deadline", ["late", "abandoned"]),
     ]:

@@ -42,14 +42,15 @@ def test_one_segment_takes_its_headline_from_the_fifths(plan):
     assert run.summary[["grouped_by", "distance"]].tolist() == ["speed", pytest.approx(0.2)]
     assert run.finding == (
         "The slowest fifth (4 of the clients) holds 20.0% of the rows and got 0.0% of the model. "
-        "The largest cause is the deadline, which cost it 20.0 points."
+        "The largest cause is the deadline, which cost it 20.0 points of share. "
+        "Its median client is slower (18.5 s a step against 8.5)."
     )
 
 
 def test_segments_that_look_fair_do_not_hide_a_gap_within_them(plan):
     each = {"clients": 2, "seconds_per_step": [1, 9]}
     run = plan(quadratic({"a": each, "b": each}, rounds=20, round={"deadline": 2}))
-    assert run.summary["distance"] == 0
+    assert run.summary[["distance", "hidden_distance", "verdict"]].tolist() == [0, 0.5, "gap"]
     assert "Among the clients the gap is wider. The slowest group" in run.finding
 
 

@@ -47,6 +47,7 @@ NOT_RUN = [
 # The flags that shorten each script, and what it must then print. The peers of compare.py need
 # environments of their own, from the network, so they are left out.
 BENCHMARKS = {
+    "audit.py": ("--jobs 6 --processes 1", r"\| False alarms, .* \| 0 of 2 \|"),
     "compare.py": (
         "linear --only raysim,pooled --repeats 1 --rounds 4 --raysim-rounds 4 --json raw.json",
         r"\| Workload \| raysim \| pooled \|\n.*\n\| linear \| \d",

@@ -58,7 +58,7 @@ def tables_of(text):
 
 
 def code_in(cell):
-    return re.findall(r"`([^`]+)`", cell)
+    return re.findall(r"`([^`]+)`", re.sub(r"```.*?```", "", cell, flags=re.DOTALL))
 
 
 def keys_set_by(code):
@@ -123,7 +123,8 @@ def test_a_key_that_loses_its_row_is_missed(page, row, key):
 
 
 @pytest.mark.parametrize(
-    "table", ["ROUNDS", "UPDATES", "SEGMENTS", "CLIENTS", "AUDIT", "ELIGIBILITY"]
+    "table",
+    ["ROUNDS", "UPDATES", "SEGMENTS", "CLIENTS", "AUDIT", "ELIGIBILITY", "LABELS", "CLIENT_LABELS"],
 )
 def test_every_column_is_documented(table):
     section = PAGES["results.md"].split(f"## `{table.lower()}`")[1].split("\n## ")[0]

@@ -79,6 +79,12 @@ def test_a_run_stops_at_the_first_evaluation_that_reaches_its_target(simulate):
     assert_same_results(run, simulate("phones", changes | {"rounds": first}))
 
 
+def test_a_run_that_reached_its_target_goes_no_further_when_it_is_resumed(simulate):
+    keys = {"every": 3, "target_accuracy": 0.7, "stop_at_target": True}
+    expected, run = (simulate("phones", {"rounds": 40, "evaluate": keys}) for _ in range(2))
+    assert_same_results(resume_on(in_process(), run.path, {"rounds": 50}), expected)
+
+
 @pytest.mark.parametrize(
     ("keys", "said"),
     [({}, "needs evaluate.target_accuracy"), ({"target_accuracy": 0.5, "every": 0}, "evaluations")],

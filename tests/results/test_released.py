@@ -37,7 +37,13 @@ def test_each_goes_on_as_a_longer_run_would_have(folder, simulate):
     )
     for column in ("round", "client", "outcome", "staleness"):
         assert run.updates[column].equals(expected.updates[column])
-    np.testing.assert_allclose(run.audit["influence"], expected.audit["influence"], rtol=1e-6)
+    assert run.updates.columns.equals(expected.updates.columns)
+    if "compression" in run.job:  # What it left of the first rounds' updates was not measured.
+        assert "hold only up to compression" in run.finding
+        assert run.updates["survived"][0] == run.updates["clip_factor"][0]
+    else:
+        assert run.finding == expected.finding
+        np.testing.assert_allclose(run.audit["influence"], expected.audit["influence"], rtol=1e-6)
     np.testing.assert_allclose(run.clients["after_work"], expected.clients["after_work"], rtol=1e-6)
     for column in {"epsilon", "after_clipping", "personal_loss"} & {*expected.clients}:
         np.testing.assert_allclose(run.clients[column], expected.clients[column], rtol=1e-4)
@@ -45,6 +51,17 @@ def test_each_goes_on_as_a_longer_run_would_have(folder, simulate):
         np.testing.assert_allclose(weights(run)[name], values, atol=1e-5)
     if folder.name == "format-1":  # It has no checkpoint, so what it held is kept aside.
         assert w(raysim.load("run/format-1")) == pytest.approx(0.6046875)
+
+
+@pytest.mark.parametrize("folder", sorted(RELEASED.iterdir()), ids=lambda path: path.name)
+def test_each_has_the_funnel_and_the_expected_gates_of_a_run_made_today(folder, simulate):
+    run, today = raysim.load(folder), simulate(folder / "job.toml")
+    columns = ["after_failure", "expected_availability", "expected_after_gates", "dropout"]
+    columns += [] if "compression" in run.job else ["after_upload"]
+    np.testing.assert_allclose(run.clients[columns], today.clients[columns], atol=1e-9)
+    assert run.causes.columns.equals(today.causes.columns)
+    assert ("hold only up to CompressWithFeedback" in run.finding) == ("compression" in run.job)
+    assert run.finding.split(".")[0] in page([run])
 
 
 def test_a_released_job_resolves_as_it_did_so_its_sweeps_go_on():

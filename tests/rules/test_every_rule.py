@@ -128,4 +128,5 @@ def test_an_empty_round_changes_nothing(simulate, changes):
     run = simulate(JOB, changes | {"round.deadline": deadline, "rounds": 6})
     assert run.rounds["accepted"].tolist()[4:] == [0, 0]
     assert np.array_equal(flat(run), flat(simulate(JOB, changes | {"rounds": 4})))
-    assert np.isfinite(run.audit["influence"]).all()
+    is_known = not ("fedbss" in str(changes) or changes.get("local.optimizer") == "adam")
+    assert np.isfinite(run.audit["influence"]).tolist() == [is_known] * 2

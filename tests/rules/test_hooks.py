@@ -10,8 +10,6 @@ from torch import nn
 import raysim
 from raysim.engine.messages import Stopped
 from raysim.job.schema import registry
-from raysim.report.page import page
-from raysim.report.terminal.summary import print_summary
 from tests.rules import by_hand
 from tests.rules.by_hand import DATA, JOB, SHARES, assert_model, by_rows, network, start, update
 from tests.support import (
@@ -91,37 +89,6 @@ def test_a_failed_clients_update_never_reaches_the_aggregate(simulate):
     assert (w(run), run.updates["outcome"][1]) == (2, "failed")
 
 
-def test_the_audit_gives_no_verdict_under_a_rule_that_aggregates(simulate, plan, capsys):
-    for run in (simulate(TWO_SIDES, rules=[Median()]), plan(TWO_SIDES, rules=[Median()])):
-        assert run.audit[["influence", "ideal_influence"]].isna().all(axis=None)
-        assert run.segments["traced"].isna().all()
-        assert np.isnan(run.summary["distance"])
-        assert run.finding.startswith(
-            "Influence is not known, so the audit gives no verdict: Median"
-        )
-        print_summary(run)
-        assert "Distance from fair: not known" in capsys.readouterr().out
-        assert "nan%" not in page([run])
-    assert w(simulate(TWO_SIDES, rules=[Median()])) == 0
-
-
-def test_a_gap_before_the_server_is_still_told_under_such_a_rule(simulate):
-    changes = {"segments.few.seconds_per_step": 9, "round.deadline": 5}
-    run = simulate(TWO_SIDES, changes, rules=[Median()])
-    assert "few holds 30.0% of the rows and got 0.0% of the work that reached" in run.finding
-    assert "The largest cause is the deadline" in run.finding
-    assert run.summary["worst_served"] is None
-
-
-def test_the_audit_gives_no_verdict_under_a_mask(simulate):
-    def parameter_mask(self, segment, number, parameters):
-        return torch.full([parameters.size], segment == "most")
-
-    run = simulate(TWO_SIDES, rules=[rule(parameter_mask=parameter_mask)])
-    assert w(run) == 0
-    assert "no verdict: Mine has some clients train only a part" in run.finding
-
-
 def test_a_random_mask_is_the_same_for_the_server_and_the_clients(simulate):
     sent = []
 
@@ -147,7 +114,7 @@ def test_updates_that_cannot_fit_are_refused_with_the_estimate(monkeypatch):
         "data": {"source": "synthetic", "features": 1023, "classes": 256},  # 2¹⁸ parameters
         "segments": {"all": {"clients": 512}},
     }
-    with pytest.raises(raysim.InputError, match=r"Median .* 512 clients that is about 2\.0 GiB"):
+    with pytest.raises(raysim.InputError, match=r"Median .* 512 clients that is about 4\.0 GiB"):
         raysim.run(job, rules=[Median()], actors=0)
 
 
@@ -328,3 +295,33 @@ def test_a_task_that_returns_only_a_loss_is_refused(simulate):
 
     with pytest.raises(raysim.InputError, match=r"Bare\.forward must return the loss"):
         simulate(JOB, loss=Bare, **OBJECTS)
+
+
+def test_a_helper_that_has_a_hooks_name_is_not_taken_for_the_hook(simulate):
+    class Halved(raysim.Rule):
+        def aggregate(self, update):
+            return update / 2
+
+        def step(self, update, state):
+            return self.aggregate(update)
+
+    assert w(simulate(TWO_SIDES, {"rounds": 1}, rules=[Halved()])) == pytest.approx(0.15)
+
+
+def test_random_draws_in_hooks_follow_the_seed_and_leave_the_callers_generator_alone(simulate):
+    def noisy(self, update, _):
+        return update + torch.randn_like(update)
+
+    before = torch.get_rng_state()
+    runs = [
+        simulate(TWO_SIDES, {"seed": seed}, rules=[rule(upload=noisy, step=noisy)])
+        for seed in (0, 0, 1)
+    ]
+    assert w(runs[0]) == w(runs[1]) != w(runs[2])
+    assert torch.equal(torch.get_rng_state(), before)
+
+
+def test_an_aggregate_that_makes_nan_is_named(simulate):
+    mine = rule(aggregate=lambda self, updates, weights, cohort, memory: updates[:0].mean(0))
+    with pytest.raises(raysim.RunError, match=r"Mine\.aggregate returned NaN from finite updates"):
+        simulate(TWO_SIDES, rules=[mine])

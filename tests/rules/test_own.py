@@ -77,7 +77,7 @@ def test_a_rule_that_fails_only_on_the_tracer_does_not_stop_the_run(simulate):
     Path("f.py").write_text(FAULTY.replace('state["nothing"]', "update.view(1)"))
     run = simulate("hospitals", VIRTUAL | {"algorithm.name": "f.py:Server"})
     assert w(run) == pytest.approx(0.6046875)
-    assert "The tracer fell back on weights alone" in run.info["notes"][0]
+    assert run.info["notes"] == ["The tracer leaves out what is not linear: Server."]
 
 
 def test_faults_while_it_runs_name_its_line(simulate):

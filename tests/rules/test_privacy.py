@@ -387,7 +387,7 @@ def test_noise_that_wrecks_the_model_is_named(simulate):
         ),
         ({"round.clients": 2}, "accounted at half that multiplier"),
         ({"round.clients": 2, "privacy.epsilon": 99}, "a client that joins every round"),
-        ({"compression.top_k": 0.5}, "not linear: compression, clipping, noise."),
+        ({"compression.top_k": 0.5}, "hold only up to compression and clipping"),
     ],
 )
 def test_the_summary_explains_an_odd_private_run(plan, capsys, changes, said):

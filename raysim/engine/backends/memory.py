@@ -4,6 +4,7 @@ import math
 
 from raysim.engine.setup import Setup
 from raysim.job.schema.job import Job
+from raysim.job.user_code.methods import key_of
 from raysim.models.size import rough_bytes
 from raysim.rules.compose import rules_for
 from raysim.rules.rule import having
@@ -46,7 +47,7 @@ def check_updates_fit(setup: Setup) -> None:
         needed = _UPDATE_COPIES * cohort * (setup.model_spec.update_size or model_bytes(setup))
         if needed > (free := machine.free_memory()):
             raise InputError(
-                f"algorithm.name: {rule} aggregates, so it needs all of a round's updates at "
+                f"{key_of(job, rule)}: {rule} aggregates, so it needs all of a round's updates at "
                 f"once. For {cohort:,} clients that is about {needed / GIB:,.1f} GiB, and "
                 f"{free / GIB:,.1f} GiB is free. Lower round.clients, or use a smaller model."
             )

@@ -36,7 +36,8 @@ def credit_of(
     # seems to ignore it, and then a part of the update is left unexplained.
     explained, scale = (slopes * updates).sum(), float(made.norm() + updates.norm(dim=1).min())
     is_explained = abs(float(explained - made @ signs)) <= 1e-3 * scale
-    if not (is_explained or slopes.any(dim=1).all()):
+    steepest = slopes.abs().amax(dim=1)
+    if not (is_explained or steepest.min() > 1e-6 * steepest.max()):
         return None
     parts = slopes.mul_(signs)
     totals = parts.sum(0)

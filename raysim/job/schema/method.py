@@ -1,5 +1,6 @@
 """What rules, selectors and schedules have in common: the declarations that a job is checked by."""
 
+import inspect
 from typing import Any, ClassVar
 
 
@@ -27,9 +28,26 @@ def overrides(method: Method | type[Method], *hooks: str) -> bool:
     kind = method if isinstance(method, type) else type(method)
     base = next(each for each in kind.__mro__ if Method in each.__bases__)
     return any(
-        callable(own := getattr(kind, hook, None)) and own is not getattr(base, hook, None)
+        callable(own := getattr(kind, hook, None))
+        and own is not getattr(base, hook, None)
+        and not _is_helper(kind, hook, own, getattr(base, hook, None))
         for hook in hooks
     )
+
+
+def _is_helper(kind: type, name: str, own: Any, hook: Any) -> bool:
+    """Whether its other methods call it, with other arguments than the hook's.
+
+    A release that had no hook of this name ran such a class as it was meant.
+    """
+    if not (inspect.isfunction(own) and inspect.isfunction(hook)):
+        return False
+    code = own.__code__
+    if code.co_argcount == hook.__code__.co_argcount or code.co_flags & inspect.CO_VARARGS:
+        return False
+    others = (each for key, each in vars(kind).items() if key != name)
+    calls = any(name in each.__code__.co_names for each in others if inspect.isfunction(each))
+    return calls and not (own.__defaults__ and code.co_argcount > hook.__code__.co_argcount)
 
 
 def declares_privacy(method: Method) -> bool:

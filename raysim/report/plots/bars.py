@@ -31,7 +31,7 @@ _RARE = {"after_failure": "after_interruption", "after_upload": "after_work"}
 
 
 def shares(*runs: Run) -> Figure:
-    """Paired bars of fair share and effective weight, for the groups of the first run's finding."""
+    """Paired bars of fair share and effective share, for the groups of the first run's finding."""
     names, finding = style.run_names(runs), finding_of(runs[0])
     first = _worst_first(finding.funnel)
     places, thickness = np.arange(len(first)), 0.8 / (len(runs) + 1)
@@ -44,7 +44,7 @@ def shares(*runs: Run) -> Figure:
             at = places + (index + 1 - len(runs) / 2) * thickness
             mark = "_" if axes.lines else "that run's own fair share"
             axes.plot(own["fair_share"], at, "|", color=INK, markersize=10, label=mark)
-        series.append(("effective weight" if len(runs) == 1 else label(name), got, colour(index)))
+        series.append(("effective share" if len(runs) == 1 else label(name), got, colour(index)))
     for index, (name, values, shade) in enumerate(series):
         bars = axes.barh(
             places + (index - len(runs) / 2) * thickness, values, thickness, color=shade, label=name
