@@ -39,7 +39,7 @@ def account_of(
     is_lucky = lasting.abs() < parts.abs() / 4
 
     rounds, updates = judge.evidence.rounds, judge.evidence.updates
-    is_of_all = members is None or not judge.sums["got"].any()
+    is_of_all = members is None or not judge.sums["funnel got"].any()
     own = updates if members is None or is_of_all else updates[members[updates["client"]]]
     outcomes, surplus = own["outcome"].value_counts(), own[own["outcome"] == "surplus"]
     too_slow = surplus["seconds_needed"] > rounds["deadline"].to_numpy()[surplus["round"] - 1]

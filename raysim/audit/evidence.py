@@ -1,12 +1,15 @@
 """What a finding is drawn from: a run's tables, and a few facts about how it was run."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import pandas as pd
 
 from raysim.job.schema.values import is_users_code, listed
 from raysim.results.run import RunTables
+from raysim.util.arrays import Bools
 
+_NOT_OF_THE_FLEET = ("clients", "members", "target", "labels", "shift", "scale")
 # What a note of format 2 called the rules that it left out, where they need no word of caution.
 _LEFT_OUT = "The tracer leaves out what is not linear: "
 _ACCOUNTED_FOR = ("Clip", "Noise", "ServerAdam", "ServerYogi")
@@ -23,12 +26,26 @@ class Evidence:
 
     selects_uniformly: bool = False  # whether all eligible clients had the same chance of a place
     has_random_times: bool = True  # whether a client's time to finish is drawn anew in each round
-    has_users_methods: bool = False
+    segments_are_alike: bool = False  # in every key that bears on who is heard
+    has_traces: bool = True
+    has_random_gates: bool = True
+    reads_clients: bool = True  # whether a method may go by a client's number or by its loss
     remembers: bool = False  # whether the method lets absent clients shape the model
     unknown: str | None = None  # why influence is not known, if it is not
     unmeasured: list[str] = field(default_factory=list)  # rules that the figures leave out
     cutting: list[str] = field(default_factory=list)  # the rules behind `survived`
     aggregating: str | None = None  # the rule behind the credit
+
+    @cached_property
+    def unexplained(self) -> Bools:
+        """[updates] Those lost to what can differ by client though no trait in the table does."""
+        lost = ["failed", "interrupted"] if self.has_traces else ["failed"]
+        return self.updates["outcome"].isin(lost).to_numpy()
+
+    @property
+    def can_single_out(self) -> bool:
+        """Whether clients with the same traits can lastingly fare differently, uploads aside."""
+        return self.reads_clients or bool(self.unexplained.any())
 
     def measure_of(self, funnel: pd.DataFrame) -> str:
         """The last stage that can be trusted. A negative influence means that it overshot."""
@@ -41,6 +58,7 @@ def evidence_of(run: RunTables, clients: pd.DataFrame) -> Evidence:
     keys, segments = job["round"], job["segments"].values()
     is_steered = "schedule" in keys or any("dedicated" in each for each in segments)
     is_steered |= bool(info.get("asynchronous") or "fedbuff" in _algorithms(run))
+    fleets = [{key: each[key] for key in each if key not in _NOT_OF_THE_FLEET} for each in segments]
     evidence = Evidence(
         segments=run.audit.set_index("segment"),
         clients=clients,
@@ -50,7 +68,12 @@ def evidence_of(run: RunTables, clients: pd.DataFrame) -> Evidence:
         class_names=labels["name"].tolist(),
         selects_uniformly=keys["selection"] == "uniform" and not is_steered,
         has_random_times=bool(keys.get("slowed") or any(each.get("noise") for each in segments)),
-        has_users_methods=any(map(is_users_code, [*_algorithms(run), keys["selection"]])),
+        segments_are_alike=all(each == fleets[0] for each in fleets),
+        has_random_gates=any("gates" in each for each in segments),
+        has_traces=any("trace" in each for each in segments),
+        reads_clients=any(map(is_users_code, [*_algorithms(run), keys["selection"]]))
+        or "schedule" in keys
+        or keys["selection"] in ("oort", "power-of-choice"),
         remembers=bool(info.get("method_remembers")),
         unknown=info.get("influence_unknown"),
         unmeasured=info.get("unmeasured_rules", []),

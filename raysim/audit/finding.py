@@ -9,7 +9,7 @@ import pandas as pd
 from raysim.audit import groups, search
 from raysim.audit.causes import Account, account_of, last_straw
 from raysim.audit.evidence import Evidence
-from raysim.audit.judge import SQUARED, WATCHED, Judge, Judged
+from raysim.audit.judge import WATCHED, Judge, Judged
 from raysim.audit.labels import by_label
 from raysim.results.tables import FUNNEL
 from raysim.util.arrays import Bools, Ints
@@ -62,8 +62,10 @@ class Findings:
 
     @property
     def leading(self) -> Finding:
-        """The one that the plots show."""
-        return self.hidden if self.hidden and not self.headline.is_real else self.headline
+        """The one that the summary and the plots go by."""
+        headline, hidden = self.headline, self.hidden
+        is_minor = not headline.is_real or (hidden and hidden.distance > 3 * headline.distance)
+        return hidden if hidden and is_minor else headline
 
 
 def findings_for(evidence: Evidence) -> Findings:
@@ -119,7 +121,7 @@ def _of_groups(judge: Judge, by: str, funnel: pd.DataFrame, group: Ints, level: 
     judged = judge.of(sums, measure)
     p_value, lack = np.minimum(judged.p_value, judged.p_of_share), 1 - judged.part
     lack = np.where(
-        judged.p_of_share < level / len(sums), lack, np.minimum(lack, 1 - judged.lasting)
+        judged.p_of_share < level / len(sums), lack, np.minimum(lack, 1 - judged.at_most)
     )
     if by == "segment":
         is_notable = (lack > _NOTABLE_PART) | (lack * judged.fair > _NOTABLE_SHARE)
@@ -137,9 +139,9 @@ def _starved_classes(judge: Judge) -> Finding | None:
     evidence = judge.evidence
     if evidence.client_labels.empty:
         return None
-    sums = by_label(judge.sums, evidence.client_labels, SQUARED)
+    sums = by_label(judge.sums, evidence.client_labels)
     judged = judge.of(sums)
-    is_short = np.maximum(judged.part, judged.lasting) < _STARVED
+    is_short = judged.at_most < _STARVED
     is_short &= judged.p_value < _LEVEL / len(sums)
     if not is_short.any() or is_short.all():
         return None
@@ -168,6 +170,9 @@ def _finding(
     order = _worst_first(judged, is_short)
     together = sums[told].sum().to_frame().T
     is_shut_out = (judged.part < 0.5) & (judged.fair >= WATCHED - 1e-9)
+    is_doubtful = judged.may_be_halved | is_shut_out
+    if _are_alike(judge.evidence, by):
+        is_doubtful = judged.uploads_may_be_halved
     return Finding(
         by=by,
         funnel=funnel,
@@ -177,12 +182,19 @@ def _finding(
         short=[str(name) for name in funnel.index[order[: is_short.sum()]]],
         worst=str(funnel.index[order[0]]),
         account=account_of(judge, funnel[told].sum(numeric_only=True), together, measure, members),
-        is_doubtful=bool((judged.may_be_halved | is_shut_out).any()),
+        is_doubtful=len(sums) > 1 and bool(is_doubtful.any()),
         members=members,
         is_pooled=told.sum() > 1,
         is_split=is_split,
         loss=float(judge.of(sums[is_short].sum().to_frame().T).loss[0]) if is_short.any() else 0,
     )
+
+
+def _are_alike(evidence: Evidence, by: str) -> bool:
+    """Whether nothing that could matter sets these groups apart. Each trait has its own search."""
+    if by in groups.FIFTHS:
+        return not (groups.varies(groups.trait(evidence.clients, by)) or evidence.can_single_out)
+    return by == "segment" and evidence.segments_are_alike and not evidence.can_single_out
 
 
 def _worst_first(judged: Judged, is_short: Bools) -> Ints:

@@ -1,6 +1,7 @@
 """The funnel: each client's share, followed from what it is due to what it got."""
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from raysim.results.tables import FUNNEL
 from raysim.schedule.log import Outcome, RoundLog
@@ -49,3 +50,10 @@ def scaled(values: Floats) -> Floats:
     """To total 1. Where there is nothing to share out, nobody has any."""
     total = values.sum()
     return values / total if total else np.zeros_like(values)
+
+
+def ratio(above: ArrayLike, below: ArrayLike, *, otherwise: float = 1) -> Floats:
+    above, below = np.asarray(above, float), np.asarray(below, float)
+    ratios = np.full(below.shape, float(otherwise))
+    np.divide(above, below, out=ratios, where=below != 0)
+    return ratios

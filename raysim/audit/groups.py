@@ -3,7 +3,9 @@
 import itertools
 from typing import Any
 
+import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from pandas.api.typing import DataFrameGroupBy
 
 from raysim.results.tables import FUNNEL, IDEAL_FUNNEL
@@ -49,6 +51,11 @@ def trait(clients: pd.DataFrame, by: str) -> pd.Series:
     return clients[FIFTHS[by][0]]
 
 
+def varies(values: ArrayLike) -> bool:
+    """By more than could matter, as shards that differ by a row do not."""
+    return bool(np.max(values) > 1.05 * np.min(values))
+
+
 def fifths_by_trait(clients: pd.DataFrame) -> dict[str, tuple[pd.DataFrame, Ints]]:
     """The funnel of each fifth by its name, and each client's row there. Equal clients form one."""
     tables = {}
@@ -77,12 +84,15 @@ def split(clients: pd.DataFrame, members: Bools, name: str) -> pd.DataFrame:
 
 def by_cause(funnel: pd.DataFrame) -> pd.DataFrame:
     """What each cause gave each group, or took from it. A row sums to the group's whole gap."""
-    parts = {
-        cause: sum(funnel[after] - funnel[before] for before, after in stages)
-        for cause, stages in CAUSES.items()
-        if stages[0][1] in funnel
+    causes = {cause: stages for cause, stages in CAUSES.items() if stages[0][1] in funnel}
+    shares = {
+        name: funnel[name].to_numpy(float) for name in (*FUNNEL, "influence") if name in funnel
     }
-    return pd.DataFrame(parts)
+    parts = {
+        cause: sum(shares[after] - shares[before] for before, after in stages)
+        for cause, stages in causes.items()
+    }
+    return pd.DataFrame(parts, index=funnel.index)
 
 
 def part_of_due(audit: pd.DataFrame) -> pd.Series:

@@ -1,20 +1,24 @@
 """Whether a group's shortfall is lasting or one run's luck. docs/audit.md gives the method."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
+from raysim.audit import invitations
 from raysim.audit.evidence import Evidence
-from raysim.audit.noise import Invitations, Noise, ratio
+from raysim.audit.funnel import ratio
+from raysim.audit.invitations import Invitations
+from raysim.audit.noise import Noise
 from raysim.util.arrays import Bools, Floats
 
 # A verdict of no gap rules out that a group with this share of the rows gets under half its due.
 WATCHED = 0.05
 _DOUBT = 0.02  # the chance, for such a group, of looking as well served as it does
 _DRAWS = 2000
-# The columns of `Judge.sums` that go with the square of a client's part in a group.
-SQUARED = ["fair²", "gates²", "due²", "got²", "got × due", "luck²"]
+Sums = Mapping[str, Floats]  # [groups] for each column of `Judge.sums`
+_NARROW = 0.8  # A narrower reading of the yields shows a gap only below this part of the due.
 
 
 @dataclass(frozen=True)
@@ -24,75 +28,118 @@ class Judged:
     fair: Floats
     part: Floats  # of its due that it got in this run
     lasting: Floats  # the same, with the luck of the gates and of uniform selection taken out
+    at_most: Floats  # the part that `p_value` is for: no less than either, unless uploads say so
     p_value: Floats  # the chance that luck alone leaves a group so short
     p_of_share: Floats  # the same for its share as it stands, against all the luck that there is
     may_be_halved: Bools
+    uploads_may_be_halved: Bools
 
     @property
     def loss(self) -> Floats:
         """The Poisson deviance of its shortfall. Of nested groups, the true one has the most."""
-        part = np.maximum(self.part, self.lasting).clip(1e-9, 1)
+        part = self.at_most.clip(1e-9, 1)
         rest = ratio(1 - self.fair * part, 1 - self.fair).clip(min=1e-9)
         loss: Floats = self.fair * part * np.log(part) + (1 - self.fair) * rest * np.log(rest)
         return loss
 
 
+@dataclass(frozen=True)
+class Reading:
+    name: str
+    invited: Invitations
+    noise: Noise
+
+    def sums(self, clients: int) -> dict[str, Floats]:
+        due, got = self.invited.due, self.invited.got
+        terms = {"due": due, "got": got, "due²": due**2, "got²": got**2, "both²": got * due}
+        return {
+            f"{self.name} {term}": np.bincount(self.invited.client, values, clients).astype(float)
+            for term, values in terms.items()
+        }
+
+
+@dataclass(frozen=True)
+class _Count:
+    """What the stages after the gates made of each group's share, as a binomial count."""
+
+    part: Floats
+    trials: Floats
+    chance: Floats  # of each trial, for a group that gets its due
+    is_certain: bool
+
+    def p_value(self, part: Floats) -> Floats:
+        return at_most(part, self.trials, self.chance)
+
+    def may_be(self, part: Floats) -> Bools:
+        """Whether it could lastingly be as low as this."""
+        hits = (self.part * self.trials * self.chance).clip(0, self.trials)
+        tail = _binomial_tail(self.trials - hits, self.trials, 1 - (self.chance * part).clip(max=1))
+        return self.part < part if self.is_certain else tail > _DOUBT
+
+
 class Judge:
     def __init__(self, evidence: Evidence) -> None:
-        self.evidence, self.invited = evidence, Invitations.of(evidence)
-        self.noise = Noise.of(evidence, self.invited)
+        self.evidence, clients = evidence, evidence.clients
+        ways = {"funnel": invitations.as_in_the_funnel, "levelled": invitations.levelled}
+        ways |= {"uploads": invitations.of_uploads} if evidence.cutting else {}
+        self.readings = {
+            name: Reading(name, invited := way(evidence), Noise.of(evidence, invited))
+            for name, way in ways.items()
+        }
+        self.noise, self.measure = self.readings["funnel"].noise, evidence.measure_of(clients)
         self.is_uniform = evidence.selects_uniformly or self.noise.chance == 1
-        clients, invited = evidence.clients, self.invited
-        self.measure = evidence.measure_of(clients)
-
-        def total(values: Floats) -> Floats:
-            return np.bincount(invited.client, values, len(clients)).astype(float)
-
+        columns = {
+            "fair": clients["fair_share"],
+            "expected": clients["expected_after_gates"],
+            "gates": clients["after_gates"],
+            "share": clients[self.measure],
+            "fair²": clients["fair_share"] ** 2,
+            "gates²": ratio(clients["after_gates"] ** 2, clients["eligible"], otherwise=0),
+            "luck²": (clients["fair_share"] * clients["availability_luck"]) ** 2,
+        }
+        for reading in self.readings.values():
+            columns |= reading.sums(len(clients))
         #: A row for each client. A group's rows add up to all that is needed to judge it.
-        self.sums = pd.DataFrame(
-            {
-                "fair": clients["fair_share"],
-                "expected": clients["expected_after_gates"],
-                "gates": clients["after_gates"],
-                "due": clients["after_selection"],
-                "got": clients["after_upload"],
-                "share": clients[self.measure],
-                "fair²": clients["fair_share"] ** 2,
-                "gates²": ratio(clients["after_gates"] ** 2, clients["eligible"], otherwise=0),
-                "due²": total(invited.due**2),
-                "got²": total(invited.got**2),
-                "got × due": total(invited.got * invited.due),
-                "luck²": (clients["fair_share"] * clients["availability_luck"]) ** 2,
-            }
-        )
+        self.sums = pd.DataFrame(columns)
 
-    def of(self, sums: pd.DataFrame, measure: str | None = None) -> Judged:
-        """`sums` has a row for each group, whose `share` is by this measure."""
-        fair, part = sums["fair"].to_numpy(), ratio(sums["share"], sums["fair"])
-        gates = ratio(sums["expected"], sums["fair"])
-        later, trials, chance = self._after_gates(sums, gates)
-        lasting, remembers = gates * later, self.evidence.remembers
+    def of(self, table: pd.DataFrame, measure: str | None = None) -> Judged:
+        """`table` has the sums of each group, whose `share` is by this measure."""
+        sums = _arrays(table)
+        fair, remembers = sums["fair"], self.evidence.remembers
+        part, gates = ratio(sums["share"], fair), ratio(sums["expected"], fair)
+        whole, level = (self._count(sums, name, gates) for name in ("funnel", "levelled"))
+        lasting = gates * whole.part
         # A rule may make up for gates, and then what is taken out as luck is already gone.
-        p_value = at_most(np.maximum(part, lasting), trials, chance)
-        p_value[(gates < 0.5) & (part < 0.5) & (later < 1.25)] = 0  # Gates are known exactly.
+        most = np.maximum(part, lasting)
+        p_value, narrow = whole.p_value(most), np.maximum(most, gates * level.part)
+        p_value = np.where(narrow < _NARROW, np.minimum(p_value, level.p_value(narrow)), p_value)
+        p_value[(gates < 0.5) & (part < 0.5) & (whole.part < 1.25)] = 0  # Gates are known exactly.
         p_value[remembers & (part >= 0.5)] = 1  # Its weights say little, unless it is shut out.
 
-        chance_if_halved = ratio(chance / 2, gates).clip(max=1)
-        hits = (later * trials * chance).clip(0, trials)
-        is_doubtful = _binomial_tail(trials - hits, trials, 1 - chance_if_halved) > _DOUBT
-        is_doubtful = (lasting < 0.5) if self.noise.is_certain else is_doubtful
-        is_doubtful &= (part < 0.7) | (not remembers)
+        def better(p_other: Floats, other: Floats) -> tuple[Floats, Floats]:
+            return np.minimum(p_value, p_other), np.where(p_other < p_value, other, most)
+
+        is_watched, half = (
+            fair >= WATCHED - 1e-9,
+            ratio(np.full(len(fair), 0.5), gates, otherwise=np.inf),
+        )
+        is_doubtful = whole.may_be(half) & (level.may_be(half) | (lasting < 0.6))
+        is_doubtful &= is_watched & ((part < 0.7) | (not remembers))
+        of_uploads = np.zeros(len(fair), bool)
+        if "uploads" in self.readings:
+            uploads = self._count(sums, "uploads", np.ones(len(fair)))
+            cut = np.maximum(uploads.part, np.minimum(part, lasting))
+            p_value, most = better(np.where(cut < _NARROW, uploads.p_value(cut), 1), cut)
+            of_uploads = is_watched & uploads.may_be(np.full(len(fair), 0.5))
         p_of_share = self._against_all_luck(sums, part, measure or self.measure)
         if self.measure == "influence":  # The rules can take a share that the weights gave.
-            lasting = np.where(p_of_share < p_value, np.minimum(lasting, part), lasting)
-            p_value = np.minimum(p_value, p_of_share)
-        return Judged(
-            fair, part, lasting, p_value, p_of_share, is_doubtful & (fair >= WATCHED - 1e-9)
-        )
+            p_value, most = better(p_of_share, part)
+        return Judged(fair, part, lasting, most, p_value, p_of_share, is_doubtful, of_uploads)
 
-    def chance_distance(self, sums: pd.DataFrame, measure: str) -> float:
+    def chance_distance(self, table: pd.DataFrame, measure: str) -> float:
         """The distance from fair that luck alone stays under in 99 runs of 100."""
-        fair = sums["fair"].to_numpy()
+        sums = _arrays(table)
+        fair = sums["fair"]
         if len(fair) == 1:
             return 0.0
         deviation = fair * np.sqrt(np.add(*self._variances(sums, measure)))
@@ -100,28 +147,26 @@ class Judge:
         gaps = gains - fair * gains.sum(axis=1, keepdims=True)
         return min(1.0, float(np.quantile(np.abs(gaps).sum(axis=1) / 2, 0.99)))
 
-    def _after_gates(self, sums: pd.DataFrame, gates: Floats) -> tuple[Floats, Floats, Floats]:
-        """What the later stages made of a group's share; and the trials and chance of a count
-        that is as noisy, for a group that gets its due.
-        """
-        noise, yields = self.noise, ratio(sums["got"], sums["due"])
-        spread = sums["got²"] - 2 * yields * sums["got × due"] + yields**2 * sums["due²"]
-        own = ratio(spread, sums["due²"], otherwise=0) * gates**2 * (not noise.is_certain)
-        variance = np.maximum(noise.of_yield, own).clip(min=1e-12)
+    def _count(self, sums: Sums, reading: str, gates: Floats) -> _Count:
+        noise = self.readings[reading].noise
+        due, got, due2, got2, both = (
+            sums[f"{reading} {term}"] for term in ("due", "got", "due²", "got²", "both²")
+        )
+        yields = ratio(got, due)
+        own = ratio(got2 - 2 * yields * both + yields**2 * due2, due2, otherwise=0) * gates**2
+        variance = np.maximum(noise.of_yield, own * (not noise.is_certain)).clip(min=1e-12)
         # Shares total 1, so the share of a group that is most of the fleet can hardly move.
         others = ratio(1 - sums["fair"], 1 - ratio(sums["fair²"], sums["fair"])).clip(0.1, 1)
-        if self.is_uniform:
-            trials = ratio(sums["due"] ** 2, sums["due²"], otherwise=0) / noise.persistence
+        if self.is_uniform or reading == "uploads":
+            trials = ratio(due**2, due2, otherwise=0) / noise.persistence / others
             trials *= 1e6 if noise.is_certain else 1
-            return yields, trials / others, 1 / (1 + variance)
-        chance = noise.chance / (1 + variance)
+            return _Count(yields, trials, 1 / (1 + variance), noise.is_certain)
+        chance, turns = noise.chance / (1 + variance), ratio(sums["funnel due"], sums["gates"])
         each = (noise.of_selection + variance * noise.persistence) / noise.chance
-        trials = (
-            ratio(sums["gates"] ** 2, sums["gates²"], otherwise=0) * (1 - chance) / (chance * each)
-        )
-        return ratio(sums["got"], sums["gates"]), trials / others, chance
+        rounds = ratio(sums["gates"] ** 2, sums["gates²"], otherwise=0) / others
+        return _Count(turns * yields, rounds * (1 - chance) / (chance * each), chance, False)
 
-    def _variances(self, sums: pd.DataFrame, measure: str) -> tuple[Floats, Floats]:
+    def _variances(self, sums: Sums, measure: str) -> tuple[Floats, Floats]:
         """Of the part of its due that an ordinary group of that size gets: by gates, and later."""
         noise = self.noise
         scale = noise.unevenness(measure) * ratio(sums["fair²"], sums["fair"] ** 2)
@@ -129,7 +174,7 @@ class Judge:
         later = noise.of_selection + noise.of_yield * noise.persistence
         return scale * luck / (noise.availability**2 or 1), scale * later / (noise.invitations or 1)
 
-    def _against_all_luck(self, sums: pd.DataFrame, part: Floats, measure: str) -> Floats:
+    def _against_all_luck(self, sums: Sums, part: Floats, measure: str) -> Floats:
         noise, (of_gates, later) = self.noise, self._variances(sums, measure)
 
         def tail(variance: Floats, chance: float) -> Floats:
@@ -140,6 +185,10 @@ class Judge:
         heard = noise.availability * noise.chance / (1 + noise.of_yield)
         # A gate that is seldom closed, but then for long, can shut a group out all by itself.
         return np.maximum(tail(of_gates + later, heard), tail(of_gates, noise.availability))
+
+
+def _arrays(table: pd.DataFrame) -> Sums:
+    return dict(zip(table.columns, table.to_numpy(float).T, strict=True))
 
 
 def at_most(part: Floats, trials: Floats, chance: Floats) -> Floats:

@@ -1,47 +1,15 @@
-"""How much one run's luck moves a client's share. docs/audit.md gives the method.
-
-An invitation has a *due*, its share in the funnel, and a *yield*: what it got in the end, over
-that due. Among equal clients the mean yield is 1.
-"""
+"""How much one run's luck moves a client's share. docs/audit.md gives the method."""
 
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from raysim.audit.evidence import Evidence
-from raysim.audit.funnel import scaled
-from raysim.schedule.log import surviving
+from raysim.audit.funnel import ratio, scaled
+from raysim.audit.invitations import Invitations
 from raysim.util.arrays import Floats, Ints
 
 _STRETCHES = 6  # of a run. Luck that lasts several rounds shows as differences between them.
-
-
-@dataclass(frozen=True)
-class Invitations:
-    """Arrays are [updates]. `due` and `got` each total 1."""
-
-    client: Ints
-    number: Ints  # of the round, from 0
-    due: Floats
-    got: Floats
-    usual: Floats  # the yield of its whole round
-
-    @staticmethod
-    def of(evidence: Evidence) -> "Invitations":
-        updates, clients = evidence.updates, evidence.clients
-        client, number = updates["client"].to_numpy(), updates["round"].to_numpy() - 1
-        place = 1 / np.bincount(number)[number]
-        due = (
-            place
-            * ratio(
-                clients["after_selection"].to_numpy(), np.bincount(client, place, len(clients))
-            )[client]
-        )
-        kept = surviving(updates["survived"].to_numpy(float))
-        got = scaled(updates["effective_weight"].to_numpy(float) * kept)
-        usual = ratio(np.bincount(number, got), np.bincount(number, due))[number]
-        return Invitations(client, number, due, got, usual)
 
 
 @dataclass(frozen=True)
@@ -93,13 +61,6 @@ class Noise:
         """How much noisier a measure is for resting on some rounds more than on others."""
         parts = scaled(_in_influence(self.effective) if measure == "influence" else self.effective)
         return max(1.0, float(len(parts) * parts @ parts))
-
-
-def ratio(above: ArrayLike, below: ArrayLike, *, otherwise: float = 1) -> Floats:
-    above, below = np.asarray(above, float), np.asarray(below, float)
-    ratios = np.full(below.shape, float(otherwise))
-    np.divide(above, below, out=ratios, where=below != 0)
-    return ratios
 
 
 def _persistence(invited: Invitations, stretch: Ints, within: Floats, variance: float) -> float:

@@ -3,16 +3,16 @@
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 
-from raysim.audit.groups import FIFTHS, trait
-from raysim.audit.judge import WATCHED, Judge, at_most
-from raysim.audit.noise import ratio
+from raysim.audit.funnel import ratio
+from raysim.audit.groups import FIFTHS, trait, varies
+from raysim.audit.judge import WATCHED, Judge, Reading, at_most
 from raysim.util.arrays import Bools, Floats
 
 # A group that was searched for is named only if it got less than this part of its due.
 BY_TRAIT, BY_OUTCOME = 0.9, 0.8
-_ENOUGH_INVITATIONS = 20
+# Invitations of clients that came back, in all or each, from which a low yield is seen to repeat.
+_ENOUGH_IN_ALL, _ENOUGH_EACH = 100, 5
 
 
 @dataclass(frozen=True)
@@ -31,9 +31,7 @@ class Searched:
 
 def by_traits(judge: Judge, level: float) -> Searched:
     """The clients beyond some value of each trait, at either end. `level` is for all the tests."""
-    values = {by: trait(judge.evidence.clients, by).to_numpy("float32") for by in FIFTHS}
-    values = {by: each for by, each in values.items() if each.min() < each.max()}
-    found, is_doubtful = [], False
+    values, found, is_doubtful = _varying_traits(judge), [], False
     for by, each in values.items():
         for name, along in zip(FIFTHS[by][1:], (each, -each), strict=True):
             edges = _edges(along)
@@ -41,7 +39,7 @@ def by_traits(judge: Judge, level: float) -> Searched:
             judged = judge.of(sums)
             # The groups lie inside one another, so about three count as one test.
             bar = level / (2 * len(values) * (1 + len(edges) / 3))
-            is_short = (judged.p_value < bar) & (np.maximum(judged.part, judged.lasting) < BY_TRAIT)
+            is_short = (judged.p_value < bar) & (judged.at_most < BY_TRAIT)
             if is_short.any():
                 best = int(np.argmax(judged.loss * is_short))
                 found.append(Found(by, name, along <= edges[best], float(judged.loss[best])))
@@ -51,24 +49,34 @@ def by_traits(judge: Judge, level: float) -> Searched:
 
 def by_outcomes(judge: Judge, level: float) -> Searched:
     """The clients that are each too short for luck, or fared badly in both halves of the run."""
-    judged = judge.of(judge.sums)
-    is_short = np.maximum(judged.part, judged.lasting) < BY_OUTCOME
+    evidence, judged = judge.evidence, judge.of(judge.sums)
+    is_doubtful = _is_untested(judge) or bool(
+        (judged.may_be_halved if evidence.can_single_out else judged.uploads_may_be_halved).any()
+    )
+    if not (evidence.can_single_out or evidence.cutting or _varying_traits(judge)):
+        return Searched([], is_doubtful)  # Equal clients under an even-handed method.
+    is_short = (judged.at_most < BY_OUTCOME) & (judge.sums["gates"].to_numpy() > 0)
+    # A restless spell of a gate can interrupt one client again and again, for longer than shows
+    # in the whole fleet's noise. So the more of its losses were of that kind, the less they prove.
+    p_values = np.where(is_short, judged.p_value ** (1 - _interrupted_by_luck(judge) * 2 / 3), 1)
     # Benjamini and Hochberg's rule: the more clients stand out, the less each one needs to.
-    p_values = np.where(is_short & (judge.sums["gates"] > 0), judged.p_value, 1)
     rising = np.sort(p_values)
     passed = rising[rising <= level / 2 * np.arange(1, len(rising) + 1) / len(rising)]
     members = p_values <= passed.max(initial=-1)
-    repeaters, is_untested = _repeaters(judge, level / 2)
-    members |= repeaters & is_short
-    # Unless something can single a client out, those with the same traits have the same fate.
-    can_differ = (
-        judge.evidence.has_users_methods or not judge.is_uniform or _is_unexplained(judge).any()
-    )
-    is_doubtful = is_untested or bool(can_differ and judged.may_be_halved.any())
+    for name, reading in judge.readings.items():
+        if name == "uploads" or (name == "levelled" and not evidence.remembers):
+            members |= _repeaters(reading, len(members), level / 4)
     if members.all() or not members.any():
         return Searched([], is_doubtful)
-    loss = judge.of(judge.sums[members].sum().to_frame().T).loss[0]
-    return Searched([Found("client", "left out", members, float(loss))], is_doubtful)
+    together = judge.of(judge.sums[members].sum().to_frame().T)
+    is_made_up_for = min(together.part[0], together.lasting[0]) > BY_TRAIT or together.part[0] >= 1
+    found = Found("client", "left out", members, float(together.loss[0]))
+    return Searched([] if is_made_up_for else [found], is_doubtful)
+
+
+def _varying_traits(judge: Judge) -> dict[str, Floats]:
+    values = {by: trait(judge.evidence.clients, by).to_numpy("float32") for by in FIFTHS}
+    return {by: each for by, each in values.items() if varies(each)}
 
 
 def _edges(values: Floats) -> Floats:
@@ -82,37 +90,46 @@ def _edges(values: Floats) -> Floats:
     return below
 
 
-def _repeaters(judge: Judge, level: float) -> tuple[Bools, bool]:
+def _repeaters(reading: Reading, size: int, level: float) -> Bools:
     """The clients with a low yield, if those that had one in the run's first half did so again.
 
-    That needs only a few invitations each. Also whether too few came back to find that out.
+    That needs only a few invitations each.
     """
-    invited, noise, size = judge.invited, judge.noise, len(judge.sums)
-    is_early, due = invited.number < len(noise.effective) // 2, invited.due * invited.usual
+    invited, noise = reading.invited, reading.noise
+    is_early = invited.number < len(noise.effective) // 2
 
     def yields(which: Bools) -> Floats:
         client = invited.client[which]
-        return ratio(*(np.bincount(client, each[which], size) for each in (invited.got, due)))
+        return ratio(
+            *(np.bincount(client, each[which], size) for each in (invited.got, invited.due))
+        )
 
-    again = ~is_early & (yields(is_early) < 0.5)[invited.client]
-    dues = due[again]
-    part = ratio(invited.got[again].sum(keepdims=True), dues.sum(keepdims=True))
-    trials = (
-        ratio(dues.sum(keepdims=True) ** 2, np.array([dues @ dues]), otherwise=0)
-        / noise.persistence
-    )
+    again = ~is_early & (yields(is_early) < BY_OUTCOME)[invited.client]
+    due, got = invited.due[again], invited.got[again]
+    part = ratio([got.sum()], [due.sum()])
+    trials = ratio([due.sum() ** 2], [due @ due], otherwise=0) / noise.persistence
     p_value = at_most(part, trials, np.array([1 / (1 + max(noise.of_yield, 1e-12))]))
-    repeats = bool(part[0] < BY_OUTCOME and p_value[0] < level) and not judge.evidence.remembers
-    is_untested = again.sum() < _ENOUGH_INVITATIONS and not noise.is_certain
-    lost = invited.due[_is_unexplained(judge) & (invited.got < due / 2)].sum()
-    return repeats & (yields(is_early | True) < 0.5), bool(is_untested and lost > WATCHED / 2)
+    is_low: Bools = yields(is_early | True) < (1 + part[0]) / 2
+    return is_low & bool(part[0] < BY_OUTCOME and p_value[0] < level)
 
 
-def _is_unexplained(judge: Judge) -> Bools:
-    """[updates] Whether a low yield could come from something that is no trait in the table."""
-    evidence, client = judge.evidence, judge.invited.client
-    outcome: pd.Series[str] = evidence.updates["outcome"]
-    is_recorded = evidence.clients["availability_luck"].to_numpy()[client] == 0
-    has_rules = bool(evidence.cutting or evidence.has_users_methods)
-    by_rules = (outcome == "failed") | ((outcome == "complete") & has_rules)
-    return np.asarray(by_rules | ((outcome == "interrupted") & is_recorded))
+def _is_untested(judge: Judge) -> bool:
+    """Whether much was lost for no known reason, and too few came back to see if it repeats."""
+    evidence, invited = judge.evidence, judge.readings["levelled"].invited
+    is_low = invited.got < invited.due / 2
+    is_own = evidence.reads_clients & (evidence.updates["outcome"] == "complete").to_numpy()
+    lost = invited.due[evidence.unexplained | (is_low & is_own)].sum()
+    if uploads := judge.readings.get("uploads"):
+        lost += uploads.invited.due[uploads.invited.got < 0.6 * uploads.invited.due].sum()
+    is_early = invited.number < len(evidence.rounds) // 2
+    came_back = np.isin(invited.client[~is_early], invited.client[is_early]).sum()
+    is_tested = came_back >= min(_ENOUGH_IN_ALL, _ENOUGH_EACH * len(judge.sums))
+    return bool(lost > WATCHED / 2 and not (is_tested or judge.noise.is_certain))
+
+
+def _interrupted_by_luck(judge: Judge) -> Floats:
+    """[clients] The share of each one's lost updates that a gate with random spells interrupted."""
+    clients, updates = judge.evidence.clients, judge.evidence.updates
+    interrupted = np.bincount(updates["client"], updates["outcome"] == "interrupted", len(clients))
+    lost = clients["selected"] - clients["accepted"]
+    return ratio(interrupted * judge.evidence.has_random_gates, lost, otherwise=0)
