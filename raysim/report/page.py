@@ -89,7 +89,7 @@ def _overlaid_sections(runs: Sequence[Run]) -> list[Section]:
     sections = [
         Section(
             "Who was heard",
-            "A group's fair share is its share of the rows. Its effective weight is its weight in "
+            "A group's fair share is its share of the rows. Its effective share is its weight in "
             "the server's sums, times the work that it did and the part of it that was sent.",
             [bars.shares(*runs)],
         ),

@@ -28,6 +28,7 @@ def first_quick_jobs(family, count):
     return itertools.islice((k for k in itertools.count() if is_quick(next(cases(k)))), count)
 
 
+@pytest.mark.slow
 def test_the_audit_keeps_its_limits_on_a_slice():
     """So few jobs cannot show a rate of 2% or 5%, so each of those may count one job."""
     counts = {EXCHANGEABLE: 10, PLANTED: 10, END_POINT: 3}

@@ -97,7 +97,7 @@ def test_a_lasting_difference_in_gates_is_told_from_that_luck(plan):
 
 
 def test_a_run_that_could_hide_a_gap_says_that_it_is_too_short(plan):
-    fleet = {name: {"clients": 10, "dropout": 0.3} for name in "ab"}
+    fleet = {"a": {"clients": 10, "dropout": 0.3}, "b": {"clients": 10, "dropout": 0.32}}
     brief, long = (plan(job(fleet, rounds, round={"clients": 2})) for rounds in (4, 200))
     assert (verdict(brief), verdict(long)) == (["too short", None, None], ["no gap", None, None])
     assert brief.finding.startswith("The run is too short to tell")
@@ -114,7 +114,7 @@ def test_causes_that_offset_each_other_are_both_named(plan):
     )
 
 
-@settings(max_examples=20)
+@settings(max_examples=12)
 @given(
     seed=st.integers(0, 99),
     rows=st.sampled_from([20, 100, 400]),

@@ -113,6 +113,8 @@ class Tracer:
         notes = []
         if left_out := ", ".join(map(str, self._coverage.on_the_sum)):
             notes.append(f"The tracer leaves out what is not linear: {left_out}.")
+        if (measured := ", ".join(self._coverage.measured)) and not self._is_plan:
+            notes.append(f"The ideal fleet's shares leave out what takes real updates: {measured}.")
         if not self._coverage.remembers and self.influence().min() < -0.02:
             notes.append(
                 "A segment's influence is negative, so influence is unreliable here: at these "

@@ -28,6 +28,7 @@ _STAGES = {
 }
 # These are drawn only where they change something, as most jobs have neither.
 _RARE = {"after_failure": "after_interruption", "after_upload": "after_work"}
+_RARE_CAUSES = ("failures", "upload")
 
 
 def shares(*runs: Run) -> Figure:
@@ -53,7 +54,7 @@ def shares(*runs: Run) -> Figure:
             axes.bar_label(bars, fmt="{:.1%}", padding=3, fontsize=9)
     name_rows(figure, first, finding.by)
     axes.xaxis.set_major_formatter(style.percent())
-    axes.set_xlabel("share of the rows, and of the effective weight")
+    axes.set_xlabel("share of the rows, and of the work that counted")
     axes.margins(x=0.08)
     style.legend(figure, axes)
     return figure
@@ -99,9 +100,9 @@ def causes(run: Run) -> Figure:
     parts, places = 100 * by_cause(groups), np.arange(len(groups))
     figure, (axes,) = style.panels(_height(len(groups), 2))
     gained, lost = np.zeros((2, len(groups)))
-    for index, cause in enumerate(parts):
+    for index, cause in enumerate(sorted(parts, key=_RARE_CAUSES.__contains__)):
         part = parts[cause].to_numpy()
-        if cause in ("failures", "upload") and np.allclose(part, 0):
+        if cause in _RARE_CAUSES and np.allclose(part, 0):
             continue
         left = np.where(part > 0, gained, lost)
         axes.barh(places, part, 0.65, left=left, color=colour(index), label=cause)
