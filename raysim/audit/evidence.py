@@ -5,6 +5,7 @@ from functools import cached_property
 
 import pandas as pd
 
+from raysim.audit.groups import trait
 from raysim.job.schema.values import is_users_code, listed
 from raysim.results.run import RunTables
 from raysim.util.arrays import Bools
@@ -12,7 +13,7 @@ from raysim.util.arrays import Bools
 _NOT_OF_THE_FLEET = ("clients", "members", "target", "labels", "shift", "scale")
 # What a note of format 2 called the rules that it left out, where they need no word of caution.
 _LEFT_OUT = "The tracer leaves out what is not linear: "
-_ACCOUNTED_FOR = ("Clip", "Noise", "ServerAdam", "ServerYogi")
+_ON_THE_SUM, _CLIP = ("Noise", "noise", "ServerAdam", "ServerYogi"), ("Clip", "clipping")
 
 
 @dataclass(frozen=True)
@@ -27,10 +28,13 @@ class Evidence:
     selects_uniformly: bool = False  # whether all eligible clients had the same chance of a place
     has_random_times: bool = True  # whether a client's time to finish is drawn anew in each round
     segments_are_alike: bool = False  # in every key that bears on who is heard
+    time_matters: bool = True  # whether a slow client can lose a place or an update
+    is_on_wall_clock: bool = False
     has_traces: bool = True
     has_random_gates: bool = True
     reads_clients: bool = True  # whether a method may go by a client's number or by its loss
     remembers: bool = False  # whether the method lets absent clients shape the model
+    forgets: bool = False  # whether it is known that it cannot, even if influence is not known
     unknown: str | None = None  # why influence is not known, if it is not
     unmeasured: list[str] = field(default_factory=list)  # rules that the figures leave out
     cutting: list[str] = field(default_factory=list)  # the rules behind `survived`
@@ -46,6 +50,12 @@ class Evidence:
     def can_single_out(self) -> bool:
         """Whether clients with the same traits can lastingly fare differently, uploads aside."""
         return self.reads_clients or bool(self.unexplained.any())
+
+    def can_matter(self, by: str) -> bool:
+        """Whether a trait differs by more than a little, and can bear on who is heard."""
+        values = trait(self.clients, by)
+        is_idle = by in ("speed", "network") and not (self.time_matters or self.reads_clients)
+        return bool(values.max() > 1.05 * values.min()) and not is_idle
 
     def measure_of(self, funnel: pd.DataFrame) -> str:
         """The last stage that can be trusted. A negative influence means that it overshot."""
@@ -70,11 +80,17 @@ def evidence_of(run: RunTables, clients: pd.DataFrame) -> Evidence:
         has_random_times=bool(keys.get("slowed") or any(each.get("noise") for each in segments)),
         segments_are_alike=all(each == fleets[0] for each in fleets),
         has_random_gates=any("gates" in each for each in segments),
+        time_matters=is_steered
+        or "deadline" in keys
+        or keys["over_select"] > 1
+        or any("gates" in each or "trace" in each for each in segments),
+        is_on_wall_clock=job["clock"] == "wall",
         has_traces=any("trace" in each for each in segments),
         reads_clients=any(map(is_users_code, [*_algorithms(run), keys["selection"]]))
         or "schedule" in keys
         or keys["selection"] in ("oort", "power-of-choice"),
         remembers=bool(info.get("method_remembers")),
+        forgets=bool(info.get("method_forgets")),
         unknown=info.get("influence_unknown"),
         unmeasured=info.get("unmeasured_rules", []),
         cutting=info.get("cutting_rules", []),
@@ -95,7 +111,8 @@ def _of_format_2(evidence: Evidence, run: RunTables) -> Evidence:
     names = [name for note in notes for name in note[len(_LEFT_OUT) : -1].split(", ")]
     users = [name.rpartition(":")[2] for name in _algorithms(run) if is_users_code(name)]
     is_clipped = "clip_factor" in updates and bool(updates["clip_factor"].notna().any())
-    unmeasured = [name for name in names if name not in _ACCOUNTED_FOR[not is_clipped :]] + users
+    known = (*_ON_THE_SUM, *(_CLIP if is_clipped else ()))
+    unmeasured = [name for name in names if name not in known] + users
     if evidence.remembers:  # A segment's influence belongs to those of its clients that were heard.
         heard = clients["fair_share"] * (clients["accepted"] > 0)
         within = (heard / heard.groupby(clients["segment"]).transform("sum")).fillna(0)

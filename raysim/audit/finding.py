@@ -46,6 +46,12 @@ class Finding:
         return bool(self.short)
 
     @property
+    def is_absent(self) -> bool:
+        """Whether most of what the group was due never arrived, and the weights left it so."""
+        arrived = self.account.stages[["after_deadline", "after_weighting"]].max()
+        return self.is_real and bool(arrived < self.account.fair / 2)
+
+    @property
     def ideal_distance(self) -> float:
         ideal = "ideal_influence" if self.by == "segment" else "ideal_after_work"
         return _distance(self.funnel, ideal) if ideal in self.funnel else np.nan
@@ -90,7 +96,8 @@ def findings_for(evidence: Evidence) -> Findings:
     if straw is not None:
         verdict = "gap" if straw else "too short"
     elif evidence.unknown:
-        verdict = "not known"
+        is_absent = any(each.is_absent for each in (headline, hidden) if each)
+        verdict = "gap" if is_absent and evidence.forgets else "not known"
     elif headline.is_real or hidden or classes:
         verdict = "gap"
     elif evidence.unmeasured:
@@ -104,11 +111,11 @@ def _likeliest(judge: Judge, fifths: list[Finding], found: list[search.Found]) -
     """The group that explains the most. A fifth, and then a trait, wins if nearly as good."""
     simplest = max(fifths, key=lambda each: (each.is_real, each.loss * each.is_real, each.distance))
     best = max(
-        found, key=lambda each: each.loss * (0.7 if each.by == "client" else 1), default=None
+        found, key=lambda each: each.loss * (0.5 if each.by == "client" else 1), default=None
     )
     if best is None:
         return simplest
-    if simplest.is_real and simplest.loss >= (0.6 if best.by == "client" else 0.85) * best.loss:
+    if simplest.is_real and simplest.loss >= (0.45 if best.by == "client" else 0.85) * best.loss:
         return simplest
     funnel = groups.split(judge.evidence.clients, best.members, best.name)
     sums = judge.sums.groupby((~best.members).astype(int)).sum()
@@ -186,14 +193,14 @@ def _finding(
         members=members,
         is_pooled=told.sum() > 1,
         is_split=is_split,
-        loss=float(judge.of(sums[is_short].sum().to_frame().T).loss[0]) if is_short.any() else 0,
+        loss=float(judge.of(together).loss[0]) if is_short.any() else 0,
     )
 
 
 def _are_alike(evidence: Evidence, by: str) -> bool:
     """Whether nothing that could matter sets these groups apart. Each trait has its own search."""
     if by in groups.FIFTHS:
-        return not (groups.varies(groups.trait(evidence.clients, by)) or evidence.can_single_out)
+        return not (evidence.can_matter(by) or evidence.can_single_out)
     return by == "segment" and evidence.segments_are_alike and not evidence.can_single_out
 
 

@@ -3,9 +3,7 @@
 import itertools
 from typing import Any
 
-import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 from pandas.api.typing import DataFrameGroupBy
 
 from raysim.results.tables import FUNNEL, IDEAL_FUNNEL
@@ -49,11 +47,6 @@ def audit_by(clients: pd.DataFrame, by: "str | pd.Series", bins: int | None) -> 
 
 def trait(clients: pd.DataFrame, by: str) -> pd.Series:
     return clients[FIFTHS[by][0]]
-
-
-def varies(values: ArrayLike) -> bool:
-    """By more than could matter, as shards that differ by a row do not."""
-    return bool(np.max(values) > 1.05 * np.min(values))
 
 
 def fifths_by_trait(clients: pd.DataFrame) -> dict[str, tuple[pd.DataFrame, Ints]]:

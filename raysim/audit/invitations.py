@@ -40,10 +40,14 @@ def as_in_the_funnel(evidence: Evidence) -> Invitations:
 
 
 def levelled(evidence: Evidence) -> Invitations:
-    """The same, without what all of a round's clients have in common: its size and its rate."""
+    """The same, without what all of a round's clients have in common: its size and its rate.
+
+    Nor has it those that dropped out, as the chance of that is known.
+    """
     client, number, effective, kept = _columns(evidence)
     fair, got = evidence.clients["fair_share"].to_numpy()[client], effective * kept
     is_heard = evidence.updates["outcome"].isin(["complete", "partial"]).to_numpy()
+    fair = fair * (evidence.updates["outcome"] != "dropped").to_numpy()
     # Some weightings share one unit among a round's clients, and others give each its own.
     readings = [
         _over_trend(client, number, fair, got * size, fair * is_heard)

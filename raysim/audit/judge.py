@@ -8,7 +8,7 @@ import pandas as pd
 
 from raysim.audit import invitations
 from raysim.audit.evidence import Evidence
-from raysim.audit.funnel import ratio
+from raysim.audit.funnel import ratio, scaled
 from raysim.audit.invitations import Invitations
 from raysim.audit.noise import Noise
 from raysim.util.arrays import Bools, Floats
@@ -70,8 +70,9 @@ class _Count:
     def p_value(self, part: Floats) -> Floats:
         return at_most(part, self.trials, self.chance)
 
-    def may_be(self, part: Floats) -> Bools:
-        """Whether it could lastingly be as low as this."""
+    def may_halve(self, before: Floats) -> Bools:
+        """Whether it could lastingly leave half its due to a group that came with this part."""
+        part = ratio(0.5, before, otherwise=np.inf)
         hits = (self.part * self.trials * self.chance).clip(0, self.trials)
         tail = _binomial_tail(self.trials - hits, self.trials, 1 - (self.chance * part).clip(max=1))
         return self.part < part if self.is_certain else tail > _DOUBT
@@ -91,6 +92,9 @@ class Judge:
         columns = {
             "fair": clients["fair_share"],
             "expected": clients["expected_after_gates"],
+            "reporting": scaled(
+                (clients["expected_after_gates"] * (1 - clients["dropout"])).to_numpy()
+            ),
             "gates": clients["after_gates"],
             "share": clients[self.measure],
             "fair²": clients["fair_share"] ** 2,
@@ -107,11 +111,12 @@ class Judge:
         sums = _arrays(table)
         fair, remembers = sums["fair"], self.evidence.remembers
         part, gates = ratio(sums["share"], fair), ratio(sums["expected"], fair)
-        whole, level = (self._count(sums, name, gates) for name in ("funnel", "levelled"))
+        reporting = ratio(sums["reporting"], fair)
+        whole, level = self._count(sums, "funnel", gates), self._count(sums, "levelled", reporting)
         lasting = gates * whole.part
         # A rule may make up for gates, and then what is taken out as luck is already gone.
         most = np.maximum(part, lasting)
-        p_value, narrow = whole.p_value(most), np.maximum(most, gates * level.part)
+        p_value, narrow = whole.p_value(most), np.maximum(most, reporting * level.part)
         p_value = np.where(narrow < _NARROW, np.minimum(p_value, level.p_value(narrow)), p_value)
         p_value[(gates < 0.5) & (part < 0.5) & (whole.part < 1.25)] = 0  # Gates are known exactly.
         p_value[remembers & (part >= 0.5)] = 1  # Its weights say little, unless it is shut out.
@@ -119,18 +124,15 @@ class Judge:
         def better(p_other: Floats, other: Floats) -> tuple[Floats, Floats]:
             return np.minimum(p_value, p_other), np.where(p_other < p_value, other, most)
 
-        is_watched, half = (
-            fair >= WATCHED - 1e-9,
-            ratio(np.full(len(fair), 0.5), gates, otherwise=np.inf),
-        )
-        is_doubtful = whole.may_be(half) & (level.may_be(half) | (lasting < 0.6))
+        is_watched = fair >= WATCHED - 1e-9
+        is_doubtful = whole.may_halve(gates) & (level.may_halve(reporting) | (lasting < 0.6))
         is_doubtful &= is_watched & ((part < 0.7) | (not remembers))
         of_uploads = np.zeros(len(fair), bool)
         if "uploads" in self.readings:
             uploads = self._count(sums, "uploads", np.ones(len(fair)))
             cut = np.maximum(uploads.part, np.minimum(part, lasting))
             p_value, most = better(np.where(cut < _NARROW, uploads.p_value(cut), 1), cut)
-            of_uploads = is_watched & uploads.may_be(np.full(len(fair), 0.5))
+            of_uploads = is_watched & uploads.may_halve(np.ones(len(fair)))
         p_of_share = self._against_all_luck(sums, part, measure or self.measure)
         if self.measure == "influence":  # The rules can take a share that the weights gave.
             p_value, most = better(p_of_share, part)

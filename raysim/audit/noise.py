@@ -40,7 +40,9 @@ class Noise:
         # Where luck is known to play a part, differences between clients may be luck too.
         errors = within if is_fixed else invited.got - expected
         variance = float(errors @ errors / ((invited.due @ invited.due) or 1))
-        variance *= variance > 1e-20
+        may_draw = evidence.cutting or evidence.can_single_out or evidence.is_on_wall_clock
+        if variance < 1e-20 or (is_fixed and not (may_draw or evidence.has_traces)):
+            variance = 0.0
         stretch = invited.number * _STRETCHES // max(1, rounds)
         return Noise(
             of_yield=variance,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from raysim.audit.funnel import ratio
-from raysim.audit.groups import FIFTHS, trait, varies
+from raysim.audit.groups import FIFTHS, trait
 from raysim.audit.judge import WATCHED, Judge, Reading, at_most
 from raysim.util.arrays import Bools, Floats
 
@@ -50,8 +50,14 @@ def by_traits(judge: Judge, level: float) -> Searched:
 def by_outcomes(judge: Judge, level: float) -> Searched:
     """The clients that are each too short for luck, or fared badly in both halves of the run."""
     evidence, judged = judge.evidence, judge.of(judge.sums)
-    is_doubtful = _is_untested(judge) or bool(
-        (judged.may_be_halved if evidence.can_single_out else judged.uploads_may_be_halved).any()
+    is_doubtful = (
+        _is_untested(judge)
+        or _are_turns_uneven(judge)
+        or bool(
+            (
+                judged.may_be_halved if evidence.can_single_out else judged.uploads_may_be_halved
+            ).any()
+        )
     )
     if not (evidence.can_single_out or evidence.cutting or _varying_traits(judge)):
         return Searched([], is_doubtful)  # Equal clients under an even-handed method.
@@ -75,8 +81,12 @@ def by_outcomes(judge: Judge, level: float) -> Searched:
 
 
 def _varying_traits(judge: Judge) -> dict[str, Floats]:
-    values = {by: trait(judge.evidence.clients, by).to_numpy("float32") for by in FIFTHS}
-    return {by: each for by, each in values.items() if varies(each)}
+    evidence = judge.evidence
+    return {
+        by: trait(evidence.clients, by).to_numpy("float32")
+        for by in FIFTHS
+        if evidence.can_matter(by)
+    }
 
 
 def _edges(values: Floats) -> Floats:
@@ -125,6 +135,20 @@ def _is_untested(judge: Judge) -> bool:
     came_back = np.isin(invited.client[~is_early], invited.client[is_early]).sum()
     is_tested = came_back >= min(_ENOUGH_IN_ALL, _ENOUGH_EACH * len(judge.sums))
     return bool(lost > WATCHED / 2 and not (is_tested or judge.noise.is_certain))
+
+
+def _are_turns_uneven(judge: Judge) -> bool:
+    """Whether a selector favours some clients, though it may take longer to say which."""
+    from scipy.special import chdtrc
+
+    clients, noise = judge.evidence.clients, judge.noise
+    if judge.is_uniform or not judge.evidence.reads_clients:
+        return False
+    there = clients[clients["eligible"] > 0]
+    due = there["eligible"] * noise.chance
+    spread = ((there["selected"] - due) ** 2 / due).sum() / noise.of_selection
+    passed_over = there["fair_share"][there["selected"] < due / 2].sum()
+    return bool(passed_over >= WATCHED / 2 and chdtrc(len(there) - 1, spread) < 0.02)
 
 
 def _interrupted_by_luck(judge: Judge) -> Floats:

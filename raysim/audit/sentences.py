@@ -18,6 +18,8 @@ def sentences(findings: Findings, evidence: Evidence) -> list[str]:
         blame = f". The cause is {cause}" if cause else ""
         return [*said, f"No update was accepted, so nobody shaped the model{blame}."]
     gaps = _gaps(findings, evidence)
+    if evidence.unknown and findings.verdict == "gap":
+        return [*said, *gaps, f"Influence is not known, as {evidence.unknown}."]
     if evidence.unknown:
         said.append(f"Influence is not known, so the audit gives no verdict: {evidence.unknown}.")
         if gaps:
@@ -28,7 +30,7 @@ def sentences(findings: Findings, evidence: Evidence) -> list[str]:
     rules = listed(evidence.unmeasured)
     limit = (
         f"These figures hold only up to {rules}, which could shift the balance between clients: "
-        "that was not measured, as it takes the real updates of a run."
+        "that was not measured here."
     )
     return [*said, *(gaps or [f"Before {rules}, no group stands out."]), limit]
 
@@ -52,8 +54,10 @@ def _gaps(findings: Findings, evidence: Evidence) -> list[str]:
         said += [*_gap(headline, evidence), *_qualifications(headline, evidence)]
     if findings.hidden:
         if not headline.is_real:
-            said.append(f"The segments are {headline.distance:.1%} from their fair shares.")
+            said.append(f"The segments hide a gap: theirs is only {headline.distance:.1%}.")
         said += ["Among the clients the gap is wider.", *_gap(findings.hidden, evidence)]
+    if said and findings.leading.by != "segment":
+        said += _second_trait(findings, evidence)
     if (classes := findings.classes) and said:
         whose = figures.shares(classes.account, _whole(evidence), classes.is_pooled)
         are = "are starved: they" if classes.is_pooled else "is starved: it"
@@ -67,9 +71,19 @@ def _gap(finding: Finding, evidence: Evidence) -> list[str]:
     account, clients, plural = finding.account, evidence.clients, finding.is_pooled
     shares = figures.shares(account, _whole(evidence), plural)
     said = [f"{subject(finding, clients)} {shares}. {figures.blame(account, evidence, plural)}"]
+    if account.got < -0.0005:
+        said.append("A negative share means that the model moved away from those clients.")
     if finding.by == "segment" and not plural and (others := finding.short[1:]):
         said.append(f"Less than a fair share went to {listed(others)} too.")
     return said + description(finding, clients)
+
+
+def _second_trait(findings: Findings, evidence: Evidence) -> list[str]:
+    """The largest other gap by fifths, if another cause is behind it."""
+    first = findings.leading
+    others = [each for each in findings.others if each.is_real and each.by != first.by]
+    others = [each for each in others if each.account.cause != first.account.cause]
+    return _gap(max(others, key=lambda each: each.loss), evidence)[:1] if others else []
 
 
 def _whole(evidence: Evidence) -> str:
@@ -96,8 +110,9 @@ def _no_gap(findings: Findings, evidence: Evidence) -> list[str]:
             f"No {group} stands out: the gap of {distance:.1%} is within what sampling alone would "
             f"give, up to {finding.chance:.1%}."
         )
+    were = "was" if unheard == 1 else "were"
     never = (
-        [f"Even so, {unheard:,} of {len(clients):,} clients were never heard."] if unheard else []
+        [f"Even so, {unheard:,} of {len(clients):,} clients {were} never heard."] if unheard else []
     )
     return [said, *never, *_offsetting([finding, *findings.others], evidence)]
 

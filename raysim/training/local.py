@@ -41,7 +41,7 @@ class Settings:
     segment_sizes: dict[str, int]
     equal_weights: bool = False  # for the buffers, which otherwise go by rows
     augment: bool = False
-    hooks_may_draw: bool = False  # from the global generators, as only a user's would
+    has_users_methods: bool = False  # whose hooks may draw from the global generators
 
     @staticmethod
     def of(job: Job, rows: Ints) -> "Settings":
@@ -214,7 +214,7 @@ class LocalTraining:
         return update, survived
 
     def _seeded(self, group: Group, like: Tensor) -> contextlib.AbstractContextManager[None]:
-        if isinstance(self._trainer, StackedTrainer) and not self._settings.hooks_may_draw:
+        if isinstance(self._trainer, StackedTrainer) and not self._settings.has_users_methods:
             return contextlib.nullcontext()
         return seeded(self._settings.seed, group.number, int(group.clients[0]), device=like.device)
 

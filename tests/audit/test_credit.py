@@ -133,7 +133,10 @@ def test_a_gap_before_the_server_is_still_told_where_influence_is_not_known(simu
     changes = {"segments.few.seconds_per_step": 9, "round.deadline": 5, "local.optimizer": "adam"}
     run = simulate(TWO_SIDES, changes)
     assert "few holds 30.0% of the rows and got 0.0% of the work that reached" in run.finding
-    assert verdict(run) == ["not known", "few", "deadline"]
+    assert run.finding.endswith("Influence is not known, as Adam is not linear in the updates.")
+    assert verdict(run) == ["gap", "few", "deadline"]
+    remembering = simulate(TWO_SIDES, changes | {"algorithm.name": "mifa"})
+    assert verdict(remembering) == ["not known", "few", "deadline"]
 
 
 def test_the_clip_is_a_cause_and_the_tracer_follows_it_exactly(simulate):
@@ -202,6 +205,7 @@ def send_signs(self, update, local):
     [
         {"gradient": freeze},
         {"gradient": clip_late},
+        {"gradient": lambda self, g, local: g * ((g.abs() < 0.1) | (g.abs() > 0.2))},
         {"upload": send_signs, "combine": lambda self, update, sums, state: sums["signs"] / 1e3},
         {"loss_term": lambda self, forward, local: forward.output.square().mean()},
     ],

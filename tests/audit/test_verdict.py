@@ -195,3 +195,28 @@ def test_the_example_that_the_page_works_by_hand():
     assert run.audit["influence"].tolist() == pytest.approx([3 / 4, 1 / 4, 0])
     assert run.causes[["deadline", "work"]].iloc[1].tolist() == pytest.approx([1 / 12, -1 / 12])
     assert " ".join(re.search(r'begins:\s"(.*?)"', text, re.DOTALL)[1].split()) in run.finding
+
+
+def test_a_memory_that_is_never_refreshed_gets_no_all_clear(simulate):
+    each = {"clients": 2, "seconds_per_step": [1, 100], "target": [0, 10]}
+    once = {"deadline": {"from_round": {"1": 600, "2": 30}}}
+    run = simulate(job({"a": each, "b": each}, round=once, algorithm={"name": "mifa"}))
+    assert w(run) == pytest.approx(10, abs=0.01)
+    assert run.summary["verdict"] == "not known"
+
+
+def test_where_nothing_is_random_a_late_cut_off_is_no_luck(plan):
+    fleet = {"all": {"clients": 10, "seconds_per_step": [1] * 7 + [100] * 3}}
+    run = plan(job(fleet, round={"deadline": {"from_round": {"1": 600, "86": 30}}}))
+    assert verdict(run) == ["gap", "slowest", "deadline"]
+
+
+def test_a_selector_that_passes_over_some_clients_gets_no_all_clear(plan):
+    class Choosy(raysim.Selector):
+        def select(self, choice):
+            return choice.best(choice.tickets * np.where(choice.eligible % 10 == 3, 0.9, 1))
+
+    keys = job({"all": {"clients": 100}}, round={"clients": 10})
+    brief, long = (plan(keys, {"rounds": rounds}, selector=Choosy()) for rounds in (100, 500))
+    assert brief.summary["verdict"] == "too short"
+    assert verdict(long) == ["gap", "left out", "selection"]

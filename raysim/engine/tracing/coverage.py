@@ -29,6 +29,8 @@ class Coverage:
         self.unknown: dict[str, str] = {}
         #: Whether a traced rule keeps state on the clients, and so can stand in for absent ones.
         self.remembers = False
+        #: Whether no rule, traced or not, has a way to stand in for them.
+        self.forgets = True
         #: Whether a traced rule can give a client another part of the model than its weights do.
         self.by_client = False
         for place, rule in enumerate(new_rules()):
@@ -55,6 +57,8 @@ class Coverage:
         if overrides(rule, "aggregate"):
             self.aggregating = str(rule)
         rest = _unmeasured(rule)
+        has_state = bool(rest.client_state or rest.server_state) and overrides(rest, *CLIENT_HOOKS)
+        self.forgets &= not (has_state or overrides(rule, "aggregate", "combine"))
         if does := [does for hook, does in _ON_THE_DATA.items() if overrides(rest, hook)]:
             self.unknown[str(rule)] = does[0]
         elif not overrides(rest, *CLIENT_HOOKS, *_ON_THE_SUM):
@@ -62,7 +66,8 @@ class Coverage:
         elif rest.linear and probe.is_linear(lambda: _unmeasured(self._new_rules()[place])):
             self._traced.append(place)
             self.remembers |= bool(rest.client_state)
-            self.by_client |= self.remembers or not probe.treats_clients_alike(rest)
+            may_single_out = probe.settings.has_users_methods and overrides(rest, *CLIENT_HOOKS)
+            self.by_client |= self.remembers or may_single_out
         elif overrides(rest, *CLIENT_HOOKS):
             either = ", or does not treat all parameters alike" if rest.linear else ""
             self.unknown[str(rule)] = f"is not linear in the updates{either}"

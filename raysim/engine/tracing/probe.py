@@ -17,7 +17,7 @@ from raysim.util.arrays import Floats, Ints, offsets
 from raysim.util.draws import Draws
 
 _MOST_CLIENTS, _MOST_VALUES = 256, 2**19  # the latter over all the clients' models
-_LARGE, _SMALL = 1e3, 1e-6
+_SIZES, _TINY = (1e3, 30, 5, 1, 0.03), 1e-6  # Each further size costs time.
 
 
 @dataclass(frozen=True)
@@ -36,27 +36,22 @@ class Probe:
         rule = new_rule()
         shape = self.parameters if having([rule], *CLIENT_HOOKS) else Parameters({"w": (16,)})
         shape = Parameters(shape.shapes)  # Which of them are kept on the clients is no matter.
-        vector = _LARGE * Draws(0, "probe").generator().standard_normal(shape.size)
+        normal = Draws(0, "probe").generator().standard_normal(shape.size)
+        vectors = [
+            size * normal for size in (_SIZES if self.settings.has_users_methods else _SIZES[:1])
+        ]
         clients = self._clients(min(_MOST_CLIENTS, _MOST_VALUES // shape.size))
         try:
-            large = self._trained(rule, clients, vector, shape)
-            small = self._trained(new_rule(), clients, np.array([_SMALL]), None)
+            tiny = self._trained(rule, clients, np.array([_TINY]), None)[0] / _TINY
+            made = [self._trained(new_rule(), clients, each, shape) for each in vectors]
         except bdb.BdbQuit:
             raise
         except Exception:
             return False
-        expected = vector * (small[0] / _SMALL)
-        return bool(np.linalg.norm(large - expected) <= 1e-6 * np.linalg.norm(expected))
-
-    def treats_clients_alike(self, rule: Rule) -> bool:
-        """Whether clients with the same target and steps send the same update. It is linear."""
-        if not having([rule], *CLIENT_HOOKS):
-            return True
-        clients, choice = self._clients(_MOST_CLIENTS), np.zeros_like(self.settings.rows)
-        model = QuadraticModel([rule], self.settings, self.curvature, choice)
-        reply = model.train(_work(1, clients), model.path[0], measure=True)
-        norms = np.delete(reply.column("update_norm"), [*reply.errors])
-        return bool(np.allclose(norms, norms[:1], rtol=1e-9, atol=0))
+        return all(
+            np.linalg.norm(model - tiny * vector) <= 1e-6 * np.linalg.norm(tiny * vector)
+            for model, vector in zip(made, vectors, strict=True)
+        )
 
     def _clients(self, most: int) -> Ints:
         """The first of each segment, and others from all over the fleet."""

@@ -23,6 +23,7 @@ from raysim.training.local import Settings
 from raysim.util.arrays import Floats, Ints
 
 _UNFOLLOWED = 0.05  # of the rounds may be without credit, and then go by their weights
+_OVERSHOOT = 1.25  # A model that is a mean of the clients' targets has coordinates that total 1.
 _MOST_COORDINATES, _MOST_VALUES = 128, 2**24  # the latter over all the clients' state
 
 
@@ -103,6 +104,7 @@ class Tracer:
         """What the finding needs, for run.json."""
         return {
             "method_remembers": self._coverage.remembers,
+            "method_forgets": self._coverage.forgets,
             "influence_unknown": self._unknown_in_the_end,
             "unmeasured_rules": self.unmeasured,
             "cutting_rules": self._coverage.cutting,
@@ -149,10 +151,16 @@ class Tracer:
 
     @property
     def _unknown_in_the_end(self) -> str | None:
-        """Under a method that remembers, the weights cannot stand in for a tracer that diverged."""
-        if self._coverage.remembers and not (self.unknown or _influence(self._model).min() > -0.02):
-            return "the method diverges on the audit's test model; try a lower audit.curvature"
-        return self.unknown
+        """Under a method that remembers, weights cannot stand in for a tracer that went astray."""
+        later = _later_mean(self._model)
+        if self.unknown or not self._coverage.remembers:
+            return self.unknown
+        if later.min() > -0.02 * later.sum() - 1e-12 and later.sum() < _OVERSHOOT:
+            return None
+        return (
+            "the method overshoots on the audit's test model, as it does when its rates are high "
+            "or the updates that it remembers are very old"
+        )
 
     def _fall_back(self, failure: str) -> None:
         self._failure, path = failure, self._model.path
@@ -161,5 +169,10 @@ class Tracer:
 
 
 def _influence(model: QuadraticModel) -> Floats:
+    return scaled(_later_mean(model))
+
+
+def _later_mean(model: QuadraticModel) -> Floats:
     rounds = len(model.path) - 1
-    return scaled(np.sum(model.path[1 + rounds // 2 :] or model.path, axis=0))
+    mean: Floats = np.mean(model.path[1 + rounds // 2 :] or model.path, axis=0)
+    return mean
