@@ -5,9 +5,9 @@ from functools import cached_property
 import pandas as pd
 
 from raysim.audit import groups, summary
-from raysim.audit.evidence import Evidence, evidence_of
-from raysim.audit.finding import Finding, Findings, findings_for
-from raysim.audit.sentences import sentences
+from raysim.audit.verdict.evidence import Evidence, evidence_of
+from raysim.audit.verdict.finding import Finding, Findings, findings_for
+from raysim.audit.words.sentences import sentences
 from raysim.results.folder import INFO, TWINS
 from raysim.results.run import RunTables
 from raysim.util.errors import InputError

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from raysim.audit.finding import Findings
+from raysim.audit.verdict.finding import Findings
 from raysim.results.run import RunTables
 
 

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from raysim.fleet.expected import expected_eligibility
 from raysim.fleet.fleet import Fleet
+from raysim.fleet.long_run.expected import expected_eligibility
 from raysim.fleet.ticks import SECOND
 from raysim.job.schema.job import Job
 from raysim.util.arrays import Floats

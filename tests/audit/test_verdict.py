@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy.stats import binom
 
 import raysim
-from raysim.audit.judge import at_most
+from raysim.audit.verdict.judge import at_most
 from raysim.report.page import page
 from raysim.report.terminal.summary import print_summary
 from tests.support import ROOT, quadratic, w

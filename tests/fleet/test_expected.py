@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from raysim.fleet.expected import expected_eligibility
+from raysim.fleet.long_run.expected import expected_eligibility
 from raysim.fleet.on_off import OnOffProcess
 from raysim.fleet.ticks import DAY, SECOND
 from raysim.util.draws import Draws

@@ -9,8 +9,8 @@ import pyarrow.parquet as pq
 from raysim.audit.audit import Audit
 from raysim.engine.setup import Setup
 from raysim.engine.timeline import Timeline
-from raysim.fleet.expected import expected_eligibility
 from raysim.fleet.fleet import Fleet
+from raysim.fleet.long_run.expected import expected_eligibility
 from raysim.fleet.ticks import DAY, SECOND
 from raysim.job.schema.segment import client_names
 from raysim.results.tables import FINAL, IDEAL_FUNNEL, with_columns, write_table

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from raysim.audit.finding import Finding
 from raysim.audit.groups import part_of_due
 from raysim.audit.run import Run
+from raysim.audit.verdict.finding import Finding
 from raysim.fleet.ticks import describe
 from raysim.report.terminal.console import count, size
 from raysim.report.text.deployment import Part

@@ -1,7 +1,7 @@
 """A group's account in words. Its figures add up as they are printed."""
 
-from raysim.audit.causes import Account
-from raysim.audit.evidence import Evidence
+from raysim.audit.verdict.causes import Account
+from raysim.audit.verdict.evidence import Evidence
 
 _CAUSES = {
     "gates": "not being eligible (gates and availability)",

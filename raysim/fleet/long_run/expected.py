@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from raysim.fleet.chances import Chances
 from raysim.fleet.fleet import Fleet
-from raysim.fleet.luck import variance_left
+from raysim.fleet.long_run.chances import Chances
+from raysim.fleet.long_run.luck import variance_left
 from raysim.fleet.ticks import DAY
 from raysim.util.arrays import Floats, Ints
 

@@ -7,7 +7,7 @@ every distance, the near ones more often as they hold most of the covariance, an
 
 import numpy as np
 
-from raysim.fleet.chances import Chances
+from raysim.fleet.long_run.chances import Chances
 from raysim.util.arrays import Floats, Ints
 from raysim.util.draws import Draws
 

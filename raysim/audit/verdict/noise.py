@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from raysim.audit.evidence import Evidence
 from raysim.audit.funnel import ratio, scaled
-from raysim.audit.invitations import Invitations
+from raysim.audit.verdict.evidence import Evidence
+from raysim.audit.verdict.invitations import Invitations
 from raysim.util.arrays import Floats, Ints
 
 _STRETCHES = 6  # of a run. Luck that lasts several rounds shows as differences between them.

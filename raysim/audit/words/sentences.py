@@ -1,10 +1,10 @@
 """A run's findings in plain words."""
 
-from raysim.audit import figures
-from raysim.audit.evidence import Evidence
-from raysim.audit.figures import listed
-from raysim.audit.finding import Finding, Findings
-from raysim.audit.subjects import description, subject
+from raysim.audit.verdict.evidence import Evidence
+from raysim.audit.verdict.finding import Finding, Findings
+from raysim.audit.words import figures
+from raysim.audit.words.figures import listed
+from raysim.audit.words.subjects import description, subject
 
 _MATTERS = 0.05  # of the whole: a part that is worth a sentence of its own
 _REACHED = "work that reached the server"

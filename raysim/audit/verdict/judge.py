@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from raysim.audit import invitations
-from raysim.audit.evidence import Evidence
 from raysim.audit.funnel import ratio, scaled
-from raysim.audit.invitations import Invitations
-from raysim.audit.noise import Noise
+from raysim.audit.verdict import invitations
+from raysim.audit.verdict.evidence import Evidence
+from raysim.audit.verdict.invitations import Invitations
+from raysim.audit.verdict.noise import Noise
 from raysim.util.arrays import Bools, Floats
 
 # A verdict of no gap rules out that a group with this share of the rows gets under half its due.

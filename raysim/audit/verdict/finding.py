@@ -6,11 +6,12 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from raysim.audit import groups, search
-from raysim.audit.causes import Account, account_of, last_straw
-from raysim.audit.evidence import Evidence
-from raysim.audit.judge import WATCHED, Judge, Judged
+from raysim.audit import groups
 from raysim.audit.labels import by_label
+from raysim.audit.verdict import search
+from raysim.audit.verdict.causes import Account, account_of, last_straw
+from raysim.audit.verdict.evidence import Evidence
+from raysim.audit.verdict.judge import WATCHED, Judge, Judged
 from raysim.results.tables import FUNNEL
 from raysim.util.arrays import Bools, Ints
 

@@ -9,8 +9,8 @@ from functools import cached_property
 
 import numpy as np
 
-from raysim.audit.evidence import Evidence
 from raysim.audit.funnel import ratio, scaled
+from raysim.audit.verdict.evidence import Evidence
 from raysim.schedule.log import surviving
 from raysim.util.arrays import Floats, Ints
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from raysim.audit.groups import CAUSES, by_cause
-from raysim.audit.judge import Judge
+from raysim.audit.verdict.judge import Judge
 from raysim.results.tables import FUNNEL
 from raysim.util.arrays import Bools
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from raysim.audit.funnel import ratio
 from raysim.audit.groups import FIFTHS, trait
-from raysim.audit.judge import WATCHED, Judge, Reading, at_most
+from raysim.audit.verdict.judge import WATCHED, Judge, Reading, at_most
 from raysim.util.arrays import Bools, Floats
 
 # A group that was searched for is named only if it got less than this part of its due.

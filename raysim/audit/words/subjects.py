@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from raysim.audit.figures import listed
-from raysim.audit.finding import Finding
 from raysim.audit.groups import trait
+from raysim.audit.verdict.finding import Finding
+from raysim.audit.words.figures import listed
 
 # For each trait: the words for less and for more of it, and how a value is written.
 _TRAITS = {

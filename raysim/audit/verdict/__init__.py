@@ -1,0 +1,1 @@
+"""Whether some group was lastingly left out: the evidence, its noise, and the searches."""

@@ -1,0 +1,1 @@
+"""How eligible each client is over reruns with other luck."""
