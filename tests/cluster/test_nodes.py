@@ -236,8 +236,8 @@ with local_ray(1, 0):
 def test_a_killed_caller_takes_its_node_with_it(lab):
     script = f"""
 import os
-from raysim.cluster.runtime.attached import joined_ray
-with joined_ray("{lab.address}"):
+from raysim.cluster.runtime.attached import attached_ray
+with attached_ray("{lab.address}"):
     print("joined", flush=True)
     os.kill(os.getpid(), 9)
 """
