@@ -43,7 +43,12 @@ class Funnel:
 
     def shares(self) -> dict[str, Floats]:
         """[clients] for each stage, scaled to total 1."""
-        return {stage: scaled(total) for stage, total in self.totals.items()}
+        totals = dict(self.totals)
+        # Only an update that would have arrived can be seen to fail. The rest would fail as often.
+        failed = totals["after_interruption"] - totals["after_failure"]
+        rate = ratio(failed, failed + totals["after_deadline"], otherwise=0)
+        totals["after_failure"] = totals["after_interruption"] * (1 - rate)
+        return {stage: scaled(total) for stage, total in totals.items()}
 
 
 def scaled(values: Floats) -> Floats:

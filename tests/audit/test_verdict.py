@@ -220,3 +220,23 @@ def test_a_selector_that_passes_over_some_clients_gets_no_all_clear(plan):
     brief, long = (plan(keys, {"rounds": rounds}, selector=Choosy()) for rounds in (100, 500))
     assert brief.summary["verdict"] == "too short"
     assert verdict(long) == ["gap", "left out", "selection"]
+
+
+def test_dropout_that_all_share_takes_none_of_the_blame_for_failures(simulate):
+    class Raises(raysim.Rule):
+        def upload(self, update, local):
+            return update if local.number % 4 == 0 or not local.segment.any() else [][0]
+
+    fleet = {name: {"clients": 3, "dropout": 0.5} for name in "ab"}
+    causes = simulate(job(fleet), rules=[Raises()]).causes.iloc[1]
+    assert causes[["failures", "dropout"]].tolist() == pytest.approx([0.2 - 0.5, 0], abs=0.05)
+
+
+def test_a_users_selector_gets_no_all_clear_from_two_turns_a_client(plan):
+    class Even(raysim.Selector):
+        def select(self, choice):
+            return choice.best(choice.tickets)
+
+    keys = job({"all": {"clients": 200}}, round={"clients": 20})
+    runs = [plan(keys, {"rounds": rounds}, selector=Even()) for rounds in (20, 100)]
+    assert [run.summary["verdict"] for run in runs] == ["too short", "no gap"]

@@ -30,6 +30,7 @@ class Evidence:
     segments_are_alike: bool = False  # in every key that bears on who is heard
     time_matters: bool = True  # whether a slow client can lose a place or an update
     is_on_wall_clock: bool = False
+    has_users_selection: bool = True  # a selector or a schedule
     has_traces: bool = True
     has_random_gates: bool = True
     reads_clients: bool = True  # whether a method may go by a client's number or by its loss
@@ -85,6 +86,7 @@ def evidence_of(run: RunTables, clients: pd.DataFrame) -> Evidence:
         or keys["over_select"] > 1
         or any("gates" in each or "trace" in each for each in segments),
         is_on_wall_clock=job["clock"] == "wall",
+        has_users_selection=is_users_code(keys["selection"]) or "schedule" in keys,
         has_traces=any("trace" in each for each in segments),
         reads_clients=any(map(is_users_code, [*_algorithms(run), keys["selection"]]))
         or "schedule" in keys

@@ -48,9 +48,9 @@ class Finding:
 
     @property
     def is_absent(self) -> bool:
-        """Whether most of what the group was due never arrived, and the weights left it so."""
-        arrived = self.account.stages[["after_deadline", "after_weighting"]].max()
-        return self.is_real and bool(arrived < self.account.fair / 2)
+        """Whether the group had under half its due, both by weight and by work."""
+        counted = self.account.stages[["after_weighting", "after_upload"]].max()
+        return self.is_real and bool(counted < self.account.fair / 2)
 
     @property
     def ideal_distance(self) -> float:
@@ -134,7 +134,7 @@ def _of_groups(judge: Judge, by: str, funnel: pd.DataFrame, group: Ints, level: 
     if by == "segment":
         is_notable = (lack > _NOTABLE_PART) | (lack * judged.fair > _NOTABLE_SHARE)
     else:
-        is_notable = lack > 1 - search.BY_TRAIT
+        is_notable = (lack > 1 - search.BY_TRAIT) & judge.evidence.can_matter(by)
     is_short = is_notable & (p_value < level / len(sums)) & (len(sums) > 1)
     if by == "segment" and len(sums) > _FEW_SEGMENTS and is_short.any():
         is_short |= (lack > 1 - _STARVED) & (p_value < 0.05)  # Once there is a gap, who shares it.

@@ -1,6 +1,6 @@
 """Each invitation as a trial. It has a *due*, and its *yield* is what it got over that due.
 
-Among equal clients the mean yield is 1. There are three ways to read it, as a narrower one is
+Among equal clients the mean yield is 1. There are four ways to read it, as a narrower one is
 spared the luck of the stages that it leaves out.
 """
 
@@ -56,6 +56,14 @@ def levelled(evidence: Evidence) -> Invitations:
     return min(
         readings, key=lambda each: ((each.got - each.due) ** 2).sum() / (each.due @ each.due or 1)
     )
+
+
+def of_arrivals(evidence: Evidence) -> Invitations:
+    """Whether the update was accepted, and nothing else. It has none that dropped out either."""
+    client, number, *_ = _columns(evidence)
+    outcome = evidence.updates["outcome"]
+    due, got = outcome != "dropped", outcome.isin(["complete", "partial"])
+    return Invitations(client, number, *(scaled(np.asarray(each, float)) for each in (due, got)))
 
 
 def of_uploads(evidence: Evidence) -> Invitations:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -82,6 +83,7 @@ class Judge:
     def __init__(self, evidence: Evidence) -> None:
         self.evidence, clients = evidence, evidence.clients
         ways = {"funnel": invitations.as_in_the_funnel, "levelled": invitations.levelled}
+        ways |= {"arrivals": invitations.of_arrivals}
         ways |= {"uploads": invitations.of_uploads} if evidence.cutting else {}
         self.readings = {
             name: Reading(name, invited := way(evidence), Noise.of(evidence, invited))
@@ -116,8 +118,10 @@ class Judge:
         lasting = gates * whole.part
         # A rule may make up for gates, and then what is taken out as luck is already gone.
         most = np.maximum(part, lasting)
-        p_value, narrow = whole.p_value(most), np.maximum(most, reporting * level.part)
-        p_value = np.where(narrow < _NARROW, np.minimum(p_value, level.p_value(narrow)), p_value)
+        p_value = whole.p_value(most)
+        for count in (level, self._count(sums, "arrivals", reporting)):
+            narrow = np.maximum(most, reporting * count.part)
+            p_value = np.minimum(p_value, np.where(narrow < _NARROW, count.p_value(narrow), 1))
         p_value[(gates < 0.5) & (part < 0.5) & (whole.part < 1.25)] = 0  # Gates are known exactly.
         p_value[remembers & (part >= 0.5)] = 1  # Its weights say little, unless it is shut out.
 
@@ -132,11 +136,18 @@ class Judge:
             uploads = self._count(sums, "uploads", np.ones(len(fair)))
             cut = np.maximum(uploads.part, np.minimum(part, lasting))
             p_value, most = better(np.where(cut < _NARROW, uploads.p_value(cut), 1), cut)
-            of_uploads = is_watched & uploads.may_halve(np.ones(len(fair)))
+            # Where no update at all was cut deeply, any one that was seen speaks for its client.
+            is_open = self._has_deep_cuts | (uploads.trials == 0)
+            of_uploads = is_watched & is_open & uploads.may_halve(np.ones(len(fair)))
         p_of_share = self._against_all_luck(sums, part, measure or self.measure)
         if self.measure == "influence":  # The rules can take a share that the weights gave.
             p_value, most = better(p_of_share, part)
         return Judged(fair, part, lasting, most, p_value, p_of_share, is_doubtful, of_uploads)
+
+    @cached_property
+    def _has_deep_cuts(self) -> bool:
+        invited = self.readings["uploads"].invited
+        return bool((invited.got < 0.6 * invited.due).any())
 
     def chance_distance(self, table: pd.DataFrame, measure: str) -> float:
         """The distance from fair that luck alone stays under in 99 runs of 100."""

@@ -13,6 +13,7 @@ from raysim.util.arrays import Bools, Floats
 BY_TRAIT, BY_OUTCOME = 0.9, 0.8
 # Invitations of clients that came back, in all or each, from which a low yield is seen to repeat.
 _ENOUGH_IN_ALL, _ENOUGH_EACH = 100, 5
+_SUSPICIOUS = 0.02  # A p-value below this proves no gap, but forbids an all-clear.
 
 
 @dataclass(frozen=True)
@@ -71,11 +72,16 @@ def by_outcomes(judge: Judge, level: float) -> Searched:
     members = p_values <= passed.max(initial=-1)
     for name, reading in judge.readings.items():
         if name == "uploads" or (name == "levelled" and not evidence.remembers):
-            members |= _repeaters(reading, len(members), level / 4)
+            repeaters, p_value = _repeaters(reading, len(members))
+            members |= repeaters & (p_value < level / 4)
+            is_doubtful |= name == "uploads" and p_value < _SUSPICIOUS
     if members.all() or not members.any():
         return Searched([], is_doubtful)
     together = judge.of(judge.sums[members].sum().to_frame().T)
     is_made_up_for = min(together.part[0], together.lasting[0]) > BY_TRAIT or together.part[0] >= 1
+    if not (evidence.has_traces or _varying_traits(judge)):  # Interruptions are then mere luck.
+        stages = evidence.clients.loc[members, ["after_interruption", "after_selection"]].sum()
+        is_made_up_for |= together.at_most[0] > BY_OUTCOME * ratio(*stages)
     found = Found("client", "left out", members, float(together.loss[0]))
     return Searched([] if is_made_up_for else [found], is_doubtful)
 
@@ -100,8 +106,8 @@ def _edges(values: Floats) -> Floats:
     return below
 
 
-def _repeaters(reading: Reading, size: int, level: float) -> Bools:
-    """The clients with a low yield, if those that had one in the run's first half did so again.
+def _repeaters(reading: Reading, size: int) -> tuple[Bools, float]:
+    """The clients with a low yield, and the p-value of its repeating in the run's second half.
 
     That needs only a few invitations each.
     """
@@ -120,7 +126,7 @@ def _repeaters(reading: Reading, size: int, level: float) -> Bools:
     trials = ratio([due.sum() ** 2], [due @ due], otherwise=0) / noise.persistence
     p_value = at_most(part, trials, np.array([1 / (1 + max(noise.of_yield, 1e-12))]))
     is_low: Bools = yields(is_early | True) < (1 + part[0]) / 2
-    return is_low & bool(part[0] < BY_OUTCOME and p_value[0] < level)
+    return is_low, float(p_value[0]) if part[0] < BY_OUTCOME else 1.0
 
 
 def _is_untested(judge: Judge) -> bool:
@@ -144,11 +150,13 @@ def _are_turns_uneven(judge: Judge) -> bool:
     clients, noise = judge.evidence.clients, judge.noise
     if judge.is_uniform or not judge.evidence.reads_clients:
         return False
+    if judge.evidence.has_users_selection and noise.invitations < _ENOUGH_EACH:
+        return True  # It could pass over whom it likes, and that would look like an ordinary draw.
     there = clients[clients["eligible"] > 0]
     due = there["eligible"] * noise.chance
     spread = ((there["selected"] - due) ** 2 / due).sum() / noise.of_selection
     passed_over = there["fair_share"][there["selected"] < due / 2].sum()
-    return bool(passed_over >= WATCHED / 2 and chdtrc(len(there) - 1, spread) < 0.02)
+    return bool(passed_over >= WATCHED / 2 and chdtrc(len(there) - 1, spread) < _SUSPICIOUS)
 
 
 def _interrupted_by_luck(judge: Judge) -> Floats:
