@@ -194,7 +194,7 @@ def test_a_rule_that_fails_with_no_training_leaves_the_ideal_fleet_unknown(simul
 
     run = simulate(TWO_SIDES, rules=[rule(record=record, aggregate=aggregate)])
     assert (run.status, run.audit["ideal_after_work"].isna().all()) == ("finished", True)
-    assert "ideal fleet's shares are not known" in run.info["notes"][0]
+    assert "ideal fleet's shares are not known" in run.info["notes"][-1]
 
 
 @pytest.mark.parametrize(
