@@ -41,7 +41,6 @@ def test_the_number_of_actors_changes_only_rounding(on_ray, actors):
 def test_the_driver_is_sent_no_rows():
     prepared = prepare(load_job("phones"))
     setup = prepared.setup(Path())
-    setup = setup
     assert len(setup.data_summary.labels.rows) <= 100 * 10  # a count for each client and class
     setup = dataclasses.replace(
         setup, data_summary=dataclasses.replace(setup.data_summary, labels=None)
