@@ -51,6 +51,7 @@ def test_a_job_follows_from_its_number_alone():
     assert (first.job(), first.files) == (again.job(), again.files)
 
 
+@pytest.mark.slow
 def test_drawn_jobs_are_accepted_and_their_groups_hold_a_twentieth_of_the_rows(tmp_path):
     for number in range(60):
         case = next(cases(number))
@@ -89,6 +90,7 @@ def plain_draft(**keys):
         ("shunning", {"round.clients": 40}),
     ],
 )
+@pytest.mark.slow
 def test_the_model_ends_where_a_plants_arithmetic_says(name, keys, tmp_path):
     draft = plain_draft(**keys, rounds=60)
     part = PLANTS[name].apply(draft, 0.4)
@@ -101,11 +103,13 @@ def end_point(draft, folder):
     return truth.end_point(draft, run_job(draft.job(), draft.files, folder, watch=True), folder)
 
 
+@pytest.mark.slow
 def test_a_model_that_is_still_on_its_way_does_not_look_starved(tmp_path):
     draft = plain_draft(rounds=20, **{"local.lr": 0.001})  # It gets 18% of the way.
     assert end_point(draft, tmp_path).in_this_run == pytest.approx(1, abs=0.001)
 
 
+@pytest.mark.slow
 def test_a_group_that_is_never_heard_is_starved_on_other_seeds_too(tmp_path):
     draft = plain_draft(rounds=20, **{"algorithm.name": "mifa"})
     PLANTS["always late"].apply(draft, 0)
