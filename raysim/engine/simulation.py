@@ -205,7 +205,9 @@ class Simulation:
             self._personalized = share
             self._show(self.progress)
 
-        self._recorder.personalized = personalize(self._setup, self._clients, self._model, tell)
+        self._recorder.personalized = personalize(
+            self._setup, self._clients, self._module, self._model, tell
+        )
         self._personalized = None
 
     def _heed_stop(self) -> None:

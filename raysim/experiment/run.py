@@ -7,12 +7,13 @@ from pathlib import Path
 from raysim.engine.backends.backend import Actors, Backend, Listeners
 from raysim.engine.messages import Callback
 from raysim.experiment.prepare import Prepared
+from raysim.experiment.start import keep_start
 from raysim.job.user_code.tracebacks import described, is_users
 from raysim.job.variants import ideal_twin, pooled_twin
 from raysim.report.plots.loading import load_matplotlib
 from raysim.report.terminal.progress import progress_bar
 from raysim.results import checkpoint
-from raysim.results.folder import CHECKPOINT, INFO, JOB, TWINS, RunFolder, write_atomically
+from raysim.results.folder import INFO, JOB, TWINS, RunFolder
 from raysim.results.progress import Ending, Progress
 from raysim.util.errors import DivergedError, InputError, MachineError, RunError
 
@@ -82,10 +83,8 @@ def _describe(backend: Backend, prepared: Prepared, folder: RunFolder) -> None:
     if backend.trains:
         reason, keys = prepared.model_spec.looped_because, backend.resources.as_written()
         folder.update(trainer="loop" if reason else "stacked", looped_because=reason, cluster=keys)
-        if prepared.model_spec.weights and backend.resources.checkpoint_every:
-            (folder.path / CHECKPOINT).mkdir(exist_ok=True)
-            start = folder.path / CHECKPOINT / checkpoint.START
-            write_atomically(start, prepared.model_spec.weights, durable=True)
+        if backend.resources.checkpoint_every:
+            keep_start(folder.path, prepared)
 
 
 def _play(

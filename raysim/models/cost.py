@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from raysim.fleet.devices import ModelCost
 from raysim.job.schema.job import Job
@@ -16,7 +16,7 @@ def cost_of(
 ) -> ModelCost:
     """`shared` is how many of the parameters are sent."""
     first = next(iter(trainable(module).values()))
-    flops = spec.flops or flops_of(job, module.eval(), first.new_zeros(1, *shape))
+    flops = spec.flops or flops_of(job, lambda: module.eval()(first.new_zeros(1, *shape)), 1)
     return ModelCost(
         size=shared * first.element_size(),
         buffers=sum(each.nbytes for each in averaged(module).values()),
@@ -24,8 +24,8 @@ def cost_of(
     )
 
 
-def flops_of(job: Job, forward: Callable[[Tensor], object], x: Tensor) -> float | None:
-    """For one of these rows, if a segment's speed is given in them."""
+def flops_of(job: Job, forward: Callable[[], object], rows: int) -> float | None:
+    """For one of the rows that `forward` takes through the model, if a segment's speed is given in them."""
     if not any(segment.flops_per_second for segment in job.segments.values()):
         return None  # The counter takes a second to load.
     from torch.utils.flop_counter import FlopCounterMode
@@ -33,5 +33,5 @@ def flops_of(job: Job, forward: Callable[[Tensor], object], x: Tensor) -> float 
     # The counter does not know the fused recurrent layers, so they run as plain products.
     unfused = torch.backends.mkldnn.flags(enabled=False, allow_tf32=None, fp32_precision=None)
     with torch.no_grad(), unfused, FlopCounterMode(display=False) as counter:
-        forward(x)
-    return max(1.0, counter.get_total_flops() / len(x))
+        forward()
+    return max(1.0, counter.get_total_flops() / rows)

@@ -10,7 +10,8 @@ from torch.nn import functional
 from raysim.data.arrays import IGNORED
 from raysim.data.shards import DataSummary
 from raysim.job.schema.job import Job
-from raysim.models.own import Function, main_output
+from raysim.models.functions import Function
+from raysim.models.outputs import main_output
 from raysim.models.spec import ModelSpec
 
 

@@ -11,7 +11,7 @@ from raysim.data.shards import DataSummary
 from raysim.job.schema.job import Job
 from raysim.job.user_code.plugins import find
 from raysim.models.losses import Loss, loss_for
-from raysim.models.own import forward
+from raysim.models.outputs import forward
 from raysim.models.spec import ModelSpec
 
 

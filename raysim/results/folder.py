@@ -20,7 +20,7 @@ from raysim.util.errors import InputError
 FORMAT_VERSION = 3
 INFO, JOB, MODEL = "run.json", "job.toml", "model.safetensors"
 REPORT, TWINS, DATA = "report.html", "twins", "data.json"
-CHECKPOINT = "checkpoint"
+CHECKPOINT, ADAPTER, FROZEN, PERSONAL = "checkpoint", "adapter", "frozen.safetensors", "personal"
 COMPLETION = "completion.json"
 # Room that is given up when a run ends, so that even a full disk can be recorded.
 _BALLAST, _BALLAST_BYTES = ".ballast", 2**16
@@ -45,6 +45,9 @@ _OURS = (
     TWINS,
     DATA,
     CHECKPOINT,
+    ADAPTER,
+    FROZEN,
+    PERSONAL,
     *(f"{table}.parquet" for table in _TABLES),
 )
 

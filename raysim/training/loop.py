@@ -11,8 +11,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from raysim.models.copying import copied
 from raysim.models.flat import Layout, trainable
-from raysim.models.own import copied
 from raysim.models.task import Task
 from raysim.rules.views import Forward
 from raysim.training.batches import Batch

@@ -19,8 +19,8 @@ from raysim.engine.messages import OwnModels, Question, Scores, Weights, Work
 from raysim.fleet.fleet import assigned_steps
 from raysim.job.schema.job import Job
 from raysim.models.builtin import build
+from raysim.models.copying import copied
 from raysim.models.flat import Layout, averaged, flatten, flatten_buffers, trainable
-from raysim.models.own import copied
 from raysim.models.spec import ModelSpec
 from raysim.models.task import PlainTask, task_for
 from raysim.rules.compose import parameters_under, rules_for

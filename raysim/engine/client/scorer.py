@@ -20,8 +20,9 @@ from raysim.job.schema.job import Job
 from raysim.job.user_code.seeding import seeded
 from raysim.job.user_code.tracebacks import described
 from raysim.models.flat import Layout
+from raysim.models.functions import Function
 from raysim.models.losses import classes_last, row_means
-from raysim.models.own import Function, main_output
+from raysim.models.outputs import main_output
 from raysim.models.spec import ModelSpec
 from raysim.models.task import Task
 from raysim.training.batches import take

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from torch import nn
 
 from raysim.engine.client.shard_store import CLIENTS_AT_ONCE
 from raysim.engine.evaluation.sample import scored_clients
@@ -21,7 +22,11 @@ class Personalized:
 
 
 def personalize(
-    setup: Setup, clients: Clients, shared: Weights, tell: Callable[[float], None]
+    setup: Setup,
+    clients: Clients,
+    module: nn.Module,
+    shared: Weights,
+    tell: Callable[[float], None],
 ) -> Personalized | None:
     """A few at a time, so that their models never fill the memory. `tell` gets the share done."""
     scored = scored_clients(setup.job, setup.data_summary)

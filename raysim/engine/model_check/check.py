@@ -25,7 +25,7 @@ from raysim.models.flat import (
     flatten,
     trainable,
 )
-from raysim.models.own import main_output
+from raysim.models.outputs import main_output
 from raysim.models.saved import as_safetensors, read_weights
 from raysim.models.spec import ModelSpec, Output
 from raysim.models.task import PlainTask, Task, task_for, users_task
@@ -67,7 +67,7 @@ def check_model(job: Job, data_summary: DataSummary, example: Rows) -> ModelSpec
                 weights=as_safetensors(module) if keeps_weights else None,
                 size=sum(each.nbytes for each in (*module.parameters(), *module.buffers())),
                 update_size=flatten(module).nbytes,
-                flops=flops_of(job, run, x),
+                flops=flops_of(job, lambda: run(x), len(x)),
                 takes_tokens=x.dtype == torch.int64,
                 output=kind,
                 ranks_two=y.ndim == 1 and main[0].numel() in ((2,) if own_task else (1, 2)),

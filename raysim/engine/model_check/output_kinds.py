@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from raysim.data.shards import DataSummary
 from raysim.job.schema.job import Job
 from raysim.models.losses import classes_last
-from raysim.models.own import main_output
+from raysim.models.outputs import main_output
 from raysim.models.spec import Output
 from raysim.util.errors import InputError
 

@@ -6,13 +6,13 @@ from torch import Tensor, nn
 
 from raysim.job.schema.job import Job
 from raysim.job.user_code.seeding import next_draws, seeded
+from raysim.models.copying import copied
 from raysim.models.flat import (
     Layout,
     averaged,
     flatten,
     flatten_buffers,
 )
-from raysim.models.own import copied
 from raysim.models.task import PlainTask, Task
 from raysim.rules.compose import rules_for
 from raysim.rules.rule import having

@@ -8,7 +8,8 @@ from torch import Tensor
 from raysim.data.shards import DataSummary
 from raysim.job.schema.job import Job
 from raysim.job.user_code.tracebacks import described
-from raysim.models.own import Function, main_output
+from raysim.models.functions import Function
+from raysim.models.outputs import main_output
 from raysim.models.spec import Output, TargetFormat
 from raysim.util.errors import InputError
 

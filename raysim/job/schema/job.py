@@ -57,6 +57,7 @@ class Local(Table):
     weight_decay: NonNegative = 0.0
     lr_decay: Annotated[float, Field(gt=0, le=1)] = 1.0
     trainer: Literal["auto", "stacked", "loop"] | None = None
+    autocast: Literal["bfloat16"] | None = None
 
     def lr_in(self, number: int) -> float:
         return rate_in(self.lr, number, self.lr_decay)
