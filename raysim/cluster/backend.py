@@ -17,7 +17,7 @@ from raysim.cluster.actors.heartbeat import Monitor
 from raysim.cluster.actors.mailbox import Relay
 from raysim.cluster.actors.pool import ActorPool, Lost, plain
 from raysim.cluster.actors.remote import LOSSES, Ref, cause_of
-from raysim.cluster.actors.shipping import users_modules_by_value
+from raysim.cluster.actors.shipping import Parcel
 from raysim.cluster.pins import hosts_of, pinned
 from raysim.cluster.placement import RESERVED_BYTES, Node, Placement, place
 from raysim.cluster.runtime.attached import check_out_is_kept
@@ -66,7 +66,7 @@ class RayBackend:
         with self._failures():
             pool = self._startup.pool_for(placer)
             pool.fill(self._threads_of(pool))
-            hosts, shared = hosts_of(recipe.job, pool.placement), _put(recipe, recipe.job)
+            hosts, shared = hosts_of(recipe.job, pool.placement), _put(recipe)
             return self._await(
                 [
                     actor.survey.remote(shared, np.flatnonzero(hosts == at))
@@ -135,14 +135,14 @@ class RayBackend:
         setup, job = self._setup, self._setup.job
         pool.fill(self._run_threads)
         hosts, calls = hosts_of(job, pool.placement), {}
-        for_clients = _put(replace(setup, recorded=Recorded()), job)
+        for_clients = _put(replace(setup, recorded=Recorded()))
         for at in range(len(pool.actors)) if only is None else only:
             if at == 0:
                 every = self.resources.checkpoint_every
-                calls[at] = pool.driver.load.remote(_put(setup, job), pool.clients, hosts, every)
+                calls[at] = pool.driver.load.remote(_put(setup), pool.clients, hosts, every)
             else:
                 own = np.flatnonzero(hosts == at - 1)
-                shards = _put(self._shards.only(own), job)
+                shards = _put(self._shards.only(own))
                 calls[at] = pool.actors[at].load.remote(for_clients, shards, own, self._run_threads)
         loaded = dict(enumerate(self._actors)) | dict(
             zip(calls, self._await([*calls.values()]), strict=True)
@@ -274,12 +274,5 @@ def _termination_as_exit() -> Iterator[None]:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
-def _put(value: Any, job: Job) -> Ref:
-    with users_modules_by_value() if job.given else contextlib.nullcontext():
-        try:
-            return ray.put(value)
-        except TypeError as error:
-            cause = error.__cause__ or error
-            raise InputError(
-                f"What was given to raysim.run cannot be sent to an actor: {cause}"
-            ) from None
+def _put(value: Any) -> Ref:
+    return ray.put(Parcel(value))

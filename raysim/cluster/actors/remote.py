@@ -14,6 +14,7 @@ from ray.exceptions import (
     ObjectLostError,
     OutOfMemoryError,
     RayActorError,
+    RaySystemError,
     RayTaskError,
 )
 
@@ -28,6 +29,7 @@ from raysim.engine.messages import (
 )
 from raysim.training.reply import Reply
 from raysim.util.arrays import Array, Bools, Floats, Ints
+from raysim.util.errors import InputError
 
 Ref = Any  # ray.ObjectRef
 Actor = Any  # ray.actor.ActorHandle
@@ -142,4 +144,6 @@ def share(model: Weights) -> Ref:
 def cause_of(error: BaseException) -> BaseException:
     while isinstance(error, RayTaskError):
         error = error.cause
-    return error
+    # So Ray wraps what was raised as an argument was unpickled.
+    inner = error.client_exc if isinstance(error, RaySystemError) else None
+    return inner if isinstance(inner, InputError) else error

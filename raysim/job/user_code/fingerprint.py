@@ -2,14 +2,17 @@
 
 import dis
 import hashlib
+import io
 import re
 import sys
 import types
+import zipfile
 from collections.abc import Iterator
 from typing import Any
 
 from joblib.hashing import NumpyHasher
 
+from raysim.job.user_code.pickling import archive_of, is_parametrized, is_script, reduced
 from raysim.job.user_code.tracebacks import is_users_file
 from raysim.util.errors import InputError
 
@@ -32,7 +35,10 @@ class _Hasher(NumpyHasher):  # type: ignore[misc]
 
     def save(self, value: Any) -> None:
         try:
-            super().save(self._described(value))
+            if is_parametrized(value) and id(value) not in self.memo:
+                self.save_reduce(*reduced(value), obj=value)
+            else:
+                super().save(self._described(value))
         except RecursionError:
             raise
         except Exception:
@@ -47,6 +53,10 @@ class _Hasher(NumpyHasher):  # type: ignore[misc]
                 return kind
             values = value.detach().cpu().to_dense().flatten().contiguous().view(torch.uint8)
             return (*kind, values.numpy())
+        if is_script(value):
+            return _script_contents(value, self._weights)
+        if type(value) is dict and "_forward_hooks" in value:
+            return _hooks_in_order(value)
         if isinstance(value, frozenset):
             return set(value)  # joblib puts a set in order, and not a frozen one.
         if isinstance(value, types.CodeType):
@@ -64,6 +74,30 @@ class _Hasher(NumpyHasher):  # type: ignore[misc]
         if callable(value) and "__wrapped__" in getattr(value, "__dict__", ()):
             return type(value), _attributes(value), value.__wrapped__  # As from functools.cache.
         return value
+
+
+def _script_contents(script: Any, weights: bool) -> list[tuple[str, bytes]]:
+    """Its code and values, less its source lines and the numbers that torch gives its classes."""
+    parts = set()
+    with zipfile.ZipFile(io.BytesIO(archive_of(script))) as archive:
+        for path in archive.namelist():
+            name = path.partition("/")[2]
+            if name.endswith(".py") or name == "data.pkl":
+                text = re.sub(rb"\.___torch_mangle_\d+", b"", archive.read(path))
+                parts.add(("", text))
+            elif name.startswith(("constants", "data/") if weights else "constants"):
+                parts.add((name, archive.read(path)))
+    return sorted(parts)
+
+
+def _hooks_in_order(state: dict[str, Any]) -> dict[str, Any]:
+    """Torch keys a module's hooks by a count of all that the process has registered."""
+    hooks = {
+        name: [*each.values()]
+        for name, each in state.items()
+        if "_hooks" in name and isinstance(each, dict) and each
+    }
+    return state | hooks if hooks else state
 
 
 def _is_users(value: Any) -> bool:

@@ -13,7 +13,7 @@ import importlib.util
 import linecache
 import sys
 import types
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,7 @@ from raysim.tabular.text import read_text
 
 PREFIX = "raysim_user_"
 MAX_SOURCE_BYTES = 2**24
+Packages = dict[str, "_Package"]  # by name
 
 
 def gather(file: Path, sources: dict[str, str]) -> None:
@@ -57,11 +58,20 @@ def _imported(text: str, path: Path, root: Path) -> Iterator[Path]:
 def import_from(sources: dict[str, str], file: Path) -> types.ModuleType:
     digest = hashlib.sha256(repr((str(file.parent), sorted(sources.items()))).encode())
     package = f"{PREFIX}{digest.hexdigest()[:12]}"
-    if package not in _FINDER.packages:
-        _FINDER.packages[package] = _Package(package, file.parent, dict(sources))
-    if _FINDER not in sys.meta_path:
-        sys.meta_path.insert(0, _FINDER)
+    add_packages({package: _Package(package, file.parent, dict(sources))})
     return importlib.import_module(f"{package}.{file.stem.replace('.', _DOT)}")
+
+
+def packages_of(modules: Iterable[str]) -> Packages:
+    """The carried packages that these modules are in, for `add_packages` in another process."""
+    names = {module.partition(".")[0] for module in modules}
+    return {name: each for name, each in _FINDER.packages.items() if name in names}
+
+
+def add_packages(packages: Packages) -> None:
+    _FINDER.packages = packages | _FINDER.packages
+    if packages and _FINDER not in sys.meta_path:
+        sys.meta_path.insert(0, _FINDER)
 
 
 _DOT = "\0"  # stands for a dot in a file's name, which would otherwise mean a package
@@ -106,7 +116,7 @@ class _Package(importlib.abc.Loader):
 
 class _Finder(importlib.abc.MetaPathFinder):
     def __init__(self) -> None:
-        self.packages: dict[str, _Package] = {}
+        self.packages: Packages = {}
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         package = self.packages.get(name.partition(".")[0])

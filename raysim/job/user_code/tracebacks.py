@@ -1,7 +1,10 @@
 """An exception in a user's code, told with that code's own lines and none of raysim's."""
 
+import functools
+import sys
 import sysconfig
 import traceback
+from importlib import metadata
 from pathlib import Path
 
 from raysim.job.user_code.sources import PREFIX
@@ -19,8 +22,17 @@ def is_users(error: BaseException) -> bool:
 
 
 def is_users_file(file: str) -> bool:
-    is_installed = file.startswith(_NOT_USERS) or "site-packages" in file or "dist-packages" in file
+    if is_on_every_path(file) or "site-packages" in file or "dist-packages" in file:
+        return False
+    path = Path(file).absolute()
+    folders = (Path(entry).absolute() for entry in sys.path)
+    is_installed = any(path in _installed_in(each) for each in folders if path.is_relative_to(each))
     return not (is_installed or file.endswith((".pyx", ".pxi")))
+
+
+def is_on_every_path(file: str) -> bool:
+    """Whether it is raysim's or this interpreter's, so that a new process finds it too."""
+    return file.startswith(_NOT_USERS)
 
 
 def described(error: BaseException) -> str:
@@ -36,6 +48,15 @@ def parted(description: str) -> tuple[str, str | None]:
     """What `described` said, and apart from it the traceback."""
     said, _, frames = description.partition("\n  File ")
     return said, f"  File {frames}" if frames else None
+
+
+@functools.cache
+def _installed_in(folder: Path) -> set[Path]:
+    """The files that `pip install --target` put there. A project's own egg-info has no RECORD."""
+    found = metadata.distributions(path=[str(folder)])
+    return {
+        folder / file for each in found if each.read_text("RECORD") for file in each.files or ()
+    }
 
 
 def _users_frames(error: BaseException) -> list[traceback.FrameSummary]:

@@ -93,6 +93,8 @@ def _check_plain(module: nn.Module) -> None:
     if any(each._backward_hooks for each in module.parameters()):
         raise Unstackable("some of its weights have hooks")
     for layer in module.modules():
+        if isinstance(layer, torch.jit.ScriptModule):
+            raise Unstackable("it is scripted or traced")
         if any(True for _ in layer.buffers(recurse=False)):
             raise Unstackable(f"its {type(layer).__name__} keeps buffers")
         if layer._forward_hooks or layer._forward_pre_hooks or layer._backward_hooks:
