@@ -1,9 +1,11 @@
 """What a model costs a device: bytes to move, and arithmetic to train."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 
 import torch
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from raysim.fleet.devices import ModelCost
 from raysim.job.schema.job import Job
@@ -25,13 +27,34 @@ def cost_of(
 
 
 def flops_of(job: Job, forward: Callable[[], object], rows: int) -> float | None:
-    """For one of the rows that `forward` takes through the model, if a segment's speed is given in them."""
+    """For one of the rows that `forward` takes, if a segment's speed is given in operations."""
     if not any(segment.flops_per_second for segment in job.segments.values()):
         return None  # The counter takes a second to load.
     from torch.utils.flop_counter import FlopCounterMode
 
-    # The counter does not know the fused recurrent layers, so they run as plain products.
-    unfused = torch.backends.mkldnn.flags(enabled=False, allow_tf32=None, fp32_precision=None)
-    with torch.no_grad(), unfused, FlopCounterMode(display=False) as counter:
+    formulas = {torch.ops.aten._trilinear: _bilinear_flops}
+    with _unfused(), FlopCounterMode(display=False, custom_mapping=formulas) as counter:
         forward()
     return max(1.0, counter.get_total_flops() / rows)
+
+
+@contextlib.contextmanager
+def _unfused() -> Iterator[None]:
+    """Recurrent layers and attention run as plain products. Fused, they would count as free."""
+    was_fast = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        with (
+            torch.enable_grad(),  # A scripted transformer layer heeds only this.
+            torch.backends.mkldnn.flags(enabled=False, allow_tf32=None, fp32_precision=None),
+            sdpa_kernel(SDPBackend.MATH),
+        ):
+            yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(was_fast)
+
+
+def _bilinear_flops(x: torch.Size, weight: torch.Size, *_: object, **__: object) -> int:
+    """From the shapes of `nn.Bilinear`'s first input and of its weight."""
+    outputs, first, second = weight
+    return 2 * x[0] * outputs * (first + 1) * second
