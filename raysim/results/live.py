@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from raysim.results import personal
 from raysim.results.folder import CHECKPOINT, MODEL, sync
 from raysim.results.migration import with_schema
 from raysim.results.tables import FINAL, to_arrow, write_parquet
@@ -119,6 +120,7 @@ class LiveTables:
         # In the opposite order to their writing, so that what a reader finds is always whole.
         for file in (*(f"{name}.parquet" for name in reversed(FINAL)), MODEL):
             (folder / file).unlink(missing_ok=True)
+        personal.remove(folder)
         self._tables = {
             name: _Parts(folder / f"{name}.parquet", *ends[name]) for name in reversed(ends)
         }

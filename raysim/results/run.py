@@ -3,14 +3,19 @@
 import os
 import tomllib
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import pandas as pd
 import pyarrow as pa
 
-from raysim.results import folder, migration
+from raysim.results import folder, migration, personal
 from raysim.results.tables import FINAL, LIVE
 from raysim.util.errors import InputError
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+Module = TypeVar("Module", bound="nn.Module")
 
 
 class RunTables:
@@ -80,6 +85,27 @@ class RunTables:
     def client_labels(self) -> pd.DataFrame:
         """One row for each client and each class of which it has training rows."""
         return self._table("client_labels")
+
+    def personal_weights(self, client: int | str) -> "dict[str, Tensor]":
+        """A client's own buffers and trained parameters, by its name or number."""
+        return personal.read(self._personal_file(client))
+
+    def load_personal(self, client: int | str, module: Module) -> Module:
+        """Make `module` a client's personal model, by its name or number, and return it."""
+        personal.load_into(module, self._personal_file(client), self.path / folder.MODEL)
+        return module
+
+    def _personal_file(self, client: int | str) -> Path:
+        if not self.job.get("personalization", {}).get("save"):
+            raise InputError(
+                f"{self.path}: has no personal models. Its job needs personalization.save = true."
+            )
+        if self.clients.empty or (self.status != "finished" and not personal.exist(self.path)):
+            raise InputError(
+                f"{self.path}: has no personal models, as its status is {self.status}. They are "
+                "saved when it reaches its end."
+            )
+        return personal.file_of(self.path, self.clients, client)
 
     def _table(self, name: str) -> pd.DataFrame:
         if name in self._tables:

@@ -1,16 +1,22 @@
 """At a run's end: each client's own model beside the shared one, on its rows and on others'."""
 
+import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
+import safetensors.torch
+import torch
 from torch import nn
 
 from raysim.engine.client.shard_store import CLIENTS_AT_ONCE
 from raysim.engine.evaluation.sample import scored_clients
 from raysim.engine.evaluation.scores import Scoreboard, joined
-from raysim.engine.messages import CHUNK_BYTES, Clients, Scores, Weights
+from raysim.engine.messages import CHUNK_BYTES, Clients, OwnModels, Scores, Weights
 from raysim.engine.setup import Setup
+from raysim.models.flat import Layout
+from raysim.results import personal
 from raysim.results.tables import ON_OTHERS
 from raysim.util.arrays import Array, Floats, Ints, end_to_end
 
@@ -34,17 +40,29 @@ def personalize(
         return None
     size = int(np.clip(CHUNK_BYTES // shared.nbytes, 1, CLIENTS_AT_ONCE))
     own_rows, others_rows = [], []
-    for some in np.split(scored, range(size, len(scored), size)):
-        tell(float(scored.searchsorted(some[0]) / len(scored)))
-        made = clients.personalize(shared, some)
-        own_rows += [scores for _, scores in made]
-        models = end_to_end([each for each, _ in made])
-        rows, *sums = np.sum(clients.compare(shared, models), axis=0).T
-        means = np.array(sums)[:, rows > 0] / rows[rows > 0]
-        others_rows.append(
-            Scores(models.clients[rows > 0], dict(zip(ON_OTHERS, means, strict=True)))
-        )
+    saves = setup.job.personalization and setup.job.personalization.save
+    with personal.writing(setup.folder) if saves else contextlib.nullcontext() as folder:
+        for some in np.split(scored, range(size, len(scored), size)):
+            tell(float(scored.searchsorted(some[0]) / len(scored)))
+            made = clients.personalize(shared, some)
+            own_rows += [scores for _, scores in made]
+            models = end_to_end([each for each, _ in made])
+            if folder:
+                _save(folder, Layout(module), models)
+            rows, *sums = np.sum(clients.compare(shared, models), axis=0).T
+            means = np.array(sums)[:, rows > 0] / rows[rows > 0]
+            others_rows.append(
+                Scores(models.clients[rows > 0], dict(zip(ON_OTHERS, means, strict=True)))
+            )
     return Personalized(joined(own_rows), joined(others_rows))
+
+
+def _save(folder: Path, layout: Layout, models: OwnModels) -> None:
+    for place, client in enumerate(models.clients.tolist()):
+        own = models[place]
+        views = layout.views(torch.tensor(own.parameters))
+        tensors = views | layout.buffers(torch.tensor(own.buffers))
+        personal.file_in(folder, client).write_bytes(safetensors.torch.save(tensors))
 
 
 def personal_columns(
@@ -67,6 +85,11 @@ def personal_notes(setup: Setup, heard: Array, found: Personalized | None) -> li
             notes.append(
                 f"Clients that were never heard have only the shared model: {absent:,}. "
                 'personalization.method = "finetune" gives them their own.'
+            )
+        if keys.save and (unsaved := len(heard) - len(found.own_rows.clients)):
+            notes.append(
+                "Clients with no saved personal model, as they have no test rows or lie outside "
+                f"evaluate.sample: {unsaved:,}."
             )
         if broken := (~np.isfinite(found.own_rows.means["loss"])).sum():
             rate = "personalization.lr" if keys.method else "local.lr, or the method's parameters"

@@ -14,11 +14,11 @@ def resolve_personalization(job: Job, keepers: list[str], is_whole: bool) -> Per
     `job.local` is resolved already.
     """
     keys = job.personalization or Personalization()
-    given = keys.model_dump(exclude_none=True)
+    given = {key for key, value in keys if value}
     if not (keepers or given):
         return None
     if keys.method is None:
-        if given.keys() - {"rows_of_others"} or (is_whole and not keepers):
+        if given - {"rows_of_others", "save"} or (is_whole and not keepers):
             raise KeyProblem("personalization.method", 'is missing. Give "finetune" or "local".')
     elif keys.method == "local" and keepers:
         raise KeyProblem(

@@ -41,6 +41,7 @@ from raysim.job.schema.values import (
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 SelectorName = Annotated[str, one_of_or_reference(*SELECTORS, GIVEN)]
+Trackers = Annotated[list[Literal["tensorboard", "mlflow", "wandb"]], BeforeValidator(listed)]
 BatchSize = Annotated[
     Annotated[Count, Tag("<one>")] | Annotated[Literal["all"], Tag("<word>")],
     Discriminator(lambda value: "<word>" if isinstance(value, str) else "<one>"),
@@ -143,6 +144,7 @@ class Personalization(Table):
     steps: Count | None = None
     epochs: Count | None = None
     rows_of_others: Count | None = None
+    save: bool | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -181,6 +183,7 @@ class Job(Table):
     duration: Limit = None
     clock: Literal["virtual", "wall"] = "virtual"
     time_scale: Positive = 1.0
+    tracking: Trackers | None = None
     data: Data
     model: Model = Model()
     local: Local = Local()
