@@ -15,6 +15,7 @@ from raysim.experiment.prepare import prepare
 from raysim.experiment.resume import as_it_began, hosting_of, job_to_resume
 from raysim.experiment.run import carry_on, execute
 from raysim.experiment.sweep import identity_of, points_of, run_sweep
+from raysim.experiment.trackers.tracking import Tracking, check_installed
 from raysim.job.load import JobLike, JobSource, job_name, load_completion, load_job
 from raysim.job.schema.cluster import Resources, load_resources
 from raysim.job.user_code.objects import Objects
@@ -135,6 +136,8 @@ def sweep(
     given = Objects(model, data, loss, metrics, rules, selector, schedule)
     points, listening = points_of(source, vary or {}, seeds, given), checked_callbacks(callbacks)
     resources = load_resources(cluster, actors, address)
+    if not plan:
+        check_installed(name for point in points for name in point.job.tracking or ())
     identity = identity_of(source, points, not plan, given)
     folder = Path(f"runs/{job_name(job)}-sweep-{identity}" if out is None else out)
     with _backend(None if plan else resources) as backend:
@@ -174,6 +177,7 @@ def resume(
     callback = as_one(checked_callbacks(callbacks))
     with RunFolder.again(Path(path)) as folder:
         if job := job_to_resume(folder, overrides or {}, given):
+            check_installed(job.tracking or ())
             hosting = hosting_of(folder, Path(cluster) if cluster else None, actors, address)
             with _backend(*hosting) as backend:
                 prepared = as_it_began(folder, prepare(job, data, backend.survey))
@@ -181,6 +185,8 @@ def resume(
                 carry_on(
                     backend, prepared, folder, folder.path.resolve().name, progress, True, callback
                 )
+        else:
+            Tracking.unfinished(folder).finish()
 
     from raysim.audit.run import Run
 
@@ -236,6 +242,8 @@ def _one(
     checked, callback = load_job(job, overrides, given), as_one(checked_callbacks(callbacks))
     if out is not None:
         check_free(Path(out))
+    if resources:
+        check_installed(checked.tracking or ())
     name = job_name(job) if resources else f"{job_name(job)}-plan"
     with _backend(resources) as backend:
         prepared = prepare(checked, given.data, backend.survey)

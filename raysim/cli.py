@@ -15,6 +15,7 @@ import typer
 import raysim
 from raysim import api
 from raysim.experiment.prepare import prepare
+from raysim.experiment.trackers.tracking import check_installed
 from raysim.fleet.devices import needs_model_cost
 from raysim.fleet.fleet import Fleet
 from raysim.job.load import examples as bundled_examples
@@ -186,6 +187,7 @@ def check(job: JobArgument, settings: Settings = None) -> None:
     """Validate a job, and print its fleet and its resolved keys."""
     with _exit_status():
         checked = load_job(job, parse_settings(settings or []))
+        check_installed(checked.tracking or ())
         prepared = prepare(checked)
         if needs_model_cost(prepared.job):
             from raysim.engine.timeline import timeline_for

@@ -8,6 +8,7 @@ from raysim.engine.backends.backend import Actors, Backend, Listeners
 from raysim.engine.messages import Callback
 from raysim.experiment.prepare import Prepared
 from raysim.experiment.start import keep_start
+from raysim.experiment.trackers.tracking import Tracking
 from raysim.job.user_code.tracebacks import described, is_users
 from raysim.job.variants import ideal_twin, pooled_twin
 from raysim.report.plots.loading import load_matplotlib
@@ -44,10 +45,12 @@ def carry_on(
     report: bool,
     callback: Callback | None = None,
 ) -> None:
-    """Run a job as far as it goes, and leave run.json saying how it ended."""
+    """Run a job as far as it goes, and leave run.json and its trackers saying how it ended."""
+    tracking = Tracking(folder, prepared.written.tracking if backend.trains else None)
     try:
         _describe(backend, prepared, folder)
-        ending = _play(backend, prepared, folder, label, progress, callback)
+        tracking.start()
+        ending = _play(backend, prepared, folder, label, progress, tracking.after(callback))
         folder.add_notes(ending.notes)
         folder.update(**ending.facts)
         if backend.trains and ending.progress.rounds:
@@ -69,6 +72,8 @@ def carry_on(
         if told is error:
             raise
         raise told from error
+    finally:
+        tracking.finish()
 
 
 def _describe(backend: Backend, prepared: Prepared, folder: RunFolder) -> None:
@@ -124,8 +129,9 @@ def _run_twins(
     progress: bool,
     report: bool,
 ) -> None:
-    for name in dict.fromkeys(prepared.written.audit.twins):
-        job = (ideal_twin if name == "ideal" else pooled_twin)(prepared.written, rounds)
+    untracked = prepared.written.model_copy(update={"tracking": None})
+    for name in dict.fromkeys(untracked.audit.twins):
+        job = (ideal_twin if name == "ideal" else pooled_twin)(untracked, rounds)
         path = folder.path / TWINS / name
         try:
             twin = prepared.changed(job)
