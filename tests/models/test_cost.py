@@ -31,7 +31,7 @@ def counted(module, *inputs, **named):
 
 def test_a_step_of_a_transformer_takes_its_operations_over_the_speed(plan):
     model = nn.Sequential(layer(), nn.Flatten(), nn.Linear(TOKENS * WIDTH, 2))
-    data = {"a": (np.ones((20, TOKENS, WIDTH), "f"), np.arange(20) % 2)}
+    data = {"a": (np.ones((10, TOKENS, WIDTH), "f"), np.arange(10) % 2) * 2}
     job = {"rounds": 1, "local": {"steps": 1, "batch_size": 10}, "segments": SEGMENTS}
     seconds = 3 * 10 * (LAYER + 2 * TOKENS * WIDTH * 2) / 1e6
     assert seconds == pytest.approx(31.68)
