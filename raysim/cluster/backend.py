@@ -25,7 +25,12 @@ from raysim.cluster.startup import Placer, Startup
 from raysim.data.shards import Shards
 from raysim.data.sources.function import Recipe, Survey
 from raysim.engine.backends.backend import Actors, Listeners
-from raysim.engine.backends.memory import check_state_fits, check_updates_fit, model_bytes
+from raysim.engine.backends.memory import (
+    check_state_fits,
+    check_updates_fit,
+    model_bytes,
+    update_bytes,
+)
 from raysim.engine.setup import Setup
 from raysim.fleet.traces.assign import Recorded
 from raysim.job.schema.cluster import Resources
@@ -61,7 +66,7 @@ class RayBackend:
 
     def survey(self, recipe: Recipe) -> list[Survey]:
         """Have each actor make its own clients' shards. Only their sizes come back."""
-        placer = self._placer(recipe.job, self.resources, 0, 0)
+        placer = self._placer(recipe.job, self.resources)
         self._startup.check(placer)
         with self._failures():
             pool = self._startup.pool_for(placer)
@@ -118,15 +123,19 @@ class RayBackend:
         return had or max(1, int(pool.placement.cpus))
 
     def _placer_for(self, setup: Setup, shards: Shards, resources: Resources) -> Placer:
-        return self._placer(setup.job, resources, shards.nbytes, model_bytes(setup))
+        sizes = shards.nbytes, model_bytes(setup), update_bytes(setup)
+        return self._placer(setup.job, resources, *sizes)
 
-    def _placer(self, job: Job, resources: Resources, data_bytes: int, model_bytes: int) -> Placer:
+    def _placer(
+        self, job: Job, resources: Resources, data: int = 0, model: int = 0, update: int = 0
+    ) -> Placer:
+        """The sizes are in bytes."""
         copies = 2 if job.clock == "wall" else 1  # There the driver has the clients' state too.
 
         def placer(nodes: list[Node]) -> Placement:
             free = sum(node.memory for node in nodes) - RESERVED_BYTES
-            held = data_bytes + check_state_fits(job, model_bytes, free, copies)
-            return pinned(job, resources, nodes, place(job, resources, nodes, held, model_bytes))
+            held = data + check_state_fits(job, update, free, copies)
+            return pinned(job, resources, nodes, place(job, resources, nodes, held, model))
 
         return placer
 
@@ -252,6 +261,8 @@ class RayBackend:
             raise MachineError(f"{lost}.") from None
         except RayError as error:
             cause = cause_of(error)
+            if isinstance(cause, MachineError):
+                self._startup.shut_down()  # An actor whose GPU has failed is of no more use.
             if isinstance(cause, InputError | RunError):
                 raise type(cause)(str(cause)) from None
             if isinstance(cause, OSError):

@@ -1,6 +1,5 @@
 """A user's loss and metrics."""
 
-import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +9,7 @@ from torch import Tensor, nn
 
 from raysim.job.schema.job import Job
 from raysim.job.user_code.plugins import find
+from raysim.models.copying import copied
 from raysim.models.outputs import main_output
 from raysim.models.spec import TargetFormat
 
@@ -27,9 +27,7 @@ class Function:
     ) -> "Function":
         call = find(job, key, reference)
         call = call() if isinstance(call, type) else call
-        return Function(
-            copy.deepcopy(call).to(device) if isinstance(call, nn.Module) else call, form
-        )
+        return Function(copied(call).to(device) if isinstance(call, nn.Module) else call, form)
 
     def __call__(self, output: Any, y: Tensor) -> Tensor:
         """[] or [rows]"""

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from sklearn import metrics
 from torch import nn
 
 from raysim.cluster.backend import RayBackend
@@ -17,6 +18,19 @@ JOB = {"rounds": 3, "local": {"lr": 0.05, "batch_size": 4}}
 RNG = np.random.default_rng(0)
 IMAGES = {name: (RNG.random((11, 3, 20, 20)), np.arange(11) % 3) for name in "abc"}
 WEIGHTED = nn.CrossEntropyLoss(weight=torch.tensor([1.0, 3.0]))
+WEIGHTS = torch.tensor([1.0, 2.0, 3.0])
+
+
+def weighted(output, y):
+    total = torch.tensor(0.0)
+    total += nn.functional.cross_entropy(output, y, weight=WEIGHTS)
+    return total + 0.1 * (torch.eye(3)[y] * output).mean()
+
+
+NUMPY_METRICS = {
+    "f1": lambda output, y: metrics.f1_score(y, output.argmax(1), average="macro"),
+    "spread": lambda output, y: np.std(output.numpy()),
+}
 CASES = {
     "lenet": ({"model.kind": "lenet", "data.augment": True}, {"data": IMAGES}),
     "mlp, scaffold": ({"model.kind": "mlp", "algorithm.name": "scaffold"}, {"data": fleet()}),
@@ -28,6 +42,7 @@ CASES = {
         {"model": zoo.Tied, "data": fleet(tokens=True)},
     ),
     "own loss": ({}, {"loss": WEIGHTED, "data": fleet(classes=2)}),
+    "written for the CPU": ({}, {"loss": weighted, "metrics": NUMPY_METRICS, "data": fleet()}),
     "private, compressed, ditto": (
         {
             "privacy": {"clip": 0.1, "noise_multiplier": 0.1},

@@ -87,8 +87,14 @@ def plain_round(make, data):
     return total
 
 
-@every_kind
-def test_it_trains_as_in_a_plain_loop_here_and_on_actors(simulate, on_ray, make):
+QUICK = ("spectral_norm", "weight_norm", "old weight_norm", "scripted")
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=() if name in QUICK else pytest.mark.slow) for name in MAKERS]
+)
+def test_it_trains_as_in_a_plain_loop_here_and_on_actors(simulate, on_ray, name):
+    make = MAKERS[name]
     start, expected = made(make), plain_round(make, fleet())
     for run in (simulate, on_ray):
         assert_state(run(WHOLE, model=start, data=fleet()), expected)

@@ -3,6 +3,8 @@
 The engine is imported inside the actor, so that the caller never pays for importing torch.
 """
 
+import contextlib
+import functools
 import threading
 from dataclasses import replace
 from typing import Any
@@ -29,13 +31,14 @@ class ClientActor:
         set_up_process(threads)
         import torch
 
+        from raysim.engine.client.device import repeatable
+
         self._stop = StopSignal()
         self._made: dict[str, StoredShards] = {}
         self._resources = {"cpus": cpus, "gpus": gpus}
         self._device = "cuda" if gpus and torch.cuda.is_available() else "cpu"
-        if self._device == "cuda":
-            torch.backends.cudnn.deterministic = True
-            torch.backends.cudnn.allow_tf32 = False
+        self._for_life = contextlib.ExitStack()
+        self._for_life.enter_context(repeatable(self._device))
 
     async def heartbeat(self) -> Heartbeat:
         return self._stop.heartbeat()
@@ -54,6 +57,7 @@ class ClientActor:
         """Take on a job's clients, in place of any earlier ones."""
         import torch
 
+        from raysim.engine.client.device import computing
         from raysim.engine.client.host import Host
 
         torch.set_num_threads(threads)
@@ -64,33 +68,35 @@ class ClientActor:
             shards = self._made_by(shards, clients)
             if not np.array_equal(shards.train.counts, data_summary.train_rows[clients]):
                 raise RunError("data.source returned other rows when it was called again.")
-        self._host = Host(
-            job, data_summary, shards, clients, self._device, setup.model_spec, self._stop
-        )
+        self._computing = functools.partial(computing, self._device, job)
+        with self._computing():
+            self._host = Host(
+                job, data_summary, shards, clients, self._device, setup.model_spec, self._stop
+            )
         if job.clock == "wall":
             self._delays, self._held = Delays(), Held()
-            await self._delays.play(0, lambda _: self._host.warm_up(), 0)
+            await self._delays.play(0, self._warm_up, 0)
         about = {"clients": len(clients), "device": self._device, "threads": threads}
         return {"role": "client", **location(), **about, **self._resources}
 
     async def train(self, sent: Weights, work: Work, measure: bool) -> Reply:
-        with self._stop.busy():
+        with self._stop.busy(), self._computing():
             return self._host.train(sent, work, measure)
 
     async def ask(self, question: Question, model: Weights, number: int, clients: Ints) -> Array:
-        with self._stop.busy():
+        with self._stop.busy(), self._computing():
             return self._host.answer(question, model, number, clients)
 
     async def evaluate(self, model: Weights) -> Scores:
-        with self._stop.busy():
+        with self._stop.busy(), self._computing():
             return self._host.evaluate(model)
 
     async def personalize(self, shared: Weights, clients: Ints) -> tuple[OwnModels, Scores]:
-        with self._stop.busy():
+        with self._stop.busy(), self._computing():
             return self._host.personalize(shared, clients)
 
     async def compare(self, shared: Weights, own: OwnModels) -> Floats:
-        with self._stop.busy():
+        with self._stop.busy(), self._computing():
             return self._host.comparer.sums(shared, own)
 
     async def commit(self, number: int, accepted: Ints) -> None:
@@ -100,7 +106,7 @@ class ClientActor:
         return self._host.states.chunk(first)
 
     async def restore(self, clients: Ints, states: Array) -> None:
-        self._host.restore(clients, states)
+        self._host.states.restore(clients, states)
 
     async def play(
         self, task_id: int, update_id: int, sent: Weights, work: Work, delay: float
@@ -112,7 +118,7 @@ class ClientActor:
         host, held = self._host, self._held
 
         def train(stop: threading.Event) -> Reply:
-            with self._stop.busy():
+            with self._stop.busy(), self._computing():
                 reply = host.train(sent, work, True, stop)
             return replace(reply, states=host.states.withdraw(work.number, int(work.clients[0])))
 
@@ -130,6 +136,10 @@ class ClientActor:
 
     async def cancel(self, number: int) -> None:
         self._delays.cancel(number)
+
+    def _warm_up(self, _: threading.Event) -> Reply:
+        with self._computing():
+            return self._host.warm_up()
 
     def _made_by(self, recipe: Recipe, clients: Ints) -> StoredShards:
         kept = self._made.get(recipe.token)

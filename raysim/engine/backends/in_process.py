@@ -15,7 +15,8 @@ import torch
 from raysim.data.shards import Shards
 from raysim.data.sources.function import Recipe, Survey
 from raysim.engine.backends.backend import Actors, Listeners
-from raysim.engine.backends.memory import check_state_fits, check_updates_fit, model_bytes
+from raysim.engine.backends.memory import check_state_fits, check_updates_fit, update_bytes
+from raysim.engine.client.device import computing, repeatable
 from raysim.engine.client.host import Host
 from raysim.engine.clock import SleepingClock, VirtualClock
 from raysim.engine.messages import OwnModels, Question, Scores, StateChunk, Weights, Work
@@ -56,19 +57,19 @@ class InProcess:
     def check(self, setup: Setup, shards: Shards) -> None:
         if self._device == "cuda" and not torch.cuda.is_available():
             raise InputError("gpus_per_actor: torch finds no GPU here. Use 0 to train on the CPU.")
-        check_state_fits(setup.job, model_bytes(setup), free_memory())
+        check_state_fits(setup.job, update_bytes(setup), free_memory())
         check_updates_fit(setup)
 
     def load(self, setup: Setup, shards: Shards) -> Actors:
         job, self._setup, self._stop = setup.job, setup, threading.Event()
         dealt = [np.arange(at, job.clients, self._host_count) for at in range(self._host_count)]
         own = shards.made if isinstance(shards, Recipe) else shards.only
-        self.hosts = [
-            Host(
-                job, setup.data_summary, own(each), each, self._device, setup.model_spec, self._stop
-            )
-            for each in dealt[: job.clients]
-        ]
+        summary, spec = setup.data_summary, setup.model_spec
+        with computing(self._device, job):
+            self.hosts = [
+                Host(job, summary, own(each), each, self._device, spec, self._stop)
+                for each in dealt[: job.clients]
+            ]
         about = {"clients": job.clients, "device": self._device, "threads": self._threads}
         return [{"role": "client", "pid": os.getpid(), **about}]
 
@@ -85,9 +86,7 @@ class InProcess:
                 # An earlier Ray in this program left its own debugger there, which needs an actor.
                 stack.callback(os.environ.update, PYTHONBREAKPOINT=os.environ["PYTHONBREAKPOINT"])
                 del os.environ["PYTHONBREAKPOINT"]
-            if self._device == "cuda":
-                flags = torch.backends.cudnn.flags(True, deterministic=True, allow_tf32=False)
-                stack.enter_context(flags)
+            stack.enter_context(repeatable(self._device))
             self.simulation = Simulation(
                 self._setup, self, clock, self._stop, every, listeners.progress
             )
@@ -99,12 +98,12 @@ class InProcess:
     def ask(self, question: Question, model: Weights, number: int, clients: Ints) -> Array:
         answers = np.empty(len(clients))
         for host, own in self._owning(clients):
-            with _torch_threads(self._threads):
+            with self._computing():
                 answers[own] = host.answer(question, model, number, clients[own])
         return answers
 
     def train(self, sent: Weights, work: Work, measure: bool) -> list[Reply]:
-        with _torch_threads(self._threads):
+        with self._computing():
             owning = self._owning(work.clients)
             return [host.train(sent, work.of(own), measure) for host, own in owning]
 
@@ -116,7 +115,7 @@ class InProcess:
         return self._on_every_host(lambda host: host.evaluate(model))
 
     def personalize(self, shared: Weights, clients: Ints) -> list[tuple[OwnModels, Scores]]:
-        with _torch_threads(self._threads):
+        with self._computing():
             return [host.personalize(shared, clients[own]) for host, own in self._owning(clients)]
 
     def compare(self, shared: Weights, own: OwnModels) -> list[Floats]:
@@ -131,14 +130,19 @@ class InProcess:
 
     def restore(self, clients: Ints, states: Array) -> None:
         for host, own in self._owning(clients):
-            host.restore(clients[own], states[own])
+            host.states.restore(clients[own], states[own])
+
+    @contextlib.contextmanager
+    def _computing(self) -> Iterator[None]:
+        with _torch_threads(self._threads), computing(self._device, self._setup.job):
+            yield
 
     def _owning(self, clients: Ints) -> list[tuple[Host, Bools]]:
         hosts = clients % self._host_count
         return [(self.hosts[at], hosts == at) for at in np.unique(hosts)]
 
     def _on_every_host(self, call: Callable[[Host], T]) -> list[T]:
-        with _torch_threads(self._threads):
+        with self._computing():
             return [call(host) for host in self.hosts]
 
 

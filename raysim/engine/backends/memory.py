@@ -21,13 +21,18 @@ def model_bytes(setup: Setup) -> int:
     return setup.model_spec.size or rough_bytes(setup.job, setup.data_summary)
 
 
-def check_state_fits(job: Job, model_bytes: int, free: float, copies: int = 1) -> int:
-    """The bytes of per-client state that the job can come to, held so many times."""
+def update_bytes(setup: Setup) -> int:
+    """Of the parameters that train, which are all that an update or a client's state has."""
+    return setup.model_spec.update_size or model_bytes(setup)
+
+
+def check_state_fits(job: Job, update_bytes: int, free: float, copies: int = 1) -> int:
+    """The bytes of per-client state that the job can come to, held so many times in RAM."""
     vectors = copies * sum(len(rule.client_state) for rule in rules_for(job))
     accepted = job.round.clients or job.clients
     clients = min(job.clients, accepted * (job.rounds or job.clients))
     # A round's new state is held beside the old until the round is committed.
-    needed = (clients + min(clients, job.round.places)) * vectors * model_bytes
+    needed = (clients + min(clients, job.round.places)) * vectors * update_bytes
     if needed and needed > free:
         raise InputError(
             f"algorithm.name: {' and '.join(job.algorithm.name)} keeps a copy of the model for "
@@ -44,7 +49,7 @@ def check_updates_fit(setup: Setup) -> None:
     for rule in having(rules_for(job), "aggregate"):
         sampled = math.ceil(job.clients * ((job.privacy and job.privacy.sampling_rate) or 1))
         cohort = min(sampled, job.round.places)
-        needed = _UPDATE_COPIES * cohort * (setup.model_spec.update_size or model_bytes(setup))
+        needed = _UPDATE_COPIES * cohort * update_bytes(setup)
         if needed > (free := machine.free_memory()):
             raise InputError(
                 f"{key_of(job, rule)}: {rule} aggregates, so it needs all of a round's updates at "

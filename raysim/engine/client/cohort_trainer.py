@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from raysim.engine.client.device import fault_of
 from raysim.engine.client.shard_store import CLIENTS_AT_ONCE, ShardStore
 from raysim.engine.client.states import ClientStates
 from raysim.engine.messages import NOT_FINITE, Stopped, Weights, Work
@@ -127,6 +128,8 @@ class CohortTrainer:
         except (Stopped, bdb.BdbQuit):
             raise
         except Exception as error:
+            if fault := fault_of(error):
+                raise fault from None
             return described(error)
         if not reply.is_finite():
             return NOT_FINITE

@@ -1,4 +1,7 @@
-"""What clients remember between rounds. It exists only for those that have trained."""
+"""What clients remember between rounds. It exists only for those that have trained.
+
+It lies in RAM, against which the job was checked. Only a stack at work has its own on a GPU.
+"""
 
 import numpy as np
 import torch
@@ -22,20 +25,19 @@ class ClientStates:
         is_new = like.new_tensor(
             [[each not in self.kept] for each in clients.tolist()], dtype=torch.bool
         )
-        zeros = like.new_zeros(()).expand(len(self.names), len(like))
+        zeros = torch.zeros((), dtype=like.dtype).expand(len(self.names), len(like))
         stacked = torch.stack([self.kept.get(client, zeros) for client in clients.tolist()], 1)
-        return Remembered(dict(zip(self.names, stacked, strict=True)), is_new)
+        return Remembered(dict(zip(self.names, stacked.to(like.device), strict=True)), is_new)
 
     def propose(self, number: int, clients: Ints, state: Vectors) -> None:
+        vectors = [state[name].cpu() for name in self.names]
         for place, client in enumerate(clients.tolist() if self.names else []):
-            self._proposed[number, client] = torch.stack(
-                [state[name][place] for name in self.names]
-            )
+            self._proposed[number, client] = torch.stack([each[place] for each in vectors])
 
     def withdraw(self, number: int, client: int) -> dict[int, Array]:
         """Its proposal, if it made one, for the driver to keep and hand back."""
         proposed = self._proposed.pop((number, client), None)
-        return {} if proposed is None else {client: proposed.cpu().numpy()}
+        return {} if proposed is None else {client: proposed.numpy()}
 
     def commit(self, number: int, accepted: Ints) -> None:
         """Keep what the accepted clients proposed in this round, and forget all else."""
@@ -49,8 +51,8 @@ class ClientStates:
         if not rest:
             return None
         clients = rest[: int(min(len(rest), max(1, most_bytes / self.kept[rest[0]].nbytes)))]
-        return np.array(clients), torch.stack([self.kept[each].cpu() for each in clients]).numpy()
+        return np.array(clients), torch.stack([self.kept[each] for each in clients]).numpy()
 
-    def restore(self, clients: Ints, states: Array, device: torch.device | None = None) -> None:
+    def restore(self, clients: Ints, states: Array) -> None:
         for client, state in zip(clients.tolist(), states, strict=True):
-            self.kept[client] = torch.tensor(state, device=device)
+            self.kept[client] = torch.tensor(state)
