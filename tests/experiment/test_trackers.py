@@ -112,6 +112,7 @@ def test_an_interrupted_run_is_closed_and_goes_on(name):
     assert_has_rounds(only_run(name), 3, evaluated=[2, 3])
 
 
+@pytest.mark.slow
 @every_tracker
 def test_each_run_of_a_sweep_is_a_run_of_its_own(name):
     job = JOB | {"tracking": name, "variants": {"slow": {"local.lr": 0.25}, "plain": {}}}
@@ -124,6 +125,7 @@ def test_each_run_of_a_sweep_is_a_run_of_its_own(name):
     assert slow.sweep == (None if name == "tensorboard" else "study")
 
 
+@pytest.mark.slow
 @every_tracker
 def test_a_segment_may_have_any_name_and_a_key_any_length(simulate, name):
     segments = {"../süd, (a)//b": {"clients": 2000, "target": [8.0] * 2000}}
@@ -211,6 +213,20 @@ def test_all_three_follow_a_run_on_ray_into_the_stores_that_their_variables_name
     for stored in (only_run("tensorboard"), only_run("mlflow", "mine"), only_run("wandb", "mine")):
         assert_has_rounds(stored, 3, evaluated=[2, 3])
     assert (Path("elsewhere/wandb").exists(), Path("wandb").exists()) == (True, False)
+
+
+@pytest.mark.slow
+def test_a_killed_run_leaves_no_gap_and_no_repeat():
+    """A kill loses whatever a library has not written yet."""
+    names = ["tensorboard", "mlflow", "wandb"]
+    script = (
+        f"import os, raysim; raysim.run({JOB | {'tracking': names}}, 'out', actors=0, "
+        "callbacks=lambda row: row['round'] == 3 and os.kill(os.getpid(), 9))"
+    )
+    assert subprocess.run([sys.executable, "-c", script]).returncode == -9
+    resume_on(in_process(), "out")
+    for name in names:
+        assert_has_rounds(only_run(name), 3, evaluated=[2, 3])
 
 
 @pytest.mark.slow
