@@ -123,7 +123,11 @@ class RayBackend:
         return had or max(1, int(pool.placement.cpus))
 
     def _placer_for(self, setup: Setup, shards: Shards, resources: Resources) -> Placer:
-        sizes = shards.nbytes, model_bytes(setup), update_bytes(setup)
+        sizes = (
+            shards.nbytes + setup.model_spec.frozen_bytes,
+            model_bytes(setup),
+            update_bytes(setup),
+        )
         return self._placer(setup.job, resources, *sizes)
 
     def _placer(
@@ -144,15 +148,17 @@ class RayBackend:
         setup, job = self._setup, self._setup.job
         pool.fill(self._run_threads)
         hosts, calls = hosts_of(job, pool.placement), {}
-        for_clients = _put(replace(setup, recorded=Recorded()))
+        # One object for all, so that a node holds the model's frozen weights once.
+        shared = _put(replace(setup, recorded=Recorded()))
         for at in range(len(pool.actors)) if only is None else only:
             if at == 0:
                 every = self.resources.checkpoint_every
-                calls[at] = pool.driver.load.remote(_put(setup), pool.clients, hosts, every)
+                recorded = _put(setup.recorded)
+                calls[at] = pool.driver.load.remote(shared, recorded, pool.clients, hosts, every)
             else:
                 own = np.flatnonzero(hosts == at - 1)
                 shards = _put(self._shards.only(own))
-                calls[at] = pool.actors[at].load.remote(for_clients, shards, own, self._run_threads)
+                calls[at] = pool.actors[at].load.remote(shared, shards, own, self._run_threads)
         loaded = dict(enumerate(self._actors)) | dict(
             zip(calls, self._await([*calls.values()]), strict=True)
         )

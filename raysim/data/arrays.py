@@ -1,18 +1,22 @@
 """A user's arrays, from a file or from Python, checked and put into the types that raysim keeps."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from raysim.data.shards import Dataset, Owners
+from raysim.data.records.form import IGNORED
+from raysim.data.records.records import Records
+from raysim.data.records.scan import MAX_CLASSES, check_model_takes, scanned
+from raysim.data.records.sources import Columns
+from raysim.data.shards import Dataset, Inputs, Owners
 from raysim.job.schema.model import Model
 from raysim.util.arrays import Array, Ints
 from raysim.util.errors import InputError
 
-MAX_CLASSES = 100_000
 MAX_TOKENS = 10_000_000
-IGNORED = -100  # as a position's label; the default of torch's losses
+Pair = tuple[Inputs, Array]
 # Each optional array, and those that it makes no sense without.
 _NEEDS = {
     "x_test": ("y_test",),
@@ -23,7 +27,7 @@ _NEEDS = {
 }
 
 
-def from_arrays(arrays: Mapping[str, Array], where: str, model: Model) -> Dataset:
+def from_arrays(arrays: Mapping[str, Any], where: str, model: Model) -> Dataset:
     """A data set from named arrays. `where`, a path or an argument, starts every message."""
     if not {"x", "y"} <= set(arrays) <= {"x", "y", *_NEEDS}:
         raise InputError(
@@ -40,24 +44,84 @@ def from_arrays(arrays: Mapping[str, Array], where: str, model: Model) -> Datase
     test = None
     if "x_test" in arrays:
         test = checked_pair(arrays["x_test"], arrays["y_test"], where, model, ("x_test", "y_test"))
-        for name, train, held_out in zip("xy", (x, y), test, strict=True):
-            if (train.shape[1:], train.dtype.kind) != (held_out.shape[1:], held_out.dtype.kind):
-                raise InputError(
-                    f"{where}: {name}_test differs from {name} in a row's shape or type."
-                )
-        wider = np.result_type(x, test[0])
-        x, test = x.astype(wider, copy=False), (test[0].astype(wider, copy=False), test[1])
+        (x, y), test = _alike((x, y), test, where, model)
     return Dataset(x, y, test, _owners(arrays, where) if "client" in arrays else None)
+
+
+def _alike(train: Pair, test: Pair, where: str, model: Model) -> tuple[Pair, Pair]:
+    """Training and test rows, as one kind of thing."""
+    if isinstance(train[0], Records) or isinstance(test[0], Records):
+        x, y, _ = concatenated([train, test], [where, f"{where}'s test set"], model)
+        cut = len(train[1])
+        return (x[:cut], y[:cut]), (x[cut:], y[cut:])
+    for name, one, other in (("x", train[0], test[0]), ("y", train[1], test[1])):
+        if (one.shape[1:], one.dtype.kind) != (other.shape[1:], other.dtype.kind):
+            raise InputError(f"{where}: {name}_test differs from {name} in a row's shape or type.")
+    wider = np.result_type(train[0], test[0])
+    return (train[0].astype(wider, copy=False), train[1]), (
+        test[0].astype(wider, copy=False),
+        test[1],
+    )
 
 
 def checked_pair(
     x: Any, y: Any, where: str, model: Model, names: tuple[str, str] = ("x", "y")
-) -> tuple[Array, Array]:
-    """x as float32 or tokens. y as labels, [rows] or [rows, positions], or as float targets."""
+) -> Pair:
+    """x as float32 or tokens. y as labels, [rows] or [rows, *positions], or as float targets."""
+    if isinstance(x, Records):
+        return x, y
     x, y = numbers_in(x, f"{where}: {names[0]}"), numbers_in(y, f"{where}: {names[1]}")
     if len(x) != len(y):
         raise InputError(f"{where}: {names[0]} has {len(x):,} rows and {names[1]} has {len(y):,}.")
     return _features(x, f"{where}: {names[0]}", model), _targets(y, f"{where}: {names[1]}", model)
+
+
+def concatenated(pairs: list[Pair], wheres: list[str], model: Model) -> tuple[Inputs, Array, Ints]:
+    """x, y, and the number of the pair that each row came from."""
+    which = np.repeat(np.arange(len(pairs)), [len(y) for _, y in pairs])
+    filled = [(pair, where) for pair, where in zip(pairs, wheres, strict=True) if len(pair[1])]
+    if any(isinstance(x, Records) for x, _ in pairs):
+        filled = [(_as_records(*pair, where, model), where) for pair, where in filled]
+    first, first_where = filled[0]
+    for pair, where in filled:
+        if _form_of(*pair) != _form_of(*first):
+            raise InputError(
+                f"{where}: has {_form_of(*pair)}; {first_where} has {_form_of(*first)}."
+            )
+    xs: list[Any] = [x for (x, _), _ in filled]
+    x = Records.joined(xs) if isinstance(xs[0], Records) else np.concatenate(xs)
+    if isinstance(x, Records):
+        check_model_takes(x.form, first_where, model)
+    return x, np.concatenate([y for (_, y), _ in filled]), which
+
+
+def as_labels(x: Inputs, y: Array, where: str) -> Pair:
+    """With targets that were saved as floats taken as classes."""
+    if y.dtype.kind != "f":
+        return x, y
+    if len(bad := y[(y % 1 != 0) | (y < 0) | (y >= MAX_CLASSES)]):
+        raise InputError(
+            f"data.task: {where} has the target {bad[0]:g}, and classes are whole numbers from 0 "
+            f"to {MAX_CLASSES - 1:,}."
+        )
+    labels = y[:, 0].astype(np.int64) if y.shape[1] == 1 else y.astype(np.int64)
+    if not isinstance(x, Records):
+        return x, labels
+    form = replace(x.form, targets="label" if labels.ndim == 1 else "positions")
+    return replace(x, form=form), labels
+
+
+def _as_records(x: Inputs, y: Array, where: str, model: Model) -> Pair:
+    return (x, y) if isinstance(x, Records) else scanned(Columns(x, y), where, model)
+
+
+def _form_of(x: Inputs, y: Array) -> str:
+    if isinstance(x, Records):
+        return f"{x.form}{f' {list(y.shape[1:])}' * (y.dtype.kind == 'f')}"
+    return " and ".join(
+        f"{name} as {'integers' if each.dtype.kind == 'i' else 'floats'} {list(each.shape[1:])}"
+        for name, each in (("x", x), ("y", y))
+    )
 
 
 def narrowest(whole: Array) -> Array:
@@ -73,7 +137,7 @@ def numbers_in(values: Any, what: str) -> Array:
     except ValueError:
         raise InputError(f"{what} has rows of different shapes. Pad them to one.") from None
     if array.ndim and not len(array):
-        raise InputError(f"{what} has no rows. Every client needs one to train on.")
+        raise InputError(f"{what} has no rows.")
     if array.dtype.kind not in "biuf" or array.ndim == 0 or array.size == 0:
         cells = np.ndenumerate(np.asarray(values, object)) if array.dtype.kind in "OU" else ()
         odd = (
@@ -99,7 +163,7 @@ def _features(x: Array, what: str, model: Model) -> Array:
                 f"from 0 to {MAX_TOKENS - 1:,}. Pad on the left with 0."
             )
         return narrowest(x)
-    if model.is_users and x.dtype.kind == "i":
+    if model.is_external and x.dtype.kind == "i":
         return narrowest(x)
     return np.ascontiguousarray(x, np.float32)
 
@@ -107,15 +171,16 @@ def _features(x: Array, what: str, model: Model) -> Array:
 def _targets(y: Array, what: str, model: Model) -> Array:
     if y.dtype.kind == "f":
         return y.reshape(len(y), -1).astype(np.float32)
-    by_position = y.ndim == 2 and y.shape[1] > 1
-    if by_position and model.is_users:
+    by_position = y.size > len(y)
+    if by_position and model.is_external:
         labels = y[y != IGNORED] if y.dtype.kind == "i" else y
         if not labels.size or labels.min() < 0 or int(labels.max()) >= MAX_CLASSES:
             raise InputError(
                 f"{what} must hold labels from 0 to {MAX_CLASSES - 1:,}, with {IGNORED} at the "
                 "positions to ignore."
             )
-        return y.astype(np.int64)
+        # Masks often come with an axis for their one channel.
+        return (y[:, 0] if y.ndim > 3 and y.shape[1] == 1 else y).astype(np.int64)
     if y.size == len(y) and set(np.unique(y).tolist()) == {-1, 1}:
         raise InputError(f"{what} holds -1 and 1. Classes count from 0, so make them 0 and 1.")
     if y.size != len(y) or y.min() < 0 or int(y.max()) >= MAX_CLASSES:
@@ -131,15 +196,15 @@ def _owners(arrays: Mapping[str, Array], where: str) -> Owners:
     names, train = _names(arrays, "client", "x", where)
     test = segments = None
     if "client_test" in arrays:
-        numbers = {name: number for number, name in enumerate(names)}
         tested, rows = _names(arrays, "client_test", "x_test", where)
-        for name in tested:
-            if name not in numbers:
-                raise InputError(
-                    f"{where}: client_test names {name!r}, which has no training row in client. "
-                    "Give it one, or remove its test rows."
-                )
+        numbers = {name: at for at, name in enumerate(dict.fromkeys([*names, *tested]))}
         test = np.array([numbers[name] for name in tested])[rows]
+        if "segment" in arrays and len(numbers) > len(names):
+            raise InputError(
+                f"{where}: client_test names {[*numbers][-1]!r}, which has no training row and so "
+                "no segment. Give it one, or remove its test rows."
+            )
+        names = [*numbers]
     if "segment" in arrays:
         homes, rows = _names(arrays, "segment", "x", where)
         home = rows[np.unique(train, return_index=True)[1]]

@@ -9,8 +9,10 @@ from numpy.random import Generator
 
 from raysim.data import partition
 from raysim.data.distortion import Distortion
+from raysim.data.left_out import note_on, without
 from raysim.data.members import assign_segments
-from raysim.data.shards import Dataset, DataSummary, LabelCounts, Rows, StoredShards, Task
+from raysim.data.records.records import Records
+from raysim.data.shards import Dataset, DataSummary, Inputs, LabelCounts, Rows, StoredShards, Task
 from raysim.job.checks.resolve import with_segments
 from raysim.job.schema.data import Data
 from raysim.job.schema.job import Job
@@ -21,20 +23,31 @@ from raysim.util.draws import Draws
 from raysim.util.errors import InputError
 
 DEFAULT_TEST_FRACTION = 0.2
+_PADDED = "Rows differ in length, so each batch is padded at the end with 0."
 
 
 def deal(job: Job, dataset: Dataset) -> tuple[Job, DataSummary, StoredShards]:
+    """The job that comes back still has any clients that the summary leaves out."""
     rng = Draws(job.seed, "partition").generator()
     labels = dataset.y if dataset.has_labels else np.zeros(len(dataset.y), np.int64)
-    notes, names, test_owners = dataset.notes, None, None
+    notes, names, test_owners, left_out = dataset.notes, None, None, tuple[int, ...]()
     if named := dataset.owners:
         _refuse_partition(job)
         segments, order = assign_segments(job.segments, named)
         job, numbers = with_segments(job, segments), np.argsort(order)
         names, owners = [named.names[client] for client in order], numbers[named.train]
         test_owners = None if named.test is None else numbers[named.test]
+        has_rows, written = np.bincount(owners, minlength=len(names)) > 0, job
+        if left_out := tuple(np.flatnonzero(~has_rows).tolist()):
+            job, numbers = without(job, left_out), has_rows.cumsum() - 1
+            notes += note_on([names[at] for at in left_out])
+            names, owners = [names[at] for at in np.flatnonzero(has_rows)], numbers[owners]
+            if dataset.test and test_owners is not None:
+                stays = has_rows[test_owners]
+                dataset = replace(dataset, test=(dataset.test[0][stays], dataset.test[1][stays]))
+                test_owners = numbers[test_owners[stays]]
     else:
-        job = with_segments(job, job.segments)
+        written = job = with_segments(job, job.segments)
         _check(job, dataset)
         owners, repaired = _owners(job, labels, rng)
         if repaired:
@@ -57,7 +70,7 @@ def deal(job: Job, dataset: Dataset) -> tuple[Job, DataSummary, StoredShards]:
             test_owners = partition.like_training(test_labels, labels, owners, job.clients, rng)
         keys = _shuffle_keys(job.seed, test_owners, names) if names else rng.random(len(y))
         train, test = rows, _shards(x, y, test_owners, job.clients, keys)
-        if job.data.source != "text":  # which cuts its own by that fraction
+        if not job.data.is_spoken:  # which cuts its own by that fraction
             notes += unused_fraction(job.data, "the data has its own test set")
     if dataset.fitted:
         train, test = dataset.fitted(train, test)
@@ -77,13 +90,14 @@ def deal(job: Job, dataset: Dataset) -> tuple[Job, DataSummary, StoredShards]:
     data_summary = replace(
         data_summary,
         outputs=max(data_summary.outputs, len(dataset.classes or [])),
-        notes=notes,
+        notes=notes + data_summary.notes,
+        left_out=left_out,
         names=names,
         classes=dataset.classes,
         features=dataset.features,
     )
     data_summary = data_summary.with_labels(data_summary.labels)
-    return job, data_summary, StoredShards(np.arange(job.clients), train, test)
+    return written, data_summary, StoredShards(np.arange(job.clients), train, test)
 
 
 def summary_of(train: Rows, test: Rows) -> DataSummary:
@@ -96,8 +110,28 @@ def summary_of(train: Rows, test: Rows) -> DataSummary:
     tokens = int(max(train.x.max(), test.x.max(initial=0))) + 1 if is_whole else None
     shape, labels = train.x.shape[1:], LabelCounts.of(train)
     return DataSummary(
-        train.counts, test.counts, shape, outputs, task, tokens=tokens, labels=labels
+        train.counts,
+        test.counts,
+        shape,
+        outputs,
+        task,
+        notes=(_PADDED,) if isinstance(train.x, Records) and train.x.form.is_uneven else (),
+        tokens=tokens,
+        labels=labels,
+        has_whole_targets=task == "regression" and are_whole(train.y) and are_whole(test.y),
+        is_multi_hot=_is_multi_hot(train.y),
     )
+
+
+def are_whole(y: Array) -> bool:
+    """Whether each row has one float target, and that could be a class."""
+    return y.shape[1:] == (1,) and bool(((y >= 0) & (y % 1 == 0)).all())
+
+
+def _is_multi_hot(y: Array) -> bool:
+    if y.ndim != 2 or y.shape[1] == 1 or not ((y == 0) | (y == 1)).all():
+        return False
+    return bool((y.sum(axis=1) != 1).any())
 
 
 def held_out(rows: Ints, fraction: float) -> Ints:
@@ -203,6 +237,6 @@ def _shuffle_keys(seed: int, owners: Ints, names: list[str]) -> Array:
     return Draws(seed, "held out").bits(keys[owners], within)
 
 
-def _shards(x: Array, y: Array, owners: Ints, clients: int, keys: Array) -> Rows:
+def _shards(x: Inputs, y: Array, owners: Ints, clients: int, keys: Array) -> Rows:
     order = np.lexsort((keys, owners))
     return Rows.packed(x[order], y[order], np.bincount(owners, minlength=clients))

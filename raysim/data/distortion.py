@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from raysim.data.records.records import Records
 from raysim.data.shards import Rows
 from raysim.job.schema.segment import Segment
 from raysim.util.arrays import Floats, Ints
@@ -29,6 +30,8 @@ class Distortion:
     def apply(self, rows: Rows, clients: Ints) -> Rows:
         """The rows, scaled and shifted. `rows` holds these clients' rows end to end."""
         segment = np.repeat(np.searchsorted(self.ends, clients, side="right"), rows.counts)
+        if isinstance(rows.x, Records):
+            return replace(rows, x=rows.x.distorted(self.scale[segment], self.shift[segment]))
         segment = segment.reshape(-1, *[1] * (rows.x.ndim - 1))
         x = rows.x.astype(np.float32)
         if rows.x.dtype == np.uint8:

@@ -1,11 +1,14 @@
 """Load a job's data: its summary and its shards."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from raysim.data.deal import deal
+from raysim.data.arrays import as_labels
+from raysim.data.deal import are_whole, deal
 from raysim.data.shards import Dataset, DataSummary, Shards
 from raysim.data.sources import cifar, digits, generated, idx, in_memory, leaf, npz
+from raysim.data.text import passages
 from raysim.data.text import rows as text
 from raysim.data.ties import check_ties
 from raysim.job.schema.job import Job
@@ -28,7 +31,17 @@ def _loaded(job: Job, given: Any) -> tuple[Job, DataSummary, Shards]:
         return job, *generated.quadratic(job)
     if job.data.source == "synthetic":
         return job, *generated.synthetic(job)
-    return deal(job, _dataset(job, given))
+    dataset = _dataset(job, given)
+    is_dealt_by_label = job.data.partition not in (None, "iid") or any(
+        each.labels for each in job.segments.values()
+    )
+    # A table has its own way to say whether its numbers are classes.
+    could_be_classes = job.data.source != "table" and not job.data.task and are_whole(dataset.y)
+    if job.data.task == "classification" or (is_dealt_by_label and could_be_classes):
+        x, y = as_labels(dataset.x, dataset.y, "y")
+        test = dataset.test and as_labels(*dataset.test, "y_test")
+        dataset = replace(dataset, x=x, y=y, test=test)
+    return deal(job, dataset)
 
 
 def _dataset(job: Job, given: Any) -> Dataset:
@@ -41,15 +54,29 @@ def _dataset(job: Job, given: Any) -> Dataset:
             return cifar.read(path)
         case "leaf":
             return leaf.read(data, job.model)
-        case "text":
+        case "text" | "shakespeare" if data.tokenizer:
+            return passages.read(data, job.model)
+        case "text" | "shakespeare":
             return text.read(data)
         case "python":
             with seeded(job.seed, purpose="transforms"):
-                return in_memory.read(given, job.model)
+                return in_memory.read(given, job)
+        case "huggingface":
+            from raysim.data.sources.named_columns import saved_in  # which loads Pillow
+
+            return in_memory.read(saved_in(str(path)), job)
+        case "images":
+            from raysim.data.sources import images
+
+            return images.read(data, job.model)
         case "table":
             from raysim.data.table import read  # which loads Arrow
 
-            return read.from_files(data) if given is None else read.from_frames(data, given)
+            return (
+                read.from_files(data, job.model)
+                if given is None
+                else read.from_frames(data, job.model, given)
+            )
         case "npz":
             assert data.path
             return npz.read(data.path, job.model)

@@ -8,8 +8,10 @@ import numpy as np
 from raysim.data.shards import DataSummary, LabelCounts, Part, Rows, Shards, StoredShards
 
 
-def pooled_bytes(data_summary: DataSummary) -> int:
+def pooled_bytes(data_summary: DataSummary, shards: Shards) -> int:
     """An upper bound on the memory that the pooled rows take."""
+    if isinstance(shards, StoredShards):
+        return shards.nbytes
     rows = int(data_summary.train_rows.sum() + data_summary.test_rows.sum())
     return rows * (4 * math.prod(data_summary.shape) + 12)
 
@@ -29,5 +31,6 @@ def pool(data_summary: DataSummary, shards: Shards) -> tuple[DataSummary, Stored
         test_rows=test.counts,
         notes=(),
         names=None,
+        left_out=(),
     )
     return pooled.with_labels(LabelCounts.of(train)), StoredShards(np.arange(1), train, test)

@@ -7,10 +7,12 @@ from typing import Literal, Protocol
 
 import numpy as np
 
+from raysim.data.records.records import Records
 from raysim.util.arrays import Array, Ints, offsets, ranges
 
 Part = Literal["train", "test"]
 Task = Literal["classification", "regression", "quadratic"]
+Inputs = Array | Records
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,7 @@ class DataSummary:
 
     train_rows: Ints  # [clients]
     test_rows: Ints  # [clients]
-    shape: tuple[int, ...]  # of one row's features
+    shape: tuple[int, ...]  # of one row's features; of the largest, if they differ
     outputs: int  # classes, or values to predict
     task: Task
     notes: tuple[str, ...] = ()
@@ -63,6 +65,11 @@ class DataSummary:
     classes: list[str] | None = None  # what each label stands for, if not for itself
     features: list[str] | None = None  # the same for each column of a table
     labels: LabelCounts | None = None  # where each row has one class
+    has_whole_targets: bool = False  # whether float targets could be classes
+    is_multi_hot: bool = (
+        False  # whether a row has several targets of 0 or 1, not just one of them 1
+    )
+    left_out: tuple[int, ...] = ()  # clients with no rows, by their numbers in the job as written
 
     def with_labels(self, labels: LabelCounts | None) -> "DataSummary":
         """With these counts, which are told the classes that this data has."""
@@ -79,13 +86,13 @@ def called(data_summary: DataSummary, client: int) -> str:
 class Rows:
     """Some clients' rows: the i-th client has `counts[i]` of them, from `starts[i]`."""
 
-    x: Array  # [rows, *shape]; uint8 stands for value / 255, and other integers for themselves
+    x: Inputs  # [rows, *shape]; uint8 stands for value / 255, and other integers for themselves
     y: Array  # [rows] labels, or [rows, outputs] targets
     starts: Ints
     counts: Ints
 
     @staticmethod
-    def packed(x: Array, y: Array, counts: Ints) -> "Rows":
+    def packed(x: Inputs, y: Array, counts: Ints) -> "Rows":
         return Rows(x, y, offsets(counts), counts)
 
     def of(self, positions: Ints) -> "Rows":
@@ -95,7 +102,8 @@ class Rows:
     def copied(self) -> "Rows":
         """The same clients, over arrays that hold nobody else's rows."""
         index = ranges(self.starts, self.counts)
-        return Rows.packed(self.x[index], self.y[index], self.counts)
+        x = self.x[index]
+        return Rows.packed(x.copy() if isinstance(x, Records) else x, self.y[index], self.counts)
 
 
 class Shards(Protocol):
@@ -135,8 +143,9 @@ class StoredShards:
             own = hashlib.sha256(str(client).encode())
             for rows in parts:
                 span = slice(rows.starts[at], rows.starts[at] + rows.counts[at])
+                x = rows.x[span]
                 # Tokens are kept in the narrowest type that holds all of an actor's.
-                x = rows.x[span].astype(np.int64) if rows.x.dtype.kind == "i" else rows.x[span]
+                x = x.astype(np.int64) if isinstance(x, np.ndarray) and x.dtype.kind == "i" else x
                 own.update(x.tobytes() + b"|" + rows.y[span].tobytes())
             total += int.from_bytes(own.digest())
         return total
@@ -148,7 +157,7 @@ class StoredShards:
 
 @dataclass(frozen=True)
 class Owners:
-    """Whose each row is, where the data says so. Every client owns a training row."""
+    """Whose each row is, where the data says so."""
 
     names: list[str]  # [clients], all different
     train: Ints  # [rows], into `names`
@@ -160,9 +169,9 @@ class Owners:
 class Dataset:
     """A source's rows, before they are cut into shards."""
 
-    x: Array
+    x: Inputs
     y: Array
-    test: tuple[Array, Array] | None = None  # the source's own test set
+    test: tuple[Inputs, Array] | None = None  # the source's own test set
     owners: Owners | None = None
     notes: tuple[str, ...] = ()
     classes: list[str] | None = None  # as in the summary; may include labels that no row has

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
-import torch
 
 from raysim.engine.client.host import first_model
 from raysim.engine.clock import VirtualClock
@@ -16,14 +15,12 @@ from raysim.engine.recording.checkpoints import Checkpoints
 from raysim.engine.recording.recorder import Recorder
 from raysim.engine.recording.rows import Learned
 from raysim.engine.server.health import Health
+from raysim.engine.server.model_files import ModelFiles
 from raysim.engine.server.server import Server, Stepped
 from raysim.engine.setup import Setup
 from raysim.engine.timeline import timeline_for
 from raysim.job.user_code.seeding import seeded
 from raysim.models.builtin import build
-from raysim.models.flat import Layout
-from raysim.models.saved import as_safetensors
-from raysim.results.folder import MODEL, write_atomically
 from raysim.results.progress import Ending, Progress
 from raysim.results.state import State
 from raysim.schedule.log import RoundLog
@@ -45,8 +42,10 @@ class Simulation:
         job = setup.job
         self._setup, self._clients, self._clock, self._stop = setup, clients, clock, stop
         self._show = show
-        self._module = build(job, setup.data_summary, setup.model_spec.weights)
+        self._module = build(job, setup.data_summary, setup.model_spec)
         self._model = first_model(self._module)
+        self._files = ModelFiles(setup.folder, self._module, job.model.save_base is not False)
+        self._can_resume = bool(checkpoint_every)
         self._timeline = timeline = timeline_for(setup, self._module, self._heed_stop)
         self._dispatcher, self._rules = timeline.dispatcher, timeline.server_rules
         self.server = Server(timeline.rules, timeline.parameters, self._model.parameters)
@@ -76,6 +75,7 @@ class Simulation:
         self._callback, saved = callback, self._checkpoints.load()
         if saved:
             self._restore(saved)
+        self._files.begin(self._can_resume)
         self._recorder.start()
         try:
             end = self._rounds(saved)
@@ -234,9 +234,7 @@ class Simulation:
                 self._checkpoints.save(self.progress.rounds, self._state)
         finally:
             self._recorder.close()
-            vectors = map(torch.tensor, (self._model.parameters, self._model.buffers))
-            Layout(self._module).assign(self._module, *vectors)
-            write_atomically(self._setup.folder / MODEL, as_safetensors(self._module))
+            self._files.end(self._model)
         self._recorder.finish(self._stop)
 
 

@@ -99,7 +99,7 @@ def timeline_for(
     """
     is_plan = module is None
     job, data_summary, rules = setup.job, setup.data_summary, rules_for(setup.job)
-    module = build(job, data_summary, setup.model_spec.weights) if module is None else module
+    module = build(job, data_summary, setup.model_spec) if module is None else module
     parameters = parameters_under(rules, Layout(module).shapes)
     values = parameters.shared_size
     cost = replace(

@@ -3,12 +3,13 @@
 import contextlib
 import hashlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from raysim.data.left_out import without
 from raysim.data.load import load_data
 from raysim.data.pooled import pool, pooled_bytes
 from raysim.data.shards import DataSummary, Shards
@@ -38,7 +39,7 @@ from raysim.util.machine import GIB
 @dataclass(frozen=True)
 class Prepared:
     written: Job  # as job.toml has it
-    job: Job  # as it is played, which differs if it is pooled; and so do the next two
+    job: Job  # as it is played: pooled, or less the clients with no rows; and so are the next two
     data_summary: DataSummary
     shards: Shards
     recorded: Recorded
@@ -46,7 +47,11 @@ class Prepared:
     read: tuple[DataSummary, Shards]
 
     def setup(self, folder: Path = Path()) -> Setup:
-        return Setup(self.job, self.data_summary, self.recorded, folder.resolve(), self.model_spec)
+        job = self.job
+        if self.model_spec.module is not None:  # The given one has the frozen weights in it.
+            job = job.model_copy()
+            job._given = {key: each for key, each in job.given.items() if key != "model.kind"}
+        return Setup(job, self.data_summary, self.recorded, folder.resolve(), self.model_spec)
 
     def digests(self) -> dict[str, str]:
         """Of what the job's files hold, by which a resume knows that they have not changed."""
@@ -69,7 +74,10 @@ class Prepared:
             with contextlib.suppress(InputError):
                 both = fingerprint(model, weights=False) + fingerprint(task)
                 contents["task"] = [both.encode()]
-        return {name: hashlib.sha256(b"".join(each)).hexdigest() for name, each in contents.items()}
+        found = {
+            name: hashlib.sha256(b"".join(each)).hexdigest() for name, each in contents.items()
+        }
+        return found | ({"frozen": self.model_spec.frozen_digest} if self.model_spec.frozen else {})
 
     def changed(self, job: Job) -> "Prepared":
         """Another job on the same rows, from the same model."""
@@ -92,7 +100,23 @@ def prepare(
         job, data_summary, shards = load_data(job, data)
     check_suits(job, data_summary)
     _check_methods(job, data_summary)
-    return _played(calibrated(job), data_summary, shards, _model_spec(job, data_summary, shards))
+    try:
+        model_spec = _model_spec(job, data_summary, shards)
+    except InputError:
+        if data_summary.has_whole_targets and not job.data.task:
+            with contextlib.suppress(InputError):
+                return _as_classes(job, data, survey)
+        raise
+    return _played(calibrated(job), data_summary, shards, model_spec)
+
+
+def _as_classes(job: Job, data: Any, survey: Callable[[Recipe], list[Survey]]) -> Prepared:
+    """For a model or a loss that cannot take the targets as values."""
+    keys = job.data.model_copy(update={"task": "classification"})
+    prepared = prepare(job.model_copy(update={"data": keys}), data, survey)
+    note = "y holds whole numbers as floats. They are taken as classes, which the model needs."
+    spec = replace(prepared.model_spec, notes=(note, *prepared.model_spec.notes))
+    return replace(prepared, model_spec=spec)
 
 
 def _state_of_methods(job: Job) -> str:
@@ -129,7 +153,7 @@ def _naming_the_key() -> Iterator[None]:
 
 def _model_spec(job: Job, data_summary: DataSummary, shards: Shards) -> ModelSpec:
     keys = job.model
-    asks = keys.weights or keys.metrics or job.local.trainer == "loop"
+    asks = keys.weights or keys.metrics or job.local.trainer == "loop" or job.local.autocast
     needs_module = having(rules_for(job), "kept_parameters", "loss_term")
     if keys.always_stacks and not (asks or needs_module):
         return ModelSpec()  # Torch takes seconds to load, and there is nothing to find out.
@@ -140,18 +164,19 @@ def _model_spec(job: Job, data_summary: DataSummary, shards: Shards) -> ModelSpe
 
 
 def _played(job: Job, data_summary: DataSummary, shards: Shards, model_spec: ModelSpec) -> Prepared:
-    recorded, read = read_recorded(job, data_summary.names), (data_summary, shards)
+    played = without(job, data_summary.left_out)
+    recorded, read = read_recorded(played, data_summary.names), (data_summary, shards)
     if not job.data.pooled:
-        return Prepared(job, job, data_summary, shards, recorded, model_spec, read)
-    _check_pool_fits(data_summary)
+        return Prepared(job, played, data_summary, shards, recorded, model_spec, read)
+    _check_pool_fits(data_summary, shards)
     return Prepared(
         job, as_one_client(job), *pool(data_summary, shards), Recorded(), model_spec, read
     )
 
 
-def _check_pool_fits(data_summary: DataSummary) -> None:
+def _check_pool_fits(data_summary: DataSummary, shards: Shards) -> None:
     # The caller, the object store and the actor may each hold the rows at one moment.
-    needed, free = 3 * pooled_bytes(data_summary), machine.free_memory()
+    needed, free = 3 * pooled_bytes(data_summary, shards), machine.free_memory()
     if needed > free:
         raise InputError(
             f"data.pooled: all rows on one machine need about {needed / GIB:,.1f} GiB, "

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from raysim.experiment.prepare import Prepared
+from raysim.experiment.start import as_at_start
 from raysim.job.load import JobSource, load_job
 from raysim.job.overrides import split_key
 from raysim.job.schema.cluster import Resources, load_resources
@@ -14,7 +15,7 @@ from raysim.job.schema.job import Job
 from raysim.job.user_code.objects import Objects, keys_saying_python
 from raysim.job.user_code.plugins import argument_for
 from raysim.results import checkpoint
-from raysim.results.folder import CHECKPOINT, JOB, MODEL, RunFolder, job_digest
+from raysim.results.folder import JOB, MODEL, RunFolder, job_digest
 from raysim.results.live import ends_at
 from raysim.results.locks import sole_driver
 from raysim.results.tables import FINAL, LIVE
@@ -90,12 +91,10 @@ def as_it_began(folder: RunFolder, prepared: Prepared) -> Prepared:
             for _ in checkpoint.read(found):
                 pass  # A damaged one is refused before anything is changed.
             ends_at(folder.path, checkpoint.round_of(found))
-    start = folder.path / CHECKPOINT / checkpoint.START
+    spec = as_at_start(folder.path, prepared.model_spec, had.get("frozen"))
     if folder.info["format_version"] == 1:
         _keep_format_1(folder.path)
-    if not start.exists():
-        return prepared
-    return replace(prepared, model_spec=replace(prepared.model_spec, weights=start.read_bytes()))
+    return replace(prepared, model_spec=spec)
 
 
 def _keep_format_1(path: Path) -> None:

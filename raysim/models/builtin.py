@@ -13,7 +13,11 @@ from raysim.job.schema.job import Job
 from raysim.job.user_code.seeding import seeded
 from raysim.models.architectures.recurrent import Recurrent
 from raysim.models.architectures.resnet import ResNet18
-from raysim.models.own import make_module
+from raysim.models.copying import copied
+from raysim.models.frozen import attach, names_of_frozen
+from raysim.models.own import for_training, make_module
+from raysim.models.pretrained import load_pretrained
+from raysim.models.spec import ModelSpec
 
 Layers = dict[str, nn.Module]
 
@@ -29,13 +33,15 @@ class Point(nn.Module):
         return self.w.expand(len(x), -1)
 
 
-def build(job: Job, data_summary: DataSummary, weights: bytes | None = None) -> nn.Module:
-    """The job's model, initialised from its seed or else from these safetensors."""
+def build(job: Job, data_summary: DataSummary, spec: ModelSpec | None = None) -> nn.Module:
+    """The job's model, initialised from its seed or else with the weights of `spec`."""
+    spec = spec or ModelSpec()
     with seeded(job.seed):
-        module = _module(job, data_summary)
-    if weights:
-        state, saved = module.state_dict(), safetensors.torch.load(weights)
-        module.load_state_dict({name: saved.get(name, each) for name, each in state.items()})
+        module = copied(spec.module) if spec.module is not None else _module(job, data_summary)
+    if spec.weights:
+        saved, left = safetensors.torch.load(spec.weights), names_of_frozen(module)
+        module.load_state_dict({n: saved[n] for n in saved if n not in left}, strict=False)
+    attach(module, spec.frozen)
     return module
 
 
@@ -44,7 +50,9 @@ def _module(job: Job, data_summary: DataSummary) -> nn.Module:
     if data_summary.task == "quadratic":
         return Point(data_summary.outputs)
     if keys.is_users:
-        return make_module(job)
+        return for_training(make_module(job))
+    if keys.pretrained:
+        return for_training(load_pretrained(keys, data_summary))
     if keys.kind == "resnet18":
         return ResNet18(data_summary.shape, data_summary.outputs, keys.norm == "group")
     if keys.kind == "lstm":

@@ -11,7 +11,7 @@ from raysim.job.schema.job import Job
 from raysim.job.user_code.plugins import find
 from raysim.models.copying import copied
 from raysim.models.outputs import main_output
-from raysim.models.spec import TargetFormat
+from raysim.models.spec import OutputKey, TargetFormat
 
 
 @dataclass(frozen=True)
@@ -20,18 +20,26 @@ class Function:
 
     call: Callable[[Any, Tensor], Any]
     form: TargetFormat
+    output_key: OutputKey | None = None  # of the predictions, which the targets are shaped like
 
     @staticmethod
     def of(
-        job: Job, key: str, reference: str, form: TargetFormat, device: torch.device
+        job: Job,
+        key: str,
+        reference: str,
+        form: TargetFormat,
+        device: torch.device,
+        output_key: OutputKey | None = None,
     ) -> "Function":
         call = find(job, key, reference)
         call = call() if isinstance(call, type) else call
-        return Function(copied(call).to(device) if isinstance(call, nn.Module) else call, form)
+        return Function(
+            copied(call).to(device) if isinstance(call, nn.Module) else call, form, output_key
+        )
 
     def __call__(self, output: Any, y: Tensor) -> Tensor:
         """[] or [rows]"""
-        main = main_output(output)
+        main = main_output(output, self.output_key)
         if self.form == "like the output":
             y = y.to(main.dtype).reshape(main.shape)
         elif self.form != "stored":

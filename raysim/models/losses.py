@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from raysim.data.arrays import IGNORED
+from raysim.data.records.form import IGNORED
 from raysim.data.shards import DataSummary
 from raysim.job.schema.job import Job
 from raysim.models.functions import Function
 from raysim.models.outputs import main_output
-from raysim.models.spec import ModelSpec
+from raysim.models.spec import ModelSpec, OutputKey
 
 
 class Loss(Protocol):
@@ -23,9 +23,9 @@ class Loss(Protocol):
         """[clients, rows] losses, and a new tensor of their gradients with respect to `output`."""
 
 
-def classes_last(output: Tensor, y: Tensor) -> Tensor:
+def classes_last(output: Tensor, classes_second: bool) -> Tensor:
     """With a label for each position, torch puts the classes second, and most models last."""
-    return output if output.shape[:-1] == y.shape else output.movedim(1, -1)
+    return output.movedim(1, -1) if classes_second else output
 
 
 def row_means(values: Tensor, y: Tensor) -> Tensor:
@@ -36,9 +36,13 @@ def row_means(values: Tensor, y: Tensor) -> Tensor:
     return (values.flatten(1) * counted).sum(1) / counted.sum(1).clamp(min=1)
 
 
+@dataclass(frozen=True)
 class CrossEntropy:
+    key: OutputKey | None = None
+    classes_second: bool = False
+
     def of_rows(self, output: Any, y: Tensor) -> Tensor:
-        scores = classes_last(main_output(output), y)
+        scores = classes_last(main_output(output, self.key), self.classes_second)
         label = y if y.ndim == 1 else y.clamp(min=0)
         return row_means(-scores.log_softmax(-1).gather(-1, label[..., None])[..., 0], y)
 
@@ -51,23 +55,29 @@ class CrossEntropy:
 
 @dataclass(frozen=True)
 class Logistic:
-    """Cross-entropy for a model with one output for two classes."""
+    """Cross-entropy for a model with one output for each label of 0 or 1."""
 
     is_probability: bool
+    key: OutputKey | None = None
 
     def of_rows(self, output: Any, y: Tensor) -> Tensor:
-        one = main_output(output).reshape(y.shape)
-        if self.is_probability:
-            return functional.binary_cross_entropy(one, y.to(one.dtype), reduction="none")
-        return functional.softplus(one) - one * y
+        return row_means(self._of_labels(main_output(output, self.key).reshape(y.shape), y), y)
 
     def with_gradient(self, output: Tensor, y: Tensor, real: Tensor) -> tuple[Tensor, Tensor]:
-        one = output.reshape(y.shape)
+        y = y.reshape(*real.shape, -1)
+        one, counted = output.reshape(y.shape), (y != IGNORED).to(output.dtype)
+        share = counted / counted.sum(-1, keepdim=True).clamp(min=1)
         if self.is_probability:
             gradient = (one - y) / (one * (1 - one)).clamp(min=1e-12)
         else:
             gradient = one.sigmoid() - y
-        return self.of_rows(one, y), gradient.reshape(output.shape)
+        return (self._of_labels(one, y) * share).sum(-1), (gradient * share).reshape(output.shape)
+
+    def _of_labels(self, one: Tensor, y: Tensor) -> Tensor:
+        y = y.clamp(min=0)
+        if self.is_probability:
+            return functional.binary_cross_entropy(one, y.to(one.dtype), reduction="none")
+        return functional.softplus(one) - one * y
 
 
 @dataclass(frozen=True)
@@ -75,9 +85,11 @@ class SquaredError:
     """`curvature` × |output − y|² / 2"""
 
     curvature: float
+    key: OutputKey | None = None
 
     def of_rows(self, output: Any, y: Tensor) -> Tensor:
-        return (main_output(output).reshape(y.shape) - y).square().sum(-1) * (self.curvature / 2)
+        errors = main_output(output, self.key).reshape(y.shape) - y
+        return errors.square().sum(-1) * (self.curvature / 2)
 
     def with_gradient(self, output: Tensor, y: Tensor, real: Tensor) -> tuple[Tensor, Tensor]:
         return self.of_rows(output, y), (output - y.reshape(output.shape)) * self.curvature
@@ -109,11 +121,13 @@ class OwnLoss:
 def loss_for(
     job: Job, data_summary: DataSummary, model_spec: ModelSpec, device: torch.device
 ) -> Loss:
+    key = model_spec.output_key
     if job.model.loss:
         form = model_spec.target_formats["model.loss"]
-        return OwnLoss(Function.of(job, "model.loss", job.model.loss, form, device))
+        return OwnLoss(Function.of(job, "model.loss", job.model.loss, form, device, key))
     if data_summary.task != "classification":
-        return SquaredError(1.0 if data_summary.task == "quadratic" else 2 / data_summary.outputs)
+        curvature = 1.0 if data_summary.task == "quadratic" else 2 / data_summary.outputs
+        return SquaredError(curvature, key)
     if model_spec.output == "scores":
-        return CrossEntropy()
-    return Logistic(model_spec.output == "probability")
+        return CrossEntropy(key, model_spec.classes_second)
+    return Logistic(model_spec.output == "probability", key)

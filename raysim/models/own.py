@@ -7,6 +7,8 @@ from raysim.job.schema.job import Job
 from raysim.job.user_code.plugins import find
 from raysim.job.user_code.tracebacks import described
 from raysim.models.copying import copied
+from raysim.models.flat import trainable
+from raysim.models.frozen import emptied
 from raysim.util.errors import InputError
 
 
@@ -28,5 +30,11 @@ def make_module(job: Job) -> nn.Module:
     kinds = {each.dtype for each in module.parameters() if each.requires_grad}
     if not kinds or any(kind.is_complex for kind in kinds):
         raise InputError("model.kind: the model needs real parameters that are not all frozen.")
-    # Updates are small differences, which half precision would round away.
-    return module.cpu().double() if torch.float64 in kinds else module.cpu().float()
+    return module
+
+
+def for_training(module: nn.Module) -> nn.Module:
+    """Updates are small differences, which half precision would round away. Frozen weights stay."""
+    is_double = any(each.dtype == torch.float64 for each in trainable(module).values())
+    with emptied(module.cpu()):
+        return module.double() if is_double else module.float()

@@ -79,6 +79,7 @@ class Local:
     train_beside: Callable[[Tensor, float], Tensor]
     mask: Tensor | None = None  # [clients, parameters]: 1 where a client holds the parameter
     step: int = 0  # from 1
+    unreached: Tensor | None = None  # [parameters]: true where this step's loss gave no gradient
     train_loss: Tensor | None = None  # [clients], once the steps are done
     sums: Vectors = field(default_factory=dict)
     measured: Vectors = field(default_factory=dict)  # [clients] each, for the updates table
@@ -131,7 +132,7 @@ class Local:
 class Forward:
     """One client's forward pass on one batch, for a term in its loss."""
 
-    x: Tensor  # [rows, ...]
+    x: Any  # [rows, ...], or a dictionary of such tensors
     y: Tensor
     output: Any  # what the model returned; gradients flow back through it
     parameters: Vectors  # the client's own, by name; gradients flow to them

@@ -8,12 +8,14 @@ stack and on any actor.
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from raysim.training.augment import augmented
+from raysim.training.reader import Reader, indexed, take
 from raysim.util.arrays import Array, Bools, Ints, offsets, ranges
 from raysim.util.draws import Draws, extend
 
@@ -24,7 +26,7 @@ _ROWS_PLANNED_AT_ONCE = 2**20
 class Batch:
     """One step of the clients that are still at work, who come first in their group."""
 
-    x: Tensor  # [clients, rows, *shape]
+    x: Any  # [clients, rows, *shape], or a dictionary of such tensors
     y: Tensor  # [clients, rows] or [clients, rows, outputs]
     real: Tensor  # [clients, rows]: 0 where a short batch is padded with the client's own rows
     share: Tensor  # [clients, rows]: each row's part in its client's mean
@@ -40,7 +42,7 @@ class Group:
     steps: Ints
     starts: Ints  # into x and y
     counts: Ints
-    x: Tensor
+    x: Tensor | Reader
     y: Tensor
     batch_size: int
     shuffle: Draws
@@ -75,14 +77,24 @@ class Group:
             sizes = is_real.sum(-1)
             share = real / real.sum(-1, keepdim=True)
             for step, at_work in enumerate((self.steps > steps[:, None]).sum(axis=1).tolist()):
-                rows = index[step, :at_work]
-                x, y = take(self.x, rows, self.inputs), take(self.y, rows)
+                if isinstance(self.x, Reader):
+                    some = planned[step, :at_work], is_real[step, :at_work]
+                    x, y = self._read(self.x, *some, first + step)
+                else:
+                    rows = index[step, :at_work]
+                    x, y = take(self.x, rows, self.inputs), take(self.y, rows)
                 if self.augment:
                     keys = (first + step, self.clients[:at_work, None], np.arange(self.width))
                     x = augmented(x, self.augment.bits(self.number, *keys))
                 yield Batch(
                     x, y, real[step, :at_work], share[step, :at_work], sizes[step, :at_work]
                 )
+
+    def _read(self, reader: Reader, rows: Ints, is_real: Bools, step: int) -> tuple[Any, Tensor]:
+        """[clients, width, ...] Each real row is read once, and a client's last fills its batch."""
+        x, y = reader.read(rows[is_real], self.inputs, self.number, step)
+        places = torch.from_numpy(is_real.cumsum().reshape(is_real.shape) - 1).to(y.device)
+        return indexed(x, places), y[places]
 
     def _plan(self, steps: Ints) -> tuple[Ints, Bools]:
         """[steps, clients, width] Row numbers for a run of steps, and which are not padding."""
@@ -119,14 +131,6 @@ class Group:
             plans.append(plan[np.minimum(steps, len(plan) - 1)])
         planned = np.stack(plans, axis=1)
         return self.starts[:, None] + planned.clip(min=0), planned >= 0
-
-
-def take(values: Tensor, rows: Tensor, kind: torch.dtype | None = None) -> Tensor:
-    """[*rows.shape, ...] Pixels are stored as bytes, and become floats in [0, 1] only here."""
-    taken = values.index_select(0, rows.reshape(-1)).view(*rows.shape, *values.shape[1:])
-    if kind in (None, taken.dtype):
-        return taken
-    return taken.to(kind).mul_(1 / 255) if taken.dtype == torch.uint8 else taken.to(kind)
 
 
 def read_only(array: Array, device: torch.device) -> Tensor:

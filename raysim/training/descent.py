@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterator
+from dataclasses import replace
 
 from torch import Tensor
 
@@ -9,6 +10,7 @@ from raysim.job.schema.method import overrides
 from raysim.rules.rule import Rule, having
 from raysim.rules.views import Forward, Local, Vectors
 from raysim.training.batches import Batch
+from raysim.training.loop import LoopGradients
 from raysim.training.trainer import LossTally, Trainer
 
 
@@ -23,9 +25,11 @@ def descend(
         for rule in having(rules, "gradient_shift", "gradient")
     ]
     for step, batch in enumerate(batches, 1):
-        at_work = local.at_step(step, len(batch.x))
+        at_work = local.at_step(step, len(batch.y))
         term = functools.partial(_term, penalising, at_work) if penalising else None
         gradient, losses = differentiate(batch, term)
+        if isinstance(differentiate, LoopGradients) and differentiate.unreached is not None:
+            at_work = replace(at_work, unreached=differentiate.unreached)
         for rule, pull, offset, has_gradient in steering:
             if pull:
                 gradient.add_(at_work.model - local.start, alpha=pull)

@@ -53,7 +53,7 @@ def test_rows_by_client_stay_with_their_client():
         (DataLoader(TENSORS), "Give its .dataset"),
         ({"a": (X, Y), "b": (X[:, :1], Y)}, r"data\['b'\]: has x as floats \[1\]"),
         ({"a": (X, Y), "b": (X, Y + 0.5)}, "y as floats"),
-        ({"a": (X, Y), "b": (X[:0], Y[:0])}, r"data\['b'\]: x has no rows"),
+        ({"b": (X[:0], Y[:0])}, "no client has a row"),
         ({1: (X, Y), "1": (X, Y)}, "a different name for each"),
     ],
 )

@@ -229,7 +229,7 @@ IDS = "x,y\n" + "".join(f"p{at},{at % 2}\n" for at in range(1200))
         ("x,y\n1,0\n2,1\n", {"drop": "y"}, "data.drop: 'y' is in data.target too"),
         ("x,y\n1,0\n2,1\n", {"drop": "xx"}, "no column 'xx' for data.drop"),
         ("c,x,y\na,1,0\n,2,1\n", {"client_column": "c"}, "row 3: has no c"),
-        ("c,x,y\na,1,0\nb,,1\n", {"client_column": "c"}, "row 3: client 'b' has no row left"),
+        ("c,x,y\na,,0\nb,,1\n", {"client_column": "c"}, "row 2: the table has no row left"),
         (
             "c,s,x,y\na,n,1,0\na,m,2,1\n",
             {"client_column": "c", "segment_column": "s"},

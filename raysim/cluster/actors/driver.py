@@ -3,6 +3,7 @@
 The engine is imported inside the actor, so that the caller never pays for importing torch.
 """
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from raysim.cluster.actors.heartbeat import Heartbeat, StopSignal
@@ -15,6 +16,7 @@ from raysim.cluster.wall_clock.synchronous import SyncWallClock
 from raysim.engine.clock import VirtualClock
 from raysim.engine.messages import Row
 from raysim.engine.setup import Setup
+from raysim.fleet.traces.assign import Recorded
 from raysim.job.user_code.methods import methods_of
 from raysim.results.locks import sole_driver
 from raysim.results.progress import Ending
@@ -33,10 +35,16 @@ class DriverActor:
         self._simulation: Simulation | None = None
 
     def load(
-        self, setup: Setup, actors: list[Actor], hosts: Ints, checkpoint_every: float | None
+        self,
+        setup: Setup,
+        recorded: Recorded,
+        actors: list[Actor],
+        hosts: Ints,
+        checkpoint_every: float | None,
     ) -> dict[str, Any]:
         from raysim.engine.simulation import Simulation
 
+        setup = replace(setup, recorded=recorded)
         job, self._folder, self._simulation = setup.job, setup.folder, None
         self._stop.clear()
         clients: RemoteClients

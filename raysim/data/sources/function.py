@@ -8,8 +8,11 @@ from typing import Any, Self
 
 import numpy as np
 
+from raysim.data.arrays import Pair, as_labels, concatenated
 from raysim.data.deal import DEFAULT_TEST_FRACTION, held_out, name_key, summary_of
 from raysim.data.distortion import Distortion
+from raysim.data.left_out import note_on
+from raysim.data.records.records import Records
 from raysim.data.shards import DataSummary, LabelCounts, Part, Rows, StoredShards
 from raysim.data.sources import in_memory
 from raysim.data.ties import check_ties
@@ -37,8 +40,10 @@ class Survey:
 
     @staticmethod
     def of(shards: StoredShards) -> "Survey":
-        first = shards.train.of(np.arange(1))
+        first = shards.train.of(np.arange(len(shards.clients))[:1])
         example = replace(first, counts=np.minimum(first.counts, _EXAMPLE_ROWS)).copied()
+        if isinstance(example.x, Records):
+            example = replace(example, x=example.x.in_memory(0))
         return Survey(
             shards.clients,
             summary_of(shards.train, shards.test),
@@ -59,6 +64,7 @@ class Recipe:
     example: Rows | None = None
     nbytes: int = 0
     surveyed: int = 0  # the digest
+    numbers: Ints | None = None  # [clients] that the function knows them by, if some are left out
 
     @staticmethod
     def of(job: Job) -> "Recipe":
@@ -74,56 +80,79 @@ class Recipe:
         return self
 
     def made(self, clients: Ints, pause: Callable[[], object] = lambda: None) -> StoredShards:
+        """Those that have no rows are not among them."""
         function = find(self.job, "data.source", self.job.data.source)
-        wheres = [self._where(client) for client in clients.tolist()]
-        pairs = []
-        for client in clients.tolist():
+        numbers, shards = clients if self.numbers is None else self.numbers[clients], {}
+        for number in numbers.tolist():
             pause()
-            pairs.append(self._shard(function, client))
-        x, y, _ = in_memory.concatenated(
-            [*(train for train, _ in pairs), *(t for _, t in pairs)], wheres * 2
-        )
-        counts = np.array([[len(train[1]), len(test[1])] for train, test in pairs]).T
-        del pairs
+            if shard := self._shard(function, number):
+                shards[number] = shard
+        has_rows = np.isin(numbers, [*shards])
+        if not shards:
+            nothing = Rows.packed(np.empty((0, 1)), np.empty((0, 1)), clients[:0])
+            return StoredShards(clients[:0], nothing, nothing)
+        pairs = [shard[part] for part in (0, 1) for shard in shards.values()]
+        x, y, _ = concatenated(pairs, [*map(self._where, shards)] * 2, self.job.model)
+        counts = np.reshape([len(own) for _, own in pairs], (2, -1))
+        del pairs, shards
         cut = counts[0].sum()
         parts = [Rows.packed(x[:cut], y[:cut], counts[0]), Rows.packed(x[cut:], y[cut:], counts[1])]
         if distortion := Distortion.of(self.job.segments):
-            parts = [distortion.apply(rows, clients) for rows in parts]
-        return StoredShards(clients, *parts)
+            parts = [distortion.apply(rows, numbers[has_rows]) for rows in parts]
+        return StoredShards(clients[has_rows], *parts)
 
     def survey_here(self) -> list[Survey]:
         """Survey every client in this process. Each shard is made, measured and dropped."""
         return [Survey.of(self.made(np.array([client]))) for client in range(self.job.clients)]
 
     def data_summary(self, surveys: list[Survey]) -> tuple[DataSummary, Self]:
-        """The whole fleet's summary, from surveys of which the first begins with client 0."""
+        """The whole fleet's summary, from surveys of all its clients."""
+        surveys = sorted((s for s in surveys if len(s.clients)), key=lambda s: s.clients[0])
+        if not surveys:
+            raise InputError("data.source: no client has a row to train on.")
         examples = [(each.example.x, each.example.y) for each in surveys]
-        in_memory.concatenated(examples, [self._where(each.clients[0]) for each in surveys])
-        order = np.argsort(np.concatenate([each.clients for each in surveys]))
+        joined, *_ = concatenated(
+            examples, [self._where(each.clients[0]) for each in surveys], self.job.model
+        )
+        example = surveys[0].example
+        if isinstance(joined, Records):  # It has the form of all the clients' rows.
+            example = replace(example, x=joined[: len(example.y)])
+        surveyed = np.concatenate([each.clients for each in surveys])
+        order, numbers = np.argsort(surveyed), np.sort(surveyed)
+        left_out = tuple(np.setdiff1d(np.arange(len(self.names)), numbers).tolist())
         parts = [each.data_summary for each in surveys]
         labels = [part.labels for part in parts if part.labels]
-        clients = [each.clients for each in surveys]
+        clients = [numbers.searchsorted(each.clients) for each in surveys]
         data_summary = replace(
             parts[0],
             train_rows=np.concatenate([part.train_rows for part in parts])[order],
             test_rows=np.concatenate([part.test_rows for part in parts])[order],
+            shape=max(part.shape for part in parts),
             outputs=max(part.outputs for part in parts),
             tokens=max(part.tokens or 0 for part in parts) or None,
-            names=self.names,
+            names=[self.names[at] for at in numbers],
+            notes=(
+                *dict.fromkeys(note for part in parts for note in part.notes),
+                *note_on([self.names[at] for at in left_out]),
+            ),
+            has_whole_targets=all(part.has_whole_targets for part in parts),
+            is_multi_hot=any(part.is_multi_hot for part in parts),
+            left_out=left_out,
         ).with_labels(LabelCounts.joined(labels, clients) if labels else None)
         check_ties(self.job, data_summary)
-        nbytes = sum(each.nbytes for each in surveys)
         return data_summary, replace(
             self,
-            example=surveys[0].example,
-            nbytes=nbytes,
+            token=secrets.token_hex() if left_out else self.token,
+            example=example,
+            nbytes=sum(each.nbytes for each in surveys),
             surveyed=sum(each.digest for each in surveys),
+            numbers=numbers if left_out else None,
         )
 
     def _where(self, client: int) -> str:
         return f"data.source, client {client} ({self.names[client]})"
 
-    def _shard(self, function: Any, client: int) -> tuple[in_memory.Pair, in_memory.Pair]:
+    def _shard(self, function: Any, client: int) -> tuple[Pair, Pair] | None:
         job, where = self.job, self._where(client)
         ends = np.cumsum([each.clients for each in job.segments.values()])
         offered = {
@@ -141,7 +170,12 @@ class Recipe:
         except Exception as error:
             raise InputError(f"{where}: {described(error)}") from None
         with seeded(job.seed, key, purpose="transforms"):
-            (x, y), test = in_memory.shard_of(returned, where, job.model)
+            shard = in_memory.shard_of(returned, where, job)
+        if shard is None:
+            return None
+        (x, y), test, _ = shard
+        if job.data.task == "classification":
+            (x, y), test = as_labels(x, y, where), test and as_labels(*test, where)
         if test is not None:
             return (x, y), test
         fraction = job.data.test_fraction

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from raysim.data.arrays import MAX_CLASSES, checked_pair, numbers_in
+from raysim.data.arrays import checked_pair, numbers_in
+from raysim.data.records.scan import MAX_CLASSES
 from raysim.data.shards import Dataset, Owners
 from raysim.data.sources.leaf_files import User, train_and_test_files, users_of
 from raysim.data.text import vocabulary

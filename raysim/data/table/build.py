@@ -12,7 +12,9 @@ from raysim.data.table.inputs import gaps_in, matrix, read_input
 from raysim.data.table.parts import ColumnKeys, Parts
 from raysim.data.table.scaling import Scaling
 from raysim.data.table.target import read_target, target_of
+from raysim.data.table.texts import of_texts
 from raysim.job.schema.data import Data
+from raysim.job.schema.model import Model
 from raysim.tabular.grid import Grid
 from raysim.util.arrays import Bools
 from raysim.util.errors import InputError
@@ -20,9 +22,11 @@ from raysim.util.errors import InputError
 _LISTED = 20  # columns, in a note
 
 
-def build(data: Data, grids: list[Grid], names: list[str] | None) -> Dataset:
+def build(data: Data, model: Model, grids: list[Grid], names: list[str] | None) -> Dataset:
     """The data set in these grids. If each grid is a client, `names` has their names."""
     parts = Parts(ColumnKeys.of(data), grids)
+    if data.text_column:
+        return of_texts(data, model, parts, names)
     owners = owners_of(parts, names)
     column = read_target(data, parts)
     inputs = [read_input(parts, name) for name in parts.inputs]
@@ -31,7 +35,7 @@ def build(data: Data, grids: list[Grid], names: list[str] | None) -> Dataset:
     fills = data.fill in ("mean", "zero")
     fatal = {column.name: gaps_in(column)} | ({} if fills else gaps)
     kept = ~reduce(np.logical_or, fatal.values())
-    _check_rows_remain(parts, owners, kept, fatal, column.name)
+    emptied = _emptied(parts, owners, kept, fatal, column.name)
     for name, rows in gaps.items():
         if rows[kept].all():
             raise InputError(
@@ -48,6 +52,7 @@ def build(data: Data, grids: list[Grid], names: list[str] | None) -> Dataset:
             f"Dropped {(~kept).sum():,} of {parts.rows:,} rows with missing values: "
             f"{_counted(fatal)}."
         )
+    notes += emptied
     filled = {name: rows & kept for name, rows in gaps.items()}
     if total := sum(int(rows.sum()) for rows in filled.values()):
         value = "0" if data.fill == "zero" else "the mean of the training rows"
@@ -65,25 +70,29 @@ def build(data: Data, grids: list[Grid], names: list[str] | None) -> Dataset:
     )
 
 
-def _check_rows_remain(
+def _emptied(
     parts: Parts, owners: Owners | None, kept: Bools, gaps: dict[str, Bools], target: str
-) -> None:
+) -> list[str]:
+    """A note on the first client that loses all its rows. A table that does is refused."""
     whose = owners.train if owners else np.zeros(parts.rows, np.int64)
-    has_no_rows = np.bincount(whose, weights=kept) == 0
-    if has_no_rows.any():
-        client = np.argmax(has_no_rows)
-        own = {name: rows[whose == client] for name, rows in gaps.items()}
-        who = f"client {owners.names[client]!r}" if owners else "the table"
-        remedy = (
-            f"Give it a {target}, or remove its rows."
-            if own[target].all()
-            else 'Set data.fill = "mean", or list such columns in data.drop.'
-        )
-        raise parts.problem(
-            np.argmax(whose == client),
-            f"{who} has no row left once those with missing values are dropped: "
-            f"{_counted(own)}. {remedy}",
-        )
+    has_no_rows = (np.bincount(whose, weights=kept) == 0) & (np.bincount(whose) > 0)
+    if not has_no_rows.any():
+        return []
+    client = np.argmax(has_no_rows)
+    own = {name: rows[whose == client] for name, rows in gaps.items()}
+    who = f"Client {owners.names[client]!r}" if owners and kept.any() else "the table"
+    remedy = (
+        f"Give it a {target}, or remove its rows."
+        if own[target].all()
+        else 'Set data.fill = "mean", or list such columns in data.drop.'
+    )
+    said = (
+        f"{who} has no row left once those with missing values are dropped: {_counted(own)}. "
+        + remedy
+    )
+    if not kept.any():
+        raise parts.problem(np.argmax(whose == client), said)
+    return [said]
 
 
 def _counted(gaps: dict[str, Bools]) -> str:

@@ -23,6 +23,7 @@ class ColumnKeys:
     target: str | None = None
     client_column: str | None = None
     segment_column: str | None = None
+    text_column: str | None = None
     drop: list[str] | None = None
     categories: list[str] | None = None
     missing: list[str] | None = None
@@ -68,7 +69,7 @@ class Parts:
                         )
         roles = {folded(name) for key, name in _named(keys) if key != "categories"}
         self.inputs = [self.called(name) for name in first.columns if name not in roles]
-        if not self.inputs:
+        if not (self.inputs or keys.text_column):
             raise InputError(f"{first.grid.origin}: no column is left to predict the target from.")
         numbered = [grid.origin for grid in grids if _is_index(grid.header[0])]
         self.notes: list[str] = []
@@ -102,7 +103,7 @@ class Parts:
 
 
 def layout_of(data: Data) -> Layout:
-    if data.target is None:
+    if data.target is None and not data.text_column:
         raise InputError("data.target: is missing. Name the column to predict.")
     roles: dict[str, str] = {}
     for key, name in _named(ColumnKeys.of(data)):
@@ -117,7 +118,8 @@ def layout_of(data: Data) -> Layout:
 
 def _named(keys: ColumnKeys) -> list[tuple[str, str]]:
     """Each column that the job names, with the key that does."""
-    single = [(key, getattr(keys, key)) for key in ("target", "client_column", "segment_column")]
+    roles = ("target", "client_column", "segment_column", "text_column")
+    single = [(key, getattr(keys, key)) for key in roles]
     listed = [(key, name) for key in ("drop", "categories") for name in getattr(keys, key) or []]
     return [(key, name) for key, name in single + listed if name is not None]
 
@@ -141,7 +143,9 @@ def _part(keys: ColumnKeys, grid: Grid) -> Part:
         if name in columns:
             raise InputError(f"{where}: two columns are called {grid.header[at]!r}. Rename one.")
         columns[name] = column
-    names = {folded(name or "") for name in (keys.client_column, keys.segment_column)}
+    names = {
+        folded(name or "") for name in (keys.client_column, keys.segment_column, keys.text_column)
+    }
     values = [column for name, column in columns.items() if name not in names]
     stated = Decimal(keys.decimal, is_stated=True) if keys.decimal else None
     return Part(grid, columns, stated or decimal_of(values, grid.separator))

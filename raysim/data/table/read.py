@@ -11,6 +11,7 @@ from raysim.data.shards import Dataset
 from raysim.data.table.build import build
 from raysim.data.table.parts import layout_of
 from raysim.job.schema.data import Data
+from raysim.job.schema.model import Model
 from raysim.tabular.grid import MAX_CELLS
 from raysim.tabular.read import read_grid
 from raysim.tabular.typed import read_frame
@@ -19,7 +20,7 @@ from raysim.util.errors import InputError
 SUFFIXES = (".csv", ".tsv", ".tab", ".data", ".parquet", ".xlsx", ".xlsm", ".xls")
 
 
-def from_files(data: Data) -> Dataset:
+def from_files(data: Data, model: Model) -> Dataset:
     if data.path is None:
         raise InputError(
             "data.path: is missing. Name the table's file, folder or glob: --set data.path=PATH."
@@ -32,16 +33,16 @@ def from_files(data: Data) -> Dataset:
         cells += len(grids[-1].rows) * len(grids[-1].columns)
         if cells > MAX_CELLS:
             raise InputError(f"data.path: the files are past the limit, {MAX_CELLS:,} cells.")
-    return build(data, grids, names)
+    return build(data, model, grids, names)
 
 
-def from_frames(data: Data, given: Any) -> Dataset:
+def from_frames(data: Data, model: Model, given: Any) -> Dataset:
     """One DataFrame, or a mapping from each client's name to its DataFrame."""
     import pandas as pd
 
     layout = layout_of(data)
     if isinstance(given, pd.DataFrame):
-        return build(data, [read_frame("the DataFrame", given, layout)], None)
+        return build(data, model, [read_frame("the DataFrame", given, layout)], None)
     is_frames = isinstance(given, Mapping) and given
     if not (is_frames and all(isinstance(each, pd.DataFrame) for each in given.values())):
         raise InputError(
@@ -52,7 +53,7 @@ def from_frames(data: Data, given: Any) -> Dataset:
     if len(set(names)) < len(names) or not all(names):
         raise InputError("data: as text, a client's name is empty or the same as another's.")
     grids = [read_frame(f"the DataFrame {name!r}", each, layout) for name, each in given.items()]
-    return build(data, grids, None if data.client_column else names)
+    return build(data, model, grids, None if data.client_column else names)
 
 
 def _client_names(paths: list[Path]) -> list[str]:

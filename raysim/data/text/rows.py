@@ -4,9 +4,9 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from raysim.data.deal import held_out
-from raysim.data.files import check_total_size, files_of
 from raysim.data.shards import Dataset, Owners
 from raysim.data.text import speeches, vocabulary
+from raysim.data.text.files import text_files
 from raysim.job.schema.data import Data
 from raysim.util.arrays import Array, Bools, offsets, ranges
 from raysim.util.errors import InputError
@@ -15,12 +15,9 @@ MAX_VALUES = 2**31  # rows × context
 
 
 def read(data: Data) -> Dataset:
-    assert data.path
     assert data.context
     assert data.vocabulary
-    files = files_of(data.path, [".txt"])
-    check_total_size(files, speeches.MAX_BYTES)
-    spoken, notes = speeches.read_speeches(files)
+    spoken, notes = speeches.read_speeches(text_files(data.path))
     split = vocabulary.words if data.tokens == "words" else vocabulary.characters
     symbols = split(list(spoken.values()))
     _check_size(data, int(symbols.lengths.sum()), int(symbols.lengths.max()))

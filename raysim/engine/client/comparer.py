@@ -1,14 +1,19 @@
 """How clients' own models do on everyone else's rows. The models travel, and the rows stay."""
 
+from dataclasses import replace
+from typing import Any
+
 import numpy as np
 import torch
 
+from raysim.data.records.records import Records
 from raysim.data.shards import DataSummary
 from raysim.engine.client.scorer import Scorer
 from raysim.engine.client.shard_store import CLIENTS_AT_ONCE, ShardStore
 from raysim.engine.evaluation.sample import rows_of_others
 from raysim.engine.messages import OwnModels, Weights
 from raysim.job.schema.job import Job
+from raysim.training.reader import Reader
 from raysim.util.arrays import Floats, Ints
 
 
@@ -27,10 +32,9 @@ class Comparer:
             distinct, which = np.unique(self._owners[some], return_inverse=True)
             rows, x, y = store.fetch("test", distinct)
             own = places[some] % rows.counts[which]  # One quadratic row stands for them all.
-            index = torch.from_numpy(rows.starts[which] + own).to(x.device)
-            xs.append(x[index])
-            ys.append(y[index])
-        self._x, self._y = (torch.cat(each) if each else torch.empty(0) for each in (xs, ys))
+            xs.append(x[rows.starts[which] + own])
+            ys.append(y[rows.starts[which] + own])
+        self._x, self._y = _joined(xs), _joined(ys)
 
     def sums(self, shared: Weights, own: OwnModels) -> Floats:
         """[clients, 5] Over the rows that are not the client's: how many there are, and the sums
@@ -48,3 +52,9 @@ class Comparer:
         if not len(index):
             return np.zeros(2)
         return self._scorer.sums(model, self._x, self._y, index, int(self._owners[index[0]]))
+
+
+def _joined(parts: list[Any]) -> Any:
+    if parts and isinstance(parts[0], Reader):
+        return replace(parts[0], records=Records.joined([each.records for each in parts]))
+    return torch.cat(parts) if parts else torch.empty(0)

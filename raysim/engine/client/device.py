@@ -45,7 +45,7 @@ def fault_of(error: Exception) -> MachineError | None:
 def computing(device: str, job: Job) -> Iterator[None]:
     """Goes around each call on a host, in the thread that makes it."""
     keys = job.model
-    has_users_code = keys.is_users or keys.loss or keys.metrics or job.has_users_methods
+    has_users_code = keys.is_external or keys.loss or keys.metrics or job.has_users_methods
     try:
         with AsOnCpu() if device == "cuda" and has_users_code else contextlib.nullcontext():
             yield

@@ -19,8 +19,8 @@ from raysim.engine.messages import OwnModels, Question, Scores, Weights, Work
 from raysim.fleet.fleet import assigned_steps
 from raysim.job.schema.job import Job
 from raysim.models.builtin import build
-from raysim.models.copying import copied
 from raysim.models.flat import Layout, averaged, flatten, flatten_buffers, trainable
+from raysim.models.frozen import sharing_frozen
 from raysim.models.spec import ModelSpec
 from raysim.models.task import PlainTask, task_for
 from raysim.rules.compose import parameters_under, rules_for
@@ -46,15 +46,17 @@ class Host:
     ) -> None:
         self.clients, halted = clients, halted or threading.Event()
         self._job, self._data_summary, self._device = job, data_summary, torch.device(device)
-        self._module = module = build(job, data_summary, spec.weights).to(self._device)
+        self._module = module = build(job, data_summary, spec).to(self._device)
         self._rules, layout = rules_for(job), Layout(module)
         self._settings = Settings.of(job, data_summary.train_rows)
 
         floats = next(iter(trainable(module).values())).dtype
         inputs = torch.int64 if spec.takes_tokens else floats
-        self._store = ShardStore(shards, clients, self._device, inputs, floats)
+        self._store = ShardStore(shards, clients, self._device, inputs, floats, spec, job.seed)
         task = task_for(job, data_summary, spec, self._device)
-        self._scorer = Scorer(job, data_summary, spec, copied(module), task, self._store, halted)
+        self._scorer = Scorer(
+            job, data_summary, spec, sharing_frozen(module), task, self._store, halted
+        )
         trainer: Trainer = (
             StackedTrainer(module, task.loss, data_summary.shape)
             if isinstance(task, PlainTask) and not spec.looped_because
@@ -92,9 +94,6 @@ class Host:
         chosen = (self._chosen_rows(model, number, client) for client in clients.tolist())
         size = self._settings.batch_size
         return np.array([(-(-each.sum(axis=1) // size)).sum() for each in chosen])
-
-    def restore(self, clients: Ints, states: Array) -> None:
-        self.states.restore(clients, states, self._device)
 
     def evaluate(self, model: Weights) -> Scores:
         return self._scorer.scores(model, self._scored)

@@ -2,6 +2,7 @@
 
 import bdb
 import contextlib
+import math
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from raysim.data.records.form import IGNORED
 from raysim.data.shards import DataSummary, Part, called
 from raysim.engine.client.shard_store import CLIENTS_AT_ONCE, ShardStore
 from raysim.engine.evaluation.binary import Ranking
@@ -21,16 +23,18 @@ from raysim.job.user_code.seeding import seeded
 from raysim.job.user_code.tracebacks import described
 from raysim.models.flat import Layout
 from raysim.models.functions import Function
+from raysim.models.lone_values import allow_lone_values
 from raysim.models.losses import classes_last, row_means
 from raysim.models.outputs import main_output
 from raysim.models.spec import ModelSpec
-from raysim.models.task import Task
-from raysim.training.batches import take
+from raysim.models.task import Task, scored_labels
+from raysim.training.reader import Reader, rows_of
 from raysim.util.arrays import Floats, Ints, end_to_end, ranges
 from raysim.util.errors import RunError
 
 _ROWS_AT_ONCE = 1024
 _VALUES_AT_ONCE = 2**20  # of the input, so that large images come in fewer rows
+_OUTPUTS_AT_ONCE = 2**25  # A language model scores its whole vocabulary at each position.
 
 
 @dataclass(frozen=True)
@@ -54,7 +58,7 @@ class Scorer:
         halted: threading.Event,
     ) -> None:
         self._halted = halted
-        module.eval()
+        allow_lone_values(module.eval())
         self._module, self._layout, self._task, self._store = module, Layout(module), task, store
         self._job, self._data_summary, self._model_spec = job, data_summary, model_spec
         self._device = next(module.parameters()).device
@@ -64,9 +68,11 @@ class Scorer:
             if (key := f"model.metrics.{name}")
         }
         self._segment_ends = np.cumsum([each.clients for each in job.segments.values()])
-        self._rows_at_once = int(
-            np.clip(_VALUES_AT_ONCE // np.prod(data_summary.shape), 1, _ROWS_AT_ONCE)
+        most = min(
+            _VALUES_AT_ONCE // math.prod(data_summary.shape),
+            _OUTPUTS_AT_ONCE // model_spec.output_size,
         )
+        self._rows_at_once = int(np.clip(most, 1, _ROWS_AT_ONCE))
         self._in_use = threading.Lock()
 
     def scores(self, model: Weights, clients: Ints) -> Scores:
@@ -96,7 +102,9 @@ class Scorer:
                     losses[some] = self._means("train", clients[some])[0]["loss"]
         return losses
 
-    def sums(self, model: Weights, x: Tensor, y: Tensor, index: Ints, owner: int) -> Floats:
+    def sums(
+        self, model: Weights, x: Tensor | Reader, y: Tensor, index: Ints, owner: int
+    ) -> Floats:
         """[2] Of the loss and the accuracy, over these rows. `owner` is named if they fail."""
         sums, own = np.zeros(2), self._metrics.get("accuracy")
         with self._holding(model), self.blaming(np.array([owner])):
@@ -112,10 +120,12 @@ class Scorer:
             index = ranges(rows.starts, rows.counts)
             parts = list(self._score(index, x, y))
             output, losses = (
-                torch.cat([p.output for p in parts]),
+                _joined([p.output for p in parts]),
                 torch.cat([p.losses for p in parts]),
             )
-            if self._job.model.loss:  # It may give only the mean of what it is shown.
+            if (
+                self._job.model.loss or self._model_spec.labels
+            ):  # It may give only the mean of what it is shown.
                 parts = list(self._score(index, x, y, rows_at_once=1))
                 losses = torch.cat([part.losses for part in parts])
         if self._model_spec.output == "scores":
@@ -146,7 +156,7 @@ class Scorer:
 
     @property
     def _runs_users_code(self) -> bool:
-        return bool(self._job.model.is_users or self._job.model.loss or self._metrics)
+        return bool(self._job.model.is_external or self._job.model.loss or self._metrics)
 
     def _chunks(self, clients: Ints) -> Iterator[slice]:
         """A user's code sees one client at a time, as it would in the field."""
@@ -164,22 +174,24 @@ class Scorer:
         rows, x, y = self._store.fetch(part, clients)
         for scored in self._score(ranges(rows.starts, rows.counts), x, y):
             row = [scored.losses, self._correct(scored)]
+            row += [self._f1(scored)] if self._model_spec.is_multi_label else []
             row += [self._margin(scored.output), scored.y] if is_binary else []
             columns.append(torch.stack([each.to(scored.losses.dtype) for each in row]))
             kept += [scored] if metrics else []
             labels += [scored.y] if by_label else []
         values = torch.cat(columns, dim=1).cpu().numpy()
         owner = np.repeat(np.arange(len(clients)), rows.counts)
+        names = ("loss", "accuracy", "f1")[: 2 + self._model_spec.is_multi_label]
         means: dict[str, Any] = {
             name: np.bincount(owner, each) / rows.counts
-            for name, each in zip(("loss", "accuracy"), values, strict=False)
+            for name, each in zip(names, values, strict=False)
         }
         ranking = Ranking(owner, values[2], values[3], 1 - values[3]) if is_binary else None
         means |= ranking.rates(len(clients)) if ranking else {}
         if metrics:
             output, y = (
-                torch.cat([each.output for each in kept]),
-                torch.cat([each.y for each in kept]),
+                _joined([each.output for each in kept]),
+                _joined([each.y for each in kept], IGNORED),
             )
             means |= {name: float(metric(output, y).mean()) for name, metric in metrics.items()}
         hits = None
@@ -188,13 +200,17 @@ class Scorer:
             hits = tallied(segment, torch.cat(labels).cpu().numpy(), values[1] > 0)
         return means, ranking, hits
 
-    def _score(self, index: Ints, x: Tensor, y: Tensor, rows_at_once: int = 0) -> Iterator[_Scored]:
-        for at in torch.from_numpy(index).to(x.device).split(rows_at_once or self._rows_at_once):
+    def _score(
+        self, index: Ints, x: Tensor | Reader, y: Tensor, rows_at_once: int = 0
+    ) -> Iterator[_Scored]:
+        spec, size = self._model_spec, rows_at_once or self._rows_at_once
+        for first in range(0, len(index), size):
             if self._halted.is_set():
                 raise Stopped
-            labels = take(y, at)
-            losses, output = self._task(self._module, take(x, at, self._store.inputs), labels)
-            yield _Scored(main_output(output), labels, losses)
+            inputs, labels = rows_of(x, y, index[first : first + size], self._store.inputs)
+            losses, output = self._task(self._module, inputs, labels)
+            main = main_output(output, spec.output_key)
+            yield _Scored(main, scored_labels(labels, spec.labels), losses)
 
     def _margin(self, output: Tensor) -> Tensor:
         if self._model_spec.output == "scores":
@@ -204,7 +220,29 @@ class Scorer:
     def _correct(self, scored: _Scored) -> Tensor:
         output, y = scored.output, scored.y
         if self._model_spec.output != "scores":
-            return (self._margin(output) > 0) == y
+            return row_means((self._says_one(scored) == y).to(output.dtype), y)
         if y.is_floating_point() or output.ndim != y.ndim + 1:
             return torch.full((len(y),), torch.nan, device=y.device)
-        return row_means((classes_last(output, y).argmax(-1) == y).to(output.dtype), y)
+        said = classes_last(output, self._model_spec.classes_second).argmax(-1)
+        return row_means((said == y).to(output.dtype), y)
+
+    def _says_one(self, scored: _Scored) -> Tensor:
+        return (self._margin(scored.output) > 0).reshape(scored.y.shape)
+
+    def _f1(self, scored: _Scored) -> Tensor:
+        """[rows] Of the labels that it gives against the true ones; 1 if both are none."""
+        said, true = (
+            (self._says_one(scored) & (scored.y != IGNORED)).flatten(1),
+            scored.y.flatten(1) == 1,
+        )
+        both, total = (said & true).sum(1).double(), said.sum(1) + true.sum(1)
+        return torch.where(total > 0, 2 * both / total, 1.0)
+
+
+def _joined(parts: list[Tensor], padding: int = 0) -> Tensor:
+    """Batches end to end. Each was padded only to its own longest row."""
+    shape = np.max([each.shape[1:] for each in parts], axis=0).astype(int)
+    whole = parts[0].new_full((sum(map(len, parts)), *shape), padding)
+    for rows, each in zip(whole.split([len(each) for each in parts]), parts, strict=True):
+        rows[tuple(map(slice, each.shape))] = each
+    return whole

@@ -1,5 +1,6 @@
 """Try a model on a few real rows before a run: does it fit the data, and can it be stacked?"""
 
+import functools
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,11 +11,20 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from raysim.data.records.records import Records
 from raysim.data.shards import DataSummary, Rows, called
-from raysim.engine.model_check.output_kinds import output_kind
+from raysim.engine.model_check.calling import has_usual_loss, labels_for, with_inputs
+from raysim.engine.model_check.notes import notes_on
+from raysim.engine.model_check.output_choice import chosen_output
+from raysim.engine.model_check.output_kinds import (
+    as_multi_label,
+    classes_come_second,
+    with_output_kind,
+)
 from raysim.engine.model_check.stacking import why_looped
 from raysim.engine.model_check.target_formats import target_formats
 from raysim.job.schema.job import Job
+from raysim.job.schema.values import GIVEN
 from raysim.job.user_code.seeding import seeded
 from raysim.job.user_code.tracebacks import described
 from raysim.models.builtin import build
@@ -25,12 +35,22 @@ from raysim.models.flat import (
     flatten,
     trainable,
 )
+from raysim.models.frozen import as_arrays, frozen, without_frozen
 from raysim.models.outputs import main_output
 from raysim.models.saved import as_safetensors, read_weights
-from raysim.models.spec import ModelSpec, Output
-from raysim.models.task import PlainTask, Task, task_for, users_task
+from raysim.models.spec import Frozen, Labels, ModelSpec
+from raysim.models.task import (
+    InPrecision,
+    LabelledTask,
+    Task,
+    call,
+    precision_for,
+    scored_labels,
+    task_for,
+    users_task,
+)
 from raysim.rules.compose import parameters_under, rules_for
-from raysim.training.batches import take
+from raysim.training.reader import Reader, take
 from raysim.util.errors import InputError
 
 _ROWS = 5
@@ -40,64 +60,123 @@ _CPU = torch.device("cpu")
 def check_model(job: Job, data_summary: DataSummary, example: Rows) -> ModelSpec:
     """`example` holds some of the first client's training rows."""
     module = build(job, data_summary)
-    index = torch.from_numpy(example.starts[0] + np.arange(_ROWS) % example.counts[0])
-    floats = next(iter(trainable(module).values())).dtype
-    x, y = (torch.from_numpy(np.array(each[index.numpy()])) for each in (example.x, example.y))
-    y = y.to(floats) if y.is_floating_point() else y
-    tokens = bool(data_summary.tokens) and (job.model.is_users or job.model.kind == "lstm")
+    is_sent = job.model.pretrained or (job.model.kind == GIVEN and frozen(module))
+    bare = without_frozen(module) if is_sent else None
     try:
         with seeded(job.seed), warnings.catch_warnings(action="ignore"):
-            own_task = users_task(job)
-
-            def run(rows: Tensor) -> Any:
-                return own_task(module.eval(), rows, y)[1] if own_task else module.eval()(rows)
-
-            x, output = _first_pass(module, run, x, [torch.int64, floats] if tokens else [floats])
-            _check_what_is_sent(job, module)
-            if job.model.weights:
-                read_weights(Path(job.model.weights), module)
-            main = main_output(output)
-            if len(main) != len(y):
-                shape = list(main.shape)
-                raise InputError(f"model: returns {shape} for {len(y)} rows. Rows come first.")
-            # Only the default task has to guess what the outputs mean.
-            kind = "scores" if own_task else output_kind(job, data_summary, module, x, main, y)
-            keeps_weights = job.model.weights or job.model.is_users
-            spec = ModelSpec(
-                weights=as_safetensors(module) if keeps_weights else None,
-                size=sum(each.nbytes for each in (*module.parameters(), *module.buffers())),
-                update_size=flatten(module).nbytes,
-                flops=flops_of(job, lambda: run(x), len(x)),
-                takes_tokens=x.dtype == torch.int64,
-                output=kind,
-                ranks_two=y.ndim == 1 and main[0].numel() in ((2,) if own_task else (1, 2)),
-                target_formats=target_formats(job, data_summary, kind, output, y, not own_task),
-            )
-            task = task_for(job, data_summary, spec, _CPU)
-            notes, reason = _notes(job, kind, task, output, y), why_looped(job, module, task, x, y)
-            return replace(spec, notes=notes, looped_because=reason)
+            return replace(_tried(job, data_summary, module, example), module=bare)
     except InputError:
         raise
     except Exception as error:
+        rows = example.x.form if isinstance(example.x, Records) else None
         raise InputError(
-            f"model: fails on {_ROWS} rows of {called(data_summary, 0)}, each of shape "
-            f"{list(data_summary.shape)}: {described(error)}"
+            f"model: fails on {_ROWS} rows of {called(data_summary, 0)}, each "
+            f"{f'with {rows}' if rows else f'of shape {list(data_summary.shape)}'}: "
+            f"{described(error)}"
         ) from None
 
 
+def _tried(job: Job, data_summary: DataSummary, module: nn.Module, example: Rows) -> ModelSpec:
+    own_task = users_task(job)
+    spec = with_inputs(_with_frozen(module), module, example.x, bool(own_task))
+    spec, x, y, output, run = _first_pass(job, data_summary, spec, module.eval(), example, own_task)
+    _check_what_is_sent(job, module)
+    if job.model.weights:
+        read_weights(Path(job.model.weights), module)
+        spec, output = replace(spec, frozen=as_arrays(frozen(module))), run()
+    key, notes = chosen_output(job, data_summary, output, y)
+    main = main_output(output, key)
+    if main.shape[:1] != y.shape[:1]:
+        raise InputError(f"model: returns {list(main.shape)} for {len(y)} rows. Rows come first.")
+    longest = data_summary.shape[0] / y.shape[1] if y.ndim == 2 and spec.takes_names else 1
+    keeps_weights = job.model.weights or job.model.is_external
+    spec = replace(
+        spec,
+        weights=as_safetensors(module, with_frozen=False) if keeps_weights else None,
+        size=sum(each.nbytes for each in (*trainable(module).values(), *module.buffers())),
+        update_size=flatten(module).nbytes,
+        flops=flops_of(job, run, len(y)),
+        output_key=key,
+        output_size=max(1, int(main[0].numel() * max(1, longest))),
+        ranks_two=y.ndim == 1 and main[0].numel() in ((2,) if own_task else (1, 2)),
+        classes_second=classes_come_second(main, y),
+    )
+    if not own_task:  # Only the default tasks have to guess what the outputs mean.
+        spec = with_output_kind(job, data_summary, spec, module, x, main, y)
+    scored = scored_labels(y, spec.labels)
+    spec = replace(
+        spec,
+        has_usual_loss=bool(spec.labels) and has_usual_loss(spec, output, main, y),
+        target_formats=target_formats(job, data_summary, spec, output, scored, not own_task),
+    )
+    task = task_for(job, data_summary, spec, _CPU)
+    if data_summary.is_multi_hot and y.is_floating_point() and main.shape == y.shape:
+        spec = as_multi_label(spec, task, output, y)
+    is_uneven = isinstance(example.x, Records) and example.x.form.is_uneven
+    reason = why_looped(job, module, task, x, y, is_uneven)
+    notes += notes_on(job, spec, module, task, x, y, output)
+    return replace(spec, notes=notes, looped_because=reason, frozen=_as_left(spec, module))
+
+
+def _with_frozen(module: nn.Module) -> ModelSpec:
+    floats, weights = _floats(module), frozen(module)
+    others = any(each.is_floating_point() and each.dtype != floats for each in weights.values())
+    return ModelSpec(frozen=as_arrays(weights), has_other_frozen=others)
+
+
+def _as_left(spec: ModelSpec, module: nn.Module) -> dict[str, Frozen]:
+    """The frozen weights after the trial, which shows if the module writes to some."""
+    return {
+        name: replace(each, is_written=each.checksum != spec.frozen[name].checksum)
+        for name, each in as_arrays(frozen(module)).items()
+    }
+
+
+def _floats(module: nn.Module) -> torch.dtype:
+    return next(iter(trainable(module).values())).dtype
+
+
 def _first_pass(
-    module: nn.Module, run: Callable[[Tensor], Any], x: Tensor, kinds: list[torch.dtype]
-) -> tuple[Tensor, Any]:
-    """The rows as the first of these types that it takes, and its output. Lazy layers fill in."""
-    errors = []
-    for kind in kinds:
-        rows = take(x, torch.arange(len(x)), kind)
+    job: Job,
+    data_summary: DataSummary,
+    spec: ModelSpec,
+    module: nn.Module,
+    example: Rows,
+    own_task: Task | None,
+) -> tuple[ModelSpec, Any, Tensor, Any, Callable[[], Any]]:
+    """x and y as it takes them, its output, and a way to get that again. Lazy layers fill in."""
+    floats, precision, errors = _floats(module), precision_for(job, spec), []
+    has_tokens = data_summary.tokens and job.model.takes_integers and not spec.takes_names
+
+    def run(x: Any, y: Tensor, labels: Labels | None) -> Any:
+        if own_task:
+            return InPrecision(own_task, precision)(module, x, y)[1]
+        if labels:
+            return LabelledTask(labels, precision, None, None)(module, x, y)[1]
+        return precision.run(module, lambda: call(module, x))
+
+    for kind in [torch.int64, floats] if has_tokens else [floats]:
+        x, y = _example(job, spec, example, kind, floats)
         try:
-            return rows, run(rows)
+            labels = None if own_task else labels_for(job, module, precision, x, y)
+            spec = replace(spec, takes_tokens=kind == torch.int64, labels=labels)
+            return spec, x, y, run(x, y, labels), functools.partial(run, x, y, labels)
+        except InputError:
+            raise
         except Exception as error:
             errors.append(error)
     has_embedding = any(isinstance(each, nn.Embedding) for each in module.modules())
     raise errors[0 if has_embedding else -1]
+
+
+def _example(
+    job: Job, spec: ModelSpec, example: Rows, kind: torch.dtype, floats: torch.dtype
+) -> tuple[Any, Tensor]:
+    index = example.starts[0] + np.arange(_ROWS) % example.counts[0]
+    if isinstance(example.x, Records):
+        return Reader(example.x, spec, job.seed, _CPU, floats).read(index, kind)
+    x, y = (torch.from_numpy(np.array(each[index])) for each in (example.x, example.y))
+    return take(x, torch.arange(_ROWS), kind), y.to(floats) if y.is_floating_point() else y
 
 
 def _check_what_is_sent(job: Job, module: nn.Module) -> None:
@@ -112,20 +191,3 @@ def _check_what_is_sent(job: Job, module: nn.Module) -> None:
             f"model: cannot go with privacy: its buffers, such as {next(iter(buffers))}, would be "
             f"sent unclipped. {fix}"
         )
-
-
-def _notes(job: Job, kind: Output, task: Task, output: Any, y: Tensor) -> tuple[str, ...]:
-    notes = (
-        [] if kind == "scores" else [f"The model's one output is read as the {kind} of class 1."]
-    )
-    if (
-        job.model.loss
-        and isinstance(task, PlainTask)
-        and isinstance(output, Tensor)
-        and task.loss.of_rows(output.detach(), y).requires_grad
-    ):
-        notes.append(
-            "The loss uses weights that are not the client's model's, so they do not train. For a "
-            "penalty on the model's own, have it return that too, or use local.weight_decay."
-        )
-    return tuple(notes)

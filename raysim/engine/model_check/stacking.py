@@ -1,5 +1,7 @@
 """Whether the stacked trainer gives a model's true gradients, or else why it is looped."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -13,20 +15,24 @@ from raysim.models.flat import (
     flatten,
     flatten_buffers,
 )
-from raysim.models.task import PlainTask, Task
+from raysim.models.frozen import sharing_frozen
+from raysim.models.task import LabelledTask, PlainTask, Task
 from raysim.rules.compose import rules_for
 from raysim.rules.rule import having
 from raysim.training.batches import Batch
 from raysim.training.loop import LoopTrainer
+from raysim.training.reader import indexed
 from raysim.training.stacked.chain import Unstackable
 from raysim.training.stacked.trainer import StackedTrainer
 from raysim.util.errors import InputError
 
 
-def why_looped(job: Job, module: nn.Module, task: Task, x: Tensor, y: Tensor) -> str | None:
-    ones = torch.ones(1, len(x), dtype=flatten(module).dtype)
+def why_looped(
+    job: Job, module: nn.Module, task: Task, x: Any, y: Tensor, is_uneven: bool
+) -> str | None:
+    ones = torch.ones(1, len(y), dtype=flatten(module).dtype)
     batch, start = (
-        Batch(x[None], y[None], ones, ones / len(x), np.array([len(x)])),
+        Batch(indexed(x, None), y[None], ones, ones / len(y), np.array([len(y)])),
         flatten(module)[None],
     )
     buffers = Layout(module).buffers(flatten_buffers(averaged(module)))
@@ -35,12 +41,20 @@ def why_looped(job: Job, module: nn.Module, task: Task, x: Tensor, y: Tensor) ->
         return "the job asks for that"
     if penalising := having(rules_for(job), "loss_term"):
         return f"{penalising[0]} adds a term to the loss"
+    if job.local.autocast:
+        return "it runs under autocast"
     try:
+        if isinstance(x, dict):
+            raise Unstackable("its rows are dictionaries")
+        if is_uneven:
+            raise Unstackable("its rows differ in length")
+        if isinstance(task, LabelledTask):
+            raise Unstackable("it returns its own loss")
         if not isinstance(task, PlainTask):
             raise Unstackable(f"{type(task).__name__} calls it in its own way")
         if x.dtype == torch.int64:
             raise Unstackable("its rows are tokens")
-        stacked = StackedTrainer(copied(module), task.loss, tuple(x.shape[1:]))
+        stacked = StackedTrainer(sharing_frozen(module), task.loss, tuple(x.shape[1:]))
         _check_is_a_function(copied(module), x)
         gradient, _ = stacked.at(start.clone(), {})(batch, None)
         if not (gradient - expected).norm() <= 1e-3 * expected.norm():

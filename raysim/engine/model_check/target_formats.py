@@ -10,7 +10,7 @@ from raysim.job.schema.job import Job
 from raysim.job.user_code.tracebacks import described
 from raysim.models.functions import Function
 from raysim.models.outputs import main_output
-from raysim.models.spec import Output, TargetFormat
+from raysim.models.spec import ModelSpec, Output, OutputKey, TargetFormat
 from raysim.util.errors import InputError
 
 _ROWS = 37
@@ -18,21 +18,23 @@ _CPU = torch.device("cpu")
 
 
 def target_formats(
-    job: Job, data_summary: DataSummary, kind: Output, output: Any, y: Tensor, with_loss: bool
+    job: Job, data_summary: DataSummary, spec: ModelSpec, output: Any, y: Tensor, with_loss: bool
 ) -> dict[str, TargetFormat]:
     """`output` and `y` are real ones, from the model in evaluation."""
     references = {f"model.metrics.{name}": each for name, each in (job.model.metrics or {}).items()}
     references |= {"model.loss": job.model.loss} if job.model.loss and with_loss else {}
     if not references:
         return {}
-    made_up = _made_up(data_summary, kind, main_output(output), y)
+    main = main_output(output, spec.output_key)
+    made_up = _made_up(data_summary, spec.output, main, y)
     return {
         key: _form(
             job,
             key,
             reference,
             [made_up] * (key != "model.loss" or isinstance(output, Tensor))
-            + [(output if key == "model.loss" else main_output(output).detach(), y)],
+            + [(output if key == "model.loss" else main.detach(), y)],
+            spec.output_key,
         )
         for key, reference in references.items()
     }
@@ -45,12 +47,15 @@ def _made_up(
     values = torch.randn(_ROWS, *output.shape[1:], dtype=output.dtype)
     if y.is_floating_point():
         targets = torch.randn(_ROWS, *y.shape[1:], dtype=y.dtype)
+        targets = (targets > 0).to(y.dtype) if data_summary.is_multi_hot else targets
     else:
         targets = torch.randint(data_summary.outputs, (_ROWS, *y.shape[1:]))
     return values.sigmoid() if kind == "probability" else values, targets
 
 
-def _form(job: Job, key: str, reference: str, cases: list[tuple[Any, Tensor]]) -> TargetFormat:
+def _form(
+    job: Job, key: str, reference: str, cases: list[tuple[Any, Tensor]], chosen: OutputKey | None
+) -> TargetFormat:
     """The first that works, and in which it matters which target goes with which output.
 
     [rows] against [rows, 1] broadcasts to every pair, and gives a wrong mean in silence.
@@ -60,7 +65,7 @@ def _form(job: Job, key: str, reference: str, cases: list[tuple[Any, Tensor]]) -
     for output, y in cases:
         errors, working = [], []
         for form in order:
-            function = Function.of(job, key, reference, form, _CPU)
+            function = Function.of(job, key, reference, form, _CPU, chosen)
             try:
                 means = torch.stack([function(output, y.roll(by, 0)).mean() for by in range(4)])
             except Exception as error:

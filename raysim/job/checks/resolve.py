@@ -29,9 +29,8 @@ def resolve(job: Job) -> Job:
     _check_length(job)
     _check_relaxed_gates(job)
     _check_model_cost(job)
-    job = job.model_copy(
-        update={"data": resolve_data(job.data), "model": resolve_model(job.model, job.data.source)}
-    )
+    data = resolve_data(job.data, job.model.pretrained)
+    job = job.model_copy(update={"data": data, "model": resolve_model(job.model, job.data.source)})
     job = resolve_methods(resolve_rates(job), users=False)
     resolved = job.model_copy(update={"segments": _segments(job)})
     model = job.model

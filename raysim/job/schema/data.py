@@ -8,6 +8,7 @@ from raysim.job.schema.values import (
     Count,
     ExistingFiles,
     KeyProblem,
+    NameOrFolder,
     Share,
     Table,
     Width,
@@ -26,20 +27,31 @@ _FILES = {"path": None, "test_fraction": None, "augment": None}
 _COLUMNS = ("target", "client_column", "segment_column", "columns", "drop", "categories")
 _CELLS = ("missing", "fill", "threshold", "task", "scale", "sheet", "decimal")
 _CLEANED = {"fill": "drop", "scale": True}
+_TEXTS = dict.fromkeys(("text_column", "tokenizer", "context"))
+_OBJECTS = _TEXTS | dict.fromkeys(
+    ("test_fraction", "augment", "task", "in_memory", "target", "drop")
+)
+_OWNED = dict.fromkeys(("client_column", "segment_column"))
+_SPOKEN = (
+    _TESTED | dict.fromkeys(("path", "context", "vocabulary", "tokenizer")) | {"tokens": "words"}
+)
 _SOURCE_KEYS: dict[str, dict[str, Any]] = {
     "digits": _DEALT | _TESTED,
     "fashion-mnist": _DEALT | _FILES,
     "mnist": _DEALT | _FILES,
     "cifar10": _DEALT | _FILES,
-    "npz": _DEALT | _FILES,
-    "python": _DEALT | {"test_fraction": None, "augment": None},
-    "table": _DEALT | _TESTED | dict.fromkeys(("path", *_COLUMNS, *_CELLS)) | _CLEANED,
+    "images": _DEALT | _FILES | {"shape": None, "folders": "class"},
+    "npz": _DEALT | _FILES | {"task": None},
+    "python": _DEALT | _OBJECTS | _OWNED,
+    "huggingface": _DEALT | _OBJECTS | _OWNED | {"path": None},
+    "table": _DEALT | _TESTED | dict.fromkeys(("path", *_COLUMNS, *_CELLS)) | _CLEANED | _TEXTS,
     "leaf": _FILES | {"task": None, "shape": None},
-    "text": _TESTED | {"path": None, "tokens": "words", "context": None, "vocabulary": None},
+    "text": _SPOKEN,
+    "shakespeare": _SPOKEN,
     "synthetic": _TESTED | {"partition": None, "features": 60, "classes": 10},
     "quadratic": {"test_fraction": None},
 }
-_FUNCTION_KEYS: dict[str, Any] = {"test_fraction": None, "augment": None, "args": None}
+_FUNCTION_KEYS: dict[str, Any] = _OBJECTS | {"args": None}
 _PARTITION_KEYS: dict[str, dict[str, Any]] = {
     "iid": {},
     "dirichlet": {"alpha": 0.5},
@@ -49,7 +61,14 @@ _TOKEN_KEYS: dict[str, dict[str, Any]] = {
     "words": {"context": 20, "vocabulary": 5000},
     "characters": {"context": 40, "vocabulary": 1000},
 }
-_NEEDS_PATH = {"npz": "the .npz file", "leaf": "the JSON files", "text": "the text file"}
+_NEEDS_PATH = {
+    "npz": "the .npz file",
+    "leaf": "the JSON files",
+    "text": "the text file",
+    "images": "the folder of images",
+    "huggingface": "the folder that save_to_disk wrote",
+}
+_MOST_CONTEXT = 1000  # without a tokenizer, where every token begins a row
 
 
 class Data(Table):
@@ -66,10 +85,13 @@ class Data(Table):
     pooled: bool | None = None
     augment: bool | None = None
     args: dict[str, Any] | None = None
+    in_memory: bool | None = None
+    folders: Literal["class", "client/class"] | None = None
 
     target: str | None = None
     client_column: str | None = None
     segment_column: str | None = None
+    text_column: str | None = None
     columns: Names | None = None
     drop: Names | None = None
     categories: Names | None = None
@@ -83,7 +105,8 @@ class Data(Table):
 
     shape: Annotated[list[Width], Field(min_length=1, max_length=4)] | None = None
     tokens: Literal["words", "characters"] | None = None
-    context: Annotated[int, Field(ge=1, le=1000)] | None = None
+    tokenizer: NameOrFolder | None = None
+    context: Annotated[int, Field(ge=1, le=1_000_000)] | None = None
     vocabulary: Annotated[int, Field(ge=3, le=100_000)] | None = None
 
     @property
@@ -92,19 +115,30 @@ class Data(Table):
         return self.source in ("synthetic", "quadratic")
 
     @property
+    def is_spoken(self) -> bool:
+        """Whether it is text with a client for each speaker."""
+        return self.source in ("text", "shakespeare")
+
+    @property
     def may_name_clients(self) -> bool:
         """Whether the fleet's size may be known only once the data has been read."""
-        return self.source in ("table", "leaf", "text", "npz", "python")
+        named = ("table", "leaf", "npz", "python", "images", "huggingface")
+        return self.is_spoken or self.source in named
 
 
-def resolve_data(data: Data) -> Data:
+def resolve_data(data: Data, pretrained: str | None) -> Data:
+    """`pretrained` is the job's Hugging Face model, whose tokenizer is the default."""
     keys = _FUNCTION_KEYS if is_reference(data.source) else _SOURCE_KEYS[data.source]
     chosen, is_dealt = f'source "{data.source}"', "label_skew" in keys
     if is_dealt:
         keys = keys | _PARTITION_KEYS[data.partition or "iid"]
         chosen += f' with partition "{data.partition or "iid"}"'
-    elif data.source == "text":
+    elif data.is_spoken and (data.tokenizer or pretrained):
+        keys, chosen = _TESTED | {"path": None}, f"{chosen} with a tokenizer"
+    elif data.is_spoken:
         keys = keys | _TOKEN_KEYS[data.tokens or "words"]
+        if (data.context or 0) > _MOST_CONTEXT:
+            raise KeyProblem("data.context", f"must be at most {_MOST_CONTEXT:,}.")
     elif data.source == "synthetic":
         if data.partition not in (None, "iid"):
             raise KeyProblem(
@@ -114,6 +148,10 @@ def resolve_data(data: Data) -> Data:
             )
         keys = keys if data.partition else keys | {"alpha": 1.0, "beta": 1.0}
         chosen += ' with partition "iid"' if data.partition else ""
+    if data.text_column or (data.is_spoken and "tokens" not in keys):
+        keys = keys | {"tokenizer": pretrained, "context": 128}
+    elif "text_column" in keys and (data.tokenizer or data.context):
+        raise KeyProblem("data.text_column", "is missing. Name the column to tokenize.")
     for key in data.model_dump(exclude_none=True, exclude={"source", "pooled", *keys}):
         owners = [name for name, taken in _PARTITION_KEYS.items() if key in taken]
         fix = f', or set data.partition = "{owners[0]}"' if owners and is_dealt else ""

@@ -100,6 +100,16 @@ def _existing_files(value: str, info: ValidationInfo) -> str:
     return _existing(value, info)
 
 
+def _name_or_folder(value: str, info: ValidationInfo) -> str:
+    """A folder that exists, made absolute; or else a name on a model hub."""
+    folder: Path = (info.context or {}).get("folder", Path.cwd())
+    is_path = value.startswith((".", "~", "/")) or value.count("/") > 1
+    return _existing(value, info) if is_path or os.path.isdir(folder / value) else value  # noqa: PTH112
+
+
+NameOrFolder = Annotated[str, Field(min_length=1), AfterValidator(_name_or_folder)]
+
+
 def pattern_in(folder: Path, pattern: str) -> str | None:
     """The glob made absolute, if it matches anything."""
     whole = str(Path(glob.escape(str(folder.resolve())), os.path.expanduser(pattern)))  # noqa: PTH111

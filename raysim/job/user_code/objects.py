@@ -53,7 +53,7 @@ class Objects:
         if not (isinstance(model, dict) and isinstance(data, dict)):
             return tables  # The schema says what is wrong.
         if self.model is not None:
-            replaced = ["hidden", "norm", "embedding"]
+            replaced = ["hidden", "norm", "embedding", "pretrained", "head", "dtype", "lora"]
             if model.get("kind", GIVEN) != GIVEN:
                 replaced.append("args")
             model = {key: model[key] for key in model if key not in replaced} | {"kind": GIVEN}

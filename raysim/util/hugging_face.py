@@ -1,0 +1,26 @@
+"""Hugging Face's libraries, which are an extra."""
+
+import contextlib
+import importlib
+from collections.abc import Iterator
+from typing import Any
+
+from raysim.util.errors import InputError
+
+
+def library(name: str, key: str) -> Any:
+    """`key` is the one that needs it."""
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError:
+        raise InputError(
+            f"{key}: needs the package {name}. In raysim's folder: pip install '.[huggingface]'"
+        ) from None
+
+
+@contextlib.contextmanager
+def loading(key: str, name: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise InputError(f"{key}: {name} cannot be loaded: {error}") from None
