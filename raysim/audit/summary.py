@@ -49,7 +49,7 @@ def summarise(run: RunTables, findings: Findings, twins: dict[str, RunTables]) -
         "bytes": int(rounds["bytes_down"].sum() + rounds["bytes_up"].sum()),
         "bytes_wasted": int(rounds["bytes_wasted"].sum()),
     }
-    if run.info.get("influence_unknown") and findings.last_straw is None:
+    if not findings.is_followed and findings.last_straw is None:
         figures |= {name: math.nan for name in figures if name.endswith("distance")}
     figures["epsilon"] = _last(rounds["epsilon"]) if "epsilon" in rounds else math.nan
     for name in ("personal_loss", "personal_accuracy"):

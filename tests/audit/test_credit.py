@@ -139,6 +139,39 @@ def test_a_gap_before_the_server_is_still_told_where_influence_is_not_known(simu
     assert verdict(remembering) == ["not known", "few", "deadline"]
 
 
+ADAM = {"rounds": 3, "local.optimizer": "adam", "round.deadline": 9}
+EQUAL = {"segments.most.target": 10}
+
+
+@pytest.mark.parametrize(
+    ("changes", "expected"),
+    [
+        (EQUAL, "no gap"),
+        (EQUAL | {"segments.few.rows": 150, "algorithm.weighting": "equal"}, "gap"),
+        ({}, "not known"),
+        (EQUAL | {"segments.few.seconds_per_step": 2, "round.stragglers": "partial"}, "not known"),
+        (EQUAL | {"algorithm.name": "mifa"}, "not known"),
+    ],
+)
+def test_adam_favours_nobody_only_where_data_and_steps_are_alike(simulate, changes, expected):
+    run = simulate(TWO_SIDES, ADAM | changes)
+    assert run.summary["verdict"] == expected
+    assert np.isnan(run.summary["distance"]) == (expected == "not known")
+    assert ("is taken to favour nobody" in run.finding) == (expected != "not known")
+
+
+def test_an_iid_partition_is_alike_unless_a_key_or_the_data_sets_clients_apart(simulate):
+    alike = DIGITS | {"rounds": 1, "segments": {"most": {"clients": 2}, "few": {"clients": 1}}}
+    adam = {"local.optimizer": "adam"}
+    assert simulate(alike, adam).summary["verdict"] == "no gap"
+    for apart in ({"segments.few.shift": 1}, {"segments.few.labels": [1]}):
+        assert simulate(alike, adam | apart).summary["verdict"] == "not known"
+    assert simulate(alike, rules=[rule(gradient=freeze)]).summary["verdict"] == "not known"
+    x, job = np.eye(8, dtype="float32"), {"rounds": 1, "local": {"optimizer": "adam", "steps": 1}}
+    named = simulate(job, data={name: (x, np.arange(8) % 2) for name in "ab"})
+    assert named.summary["verdict"] == "not known"
+
+
 def test_the_clip_is_a_cause_and_the_tracer_follows_it_exactly(simulate):
     run = simulate(TWO_SIDES, CLIP | {"rounds": 100})
     # The model settles where 7 × progress × x = 3 × 0.1.

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from scipy.stats import binom
 
 import raysim
+from raysim.audit.verdict import invitations
 from raysim.audit.verdict.judge import at_most
 from raysim.report.page import page
 from raysim.report.terminal.summary import print_summary
@@ -240,3 +241,41 @@ def test_a_users_selector_gets_no_all_clear_from_two_turns_a_client(plan):
     keys = job({"all": {"clients": 200}}, round={"clients": 20})
     runs = [plan(keys, {"rounds": rounds}, selector=Even()) for rounds in (20, 100)]
     assert [run.summary["verdict"] for run in runs] == ["too short", "no gap"]
+
+
+def test_failures_of_a_few_small_clients_are_not_lost_among_interruptions(simulate, monkeypatch):
+    class Raises(raysim.Rule):
+        def upload(self, update, local):
+            return [][0] if np.isin(local.clients, [2, 4, 9, 16]).any() else update
+
+    restless = {"c": {"share": 0.5, "spell": 6, "burstiness": 0}}
+    fleet = {"all": {"clients": 22, "seconds_per_step": 5, "gates": restless}}
+    keys = job(fleet, 26, local={"steps": 1}, round={"interval": 60})
+    run = simulate(keys, rules=[Raises()])
+    assert verdict(run) == ["gap", "left out", "failures"]
+    # Had they been lost in a way that has no test of its own, there would still be no all-clear.
+    monkeypatch.setattr(invitations, "of_failures", invitations.of_arrivals)
+    assert raysim.load(run.path).summary["verdict"] == "too short"
+
+
+@pytest.mark.parametrize(("last", "expected"), [(0, "no gap"), (1, "too short")])
+def test_a_trace_sets_clients_apart_only_if_their_spells_differ(plan, last, expected):
+    spells = [f"all-{k},{last * (k == 39)},12" for k in range(40)]
+    Path("t.csv").write_text("\n".join(["client,start,end", *spells]))
+    fleet = {"all": {"clients": 40, "trace": {"path": "t.csv", "period": 20}}}
+    run = plan(job(fleet, 12, round={"clients": 3}))
+    assert (run.updates["outcome"] == "interrupted").any()
+    assert run.summary["verdict"] == expected
+
+
+def test_unequal_weights_are_not_lost_among_late_updates(plan):
+    fleet = {"all": {"clients": 100, "rows": [100] * 97 + [220] * 3, "noise": 0.5}}
+    keys = job(fleet, round={"clients": 8, "deadline": 5.5}, algorithm={"weighting": "equal"})
+    assert verdict(plan(keys)) == ["gap", "largest", "weighting"]
+
+
+@pytest.mark.parametrize(("target", "is_equal"), [(1, True), ([1] * 39 + [2], False)])
+def test_losses_set_clients_apart_only_if_their_data_differs(simulate, target, is_equal):
+    keys = job({"all": {"clients": 40, "target": target}}, 2)
+    run = simulate(keys, {"round.clients": 3, "round.selection": "oort"})
+    assert run._evidence.can_single_out != is_equal

@@ -32,11 +32,13 @@ class Evidence:
     is_on_wall_clock: bool = False
     has_users_selection: bool = True  # a selector or a schedule
     has_traces: bool = True
+    traces_differ: bool = True  # between some two clients
     has_random_gates: bool = True
-    reads_clients: bool = True  # whether a method may go by a client's number or by its loss
+    reads_clients: bool = True  # whether a method may go by a client's number or its own loss
     remembers: bool = False  # whether the method lets absent clients shape the model
     forgets: bool = False  # whether it is known that it cannot, even if influence is not known
     unknown: str | None = None  # why influence is not known, if it is not
+    harmless: str | None = None  # the same, where that cannot shift the balance between clients
     unmeasured: list[str] = field(default_factory=list)  # rules that the figures leave out
     cutting: list[str] = field(default_factory=list)  # the rules behind `survived`
     aggregating: str | None = None  # the rule behind the credit
@@ -44,7 +46,7 @@ class Evidence:
     @cached_property
     def unexplained(self) -> Bools:
         """[updates] Those lost to what can differ by client though no trait in the table does."""
-        lost = ["failed", "interrupted"] if self.has_traces else ["failed"]
+        lost = ["failed", "interrupted"] if self.traces_differ else ["failed"]
         return self.updates["outcome"].isin(lost).to_numpy()
 
     @property
@@ -70,6 +72,11 @@ def evidence_of(run: RunTables, clients: pd.DataFrame) -> Evidence:
     is_steered = "schedule" in keys or any("dedicated" in each for each in segments)
     is_steered |= bool(info.get("asynchronous") or "fedbuff" in _algorithms(run))
     fleets = [{key: each[key] for key in each if key not in _NOT_OF_THE_FLEET} for each in segments]
+    has_traces, data = any("trace" in each for each in segments), info.get("data_likeness")
+    is_built_in = not any(map(is_users_code, [*_algorithms(run), keys["selection"]]))
+    # A built-in rule on the local steps sees nothing of a client but its data and its steps.
+    is_harmless = is_built_in and data in ("equal", "iid") and _are_steps_equal(updates)
+    is_harmless &= bool(info.get("method_forgets"))
     evidence = Evidence(
         segments=run.audit.set_index("segment"),
         clients=clients,
@@ -84,21 +91,30 @@ def evidence_of(run: RunTables, clients: pd.DataFrame) -> Evidence:
         time_matters=is_steered
         or "deadline" in keys
         or keys["over_select"] > 1
+        or keys["selection"] == "oort"
         or any("gates" in each or "trace" in each for each in segments),
         is_on_wall_clock=job["clock"] == "wall",
         has_users_selection=is_users_code(keys["selection"]) or "schedule" in keys,
-        has_traces=any("trace" in each for each in segments),
-        reads_clients=any(map(is_users_code, [*_algorithms(run), keys["selection"]]))
+        has_traces=has_traces,
+        traces_differ=info.get("traces_differ", has_traces),
+        reads_clients=not is_built_in
         or "schedule" in keys
-        or keys["selection"] in ("oort", "power-of-choice"),
+        or (keys["selection"] in ("oort", "power-of-choice") and data != "equal"),
         remembers=bool(info.get("method_remembers")),
         forgets=bool(info.get("method_forgets")),
-        unknown=info.get("influence_unknown"),
+        unknown=None if is_harmless else info.get("influence_unknown"),
+        harmless=info.get("influence_unknown") if is_harmless else None,
         unmeasured=info.get("unmeasured_rules", []),
         cutting=info.get("cutting_rules", []),
         aggregating=info.get("aggregating_rule"),
     )
     return evidence if info["format_version"] > 2 else _of_format_2(evidence, run)
+
+
+def _are_steps_equal(updates: pd.DataFrame) -> bool:
+    """Whether the accepted updates took the same number of steps, or nearly."""
+    steps = updates["steps_done"][updates["outcome"].isin(["complete", "partial"])]
+    return steps.empty or bool(steps.max() <= 1.05 * steps.min())
 
 
 def _algorithms(run: RunTables) -> list[str]:

@@ -66,6 +66,7 @@ class Findings:
     classes: Finding | None  # if some are starved
     others: list[Finding]  # by fifths
     last_straw: str | None  # if nobody was heard, the cause; empty if there was no round
+    is_followed: bool  # whether the audit can follow the rules far enough to give distances
 
     @property
     def leading(self) -> Finding:
@@ -105,7 +106,7 @@ def findings_for(evidence: Evidence) -> Findings:
         verdict = "not known"
     else:
         verdict = "too short" if any(doubts) and len(clients) > 1 else "no gap"
-    return Findings(verdict, headline, hidden, classes, fifths, straw)
+    return Findings(verdict, headline, hidden, classes, fifths, straw, not evidence.unknown)
 
 
 def _likeliest(judge: Judge, fifths: list[Finding], found: list[search.Found]) -> Finding:

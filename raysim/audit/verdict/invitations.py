@@ -1,6 +1,6 @@
 """Each invitation as a trial. It has a *due*, and its *yield* is what it got over that due.
 
-Among equal clients the mean yield is 1. There are four ways to read it, as a narrower one is
+Among equal clients the mean yield is 1. There are several ways to read it, as a narrower one is
 spared the luck of the stages that it leaves out.
 """
 
@@ -12,7 +12,9 @@ import numpy as np
 from raysim.audit.funnel import ratio, scaled
 from raysim.audit.verdict.evidence import Evidence
 from raysim.schedule.log import surviving
-from raysim.util.arrays import Floats, Ints
+from raysim.util.arrays import Bools, Floats, Ints
+
+_ACCEPTED = ("complete", "partial")
 
 
 @dataclass(frozen=True)
@@ -44,10 +46,18 @@ def levelled(evidence: Evidence) -> Invitations:
 
     Nor has it those that dropped out, as the chance of that is known.
     """
+    return _levelled(evidence, ~_ended(evidence, "dropped"))
+
+
+def of_accepted(evidence: Evidence) -> Invitations:
+    """The same, of the accepted updates alone: their weights, work and uploads."""
+    return _levelled(evidence, _ended(evidence, *_ACCEPTED))
+
+
+def _levelled(evidence: Evidence, counts: Bools) -> Invitations:
     client, number, effective, kept = _columns(evidence)
     fair, got = evidence.clients["fair_share"].to_numpy()[client], effective * kept
-    is_heard = evidence.updates["outcome"].isin(["complete", "partial"]).to_numpy()
-    fair = fair * (evidence.updates["outcome"] != "dropped").to_numpy()
+    fair, is_heard = fair * counts, _ended(evidence, *_ACCEPTED)
     # Some weightings share one unit among a round's clients, and others give each its own.
     readings = [
         _over_trend(client, number, fair, got * size, fair * is_heard)
@@ -60,10 +70,18 @@ def levelled(evidence: Evidence) -> Invitations:
 
 def of_arrivals(evidence: Evidence) -> Invitations:
     """Whether the update was accepted, and nothing else. It has none that dropped out either."""
+    return _accepted_of(evidence, ~_ended(evidence, "dropped"))
+
+
+def of_failures(evidence: Evidence) -> Invitations:
+    """The same, of only the updates that would have been accepted had they not failed."""
+    return _accepted_of(evidence, _ended(evidence, "failed", *_ACCEPTED))
+
+
+def _accepted_of(evidence: Evidence, due: Bools) -> Invitations:
     client, number, *_ = _columns(evidence)
-    outcome = evidence.updates["outcome"]
-    due, got = outcome != "dropped", outcome.isin(["complete", "partial"])
-    return Invitations(client, number, *(scaled(np.asarray(each, float)) for each in (due, got)))
+    got = _ended(evidence, *_ACCEPTED)
+    return Invitations(client, number, *(scaled(each.astype(float)) for each in (due, got)))
 
 
 def of_uploads(evidence: Evidence) -> Invitations:
@@ -72,6 +90,10 @@ def of_uploads(evidence: Evidence) -> Invitations:
     fair = evidence.clients["fair_share"].to_numpy()[client]
     due = fair * (effective > 0) * _smooth(number, effective, (effective > 0).astype(float))
     return _over_trend(client, number, due, due * kept, due)
+
+
+def _ended(evidence: Evidence, *outcomes: str) -> Bools:
+    return evidence.updates["outcome"].isin(outcomes).to_numpy()
 
 
 def _columns(evidence: Evidence) -> tuple[Ints, Ints, Floats, Floats]:

@@ -83,7 +83,9 @@ class Judge:
     def __init__(self, evidence: Evidence) -> None:
         self.evidence, clients = evidence, evidence.clients
         ways = {"funnel": invitations.as_in_the_funnel, "levelled": invitations.levelled}
-        ways |= {"arrivals": invitations.of_arrivals}
+        ways |= {"arrivals": invitations.of_arrivals, "accepted": invitations.of_accepted}
+        has_failures = (evidence.updates["outcome"] == "failed").any()
+        ways |= {"failures": invitations.of_failures} if has_failures else {}
         ways |= {"uploads": invitations.of_uploads} if evidence.cutting else {}
         self.readings = {
             name: Reading(name, invited := way(evidence), Noise.of(evidence, invited))
@@ -119,7 +121,8 @@ class Judge:
         # A rule may make up for gates, and then what is taken out as luck is already gone.
         most = np.maximum(part, lasting)
         p_value = whole.p_value(most)
-        for count in (level, self._count(sums, "arrivals", reporting)):
+        stages = [name for name in ("arrivals", "failures", "accepted") if name in self.readings]
+        for count in (level, *(self._count(sums, name, reporting) for name in stages)):
             narrow = np.maximum(most, reporting * count.part)
             p_value = np.minimum(p_value, np.where(narrow < _NARROW, count.p_value(narrow), 1))
         p_value[(gates < 0.5) & (part < 0.5) & (whole.part < 1.25)] = 0  # Gates are known exactly.

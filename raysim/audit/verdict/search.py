@@ -66,24 +66,32 @@ def by_outcomes(judge: Judge, level: float) -> Searched:
     # A restless spell of a gate can interrupt one client again and again, for longer than shows
     # in the whole fleet's noise. So the more of its losses were of that kind, the less they prove.
     p_values = np.where(is_short, judged.p_value ** (1 - _interrupted_by_luck(judge) * 2 / 3), 1)
-    # Benjamini and Hochberg's rule: the more clients stand out, the less each one needs to.
-    rising = np.sort(p_values)
-    passed = rising[rising <= level / 2 * np.arange(1, len(rising) + 1) / len(rising)]
-    members = p_values <= passed.max(initial=-1)
+    members = _standing_out(p_values, level / 2)
+    # Clients that are each too small to be watched can together be a group that is not.
+    suspects = _standing_out(np.where(is_short, judged.p_value, 1), _SUSPICIOUS)
+    is_doubtful |= bool(judged.fair[suspects & (judged.at_most < 0.5)].sum() >= WATCHED / 2)
     for name, reading in judge.readings.items():
-        if name == "uploads" or (name == "levelled" and not evidence.remembers):
+        if name in ("uploads", "failures") or (name == "levelled" and not evidence.remembers):
             repeaters, p_value = _repeaters(reading, len(members))
             members |= repeaters & (p_value < level / 4)
-            is_doubtful |= name == "uploads" and p_value < _SUSPICIOUS
+            is_doubtful |= (name == "uploads" or evidence.can_single_out) and p_value < _SUSPICIOUS
     if members.all() or not members.any():
         return Searched([], is_doubtful)
     together = judge.of(judge.sums[members].sum().to_frame().T)
     is_made_up_for = min(together.part[0], together.lasting[0]) > BY_TRAIT or together.part[0] >= 1
-    if not (evidence.has_traces or _varying_traits(judge)):  # Interruptions are then mere luck.
+    if not (evidence.traces_differ or _varying_traits(judge)):  # Interruptions are then mere luck.
         stages = evidence.clients.loc[members, ["after_interruption", "after_selection"]].sum()
         is_made_up_for |= together.at_most[0] > BY_OUTCOME * ratio(*stages)
     found = Found("client", "left out", members, float(together.loss[0]))
     return Searched([] if is_made_up_for else [found], is_doubtful)
+
+
+def _standing_out(p_values: Floats, level: float) -> Bools:
+    """Benjamini and Hochberg's rule: the more clients stand out, the less each one needs to."""
+    rising = np.sort(p_values)
+    passed = rising[rising <= level * np.arange(1, len(rising) + 1) / len(rising)]
+    stands_out: Bools = p_values <= passed.max(initial=-1)
+    return stands_out
 
 
 def _varying_traits(judge: Judge) -> dict[str, Floats]:
@@ -131,7 +139,8 @@ def _repeaters(reading: Reading, size: int) -> tuple[Bools, float]:
 
 def _is_untested(judge: Judge) -> bool:
     """Whether much was lost for no known reason, and too few came back to see if it repeats."""
-    evidence, invited = judge.evidence, judge.readings["levelled"].invited
+    evidence, levelled = judge.evidence, judge.readings["levelled"]
+    invited = levelled.invited
     is_low = invited.got < invited.due / 2
     is_own = evidence.reads_clients & (evidence.updates["outcome"] == "complete").to_numpy()
     lost = invited.due[evidence.unexplained | (is_low & is_own)].sum()
@@ -139,7 +148,8 @@ def _is_untested(judge: Judge) -> bool:
         lost += uploads.invited.due[uploads.invited.got < 0.6 * uploads.invited.due].sum()
     is_early = invited.number < len(evidence.rounds) // 2
     came_back = np.isin(invited.client[~is_early], invited.client[is_early]).sum()
-    is_tested = came_back >= min(_ENOUGH_IN_ALL, _ENOUGH_EACH * len(judge.sums))
+    needed = min(_ENOUGH_IN_ALL, _ENOUGH_EACH * len(judge.sums))
+    is_tested = came_back >= needed * max(1, levelled.noise.of_yield)  # Noisy ones show less.
     return bool(lost > WATCHED / 2 and not (is_tested or judge.noise.is_certain))
 
 

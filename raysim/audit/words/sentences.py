@@ -26,13 +26,21 @@ def sentences(findings: Findings, evidence: Evidence) -> list[str]:
             return [*said, "It can follow the updates as far as the server.", *gaps]
         return [*said, f"In the {_REACHED}, no group stands out."]
     if not evidence.unmeasured:
-        return said + (gaps or _no_gap(findings, evidence))
+        return said + (gaps or _no_gap(findings, evidence)) + _harmless(evidence)
     rules = listed(evidence.unmeasured)
     limit = (
         f"These figures hold only up to {rules}, which could shift the balance between clients: "
         "that was not measured here."
     )
     return [*said, *(gaps or [f"Before {rules}, no group stands out."]), limit]
+
+
+def _harmless(evidence: Evidence) -> list[str]:
+    told = (
+        f"{evidence.harmless}, so these shares go by weight. It is taken to favour nobody, as the "
+        "clients' data is alike and their steps are equal."
+    )
+    return [told] if evidence.harmless else []
 
 
 def _failures(evidence: Evidence) -> list[str]:

@@ -15,6 +15,7 @@ from raysim.engine.evaluation.scores import Scoreboard, joined
 from raysim.engine.messages import Row, Stopped
 from raysim.engine.recording import rows
 from raysim.engine.recording.labels import label_notes, write_labels
+from raysim.engine.recording.likeness import data_likeness, traces_differ
 from raysim.engine.recording.rows import Columns, Learned
 from raysim.engine.recording.totals import expected_columns, write_totals
 from raysim.engine.recording.upload_transforms import UploadTransforms
@@ -166,6 +167,8 @@ class Recorder:
             "stopped_by_callback": end == BY_CALLBACK,
             **self._tracer.facts(),
             "asynchronous": self._timeline.is_asynchronous,
+            "data_likeness": data_likeness(self._setup.job, self._setup.data_summary),
+            "traces_differ": traces_differ(self._setup.job, self._setup.recorded),
         }
         return Ending("finished" if end else "interrupted", self.progress, notes, facts)
 
