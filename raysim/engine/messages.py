@@ -86,7 +86,7 @@ class Scores:
 
 @dataclass(frozen=True)
 class OwnModels:
-    """Some clients' personal models. They leave their actors only to be scored on others' rows."""
+    """Some clients' personal models. They leave their actors only to be compared, or saved."""
 
     clients: Ints
     parameters: Array  # [clients, parameters]

@@ -15,7 +15,8 @@ def named_outputs(output: Any) -> dict[OutputKey, Any]:
         return dict(output)
     if isinstance(output, tuple | list):
         return dict(zip(getattr(output, "_fields", range(len(output))), output, strict=True))
-    return {**vars(output)} if dataclasses.is_dataclass(output) else {}
+    fields = dataclasses.fields(output) if dataclasses.is_dataclass(output) else ()
+    return {field.name: getattr(output, field.name) for field in fields}
 
 
 def usual_key(parts: Mapping[OutputKey, Any]) -> OutputKey | None:

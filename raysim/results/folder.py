@@ -48,6 +48,7 @@ _OURS = (
     ADAPTER,
     FROZEN,
     PERSONAL,
+    "tensorboard",
     *(f"{table}.parquet" for table in _TABLES),
 )
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from PIL import Image
 from safetensors.numpy import save_file
 
 from raysim.data.sources.idx import NAMES
@@ -38,7 +39,7 @@ sites = { clinic.path = "clinic.csv", laboratory.path = "laboratory.parquet" }
 
 def furnish(page):
     luck = np.random.default_rng(0)
-    for make in (_code, _plays, _tables, _hearts, _images, _devices):
+    for make in (_code, _plays, _tables, _hearts, _images, _devices, _reviews, _pets):
         make(luck)
     if page == "docs/vertical.md":
         Path("job.toml").write_text(COMPLETION)
@@ -88,6 +89,20 @@ def _images(luck):
         values = luck.integers(0, 256, (100, 28, 28)) if is_images else np.arange(100) % 10
         header = struct.pack(f">{1 + values.ndim}I", 0x800 + values.ndim, *values.shape)
         Path("images", name).write_bytes(header + values.astype(np.uint8).tobytes())
+
+
+def _reviews(luck):
+    moods = luck.choice(["glad", "sad"], 12)
+    reviews = {"author": ["a", "b"] * 6, "review": [f"It made me {each}." for each in moods]}
+    pd.DataFrame(reviews | {"mood": moods}).to_csv("reviews.csv", index=False)
+
+
+def _pets(luck):
+    for number, kind in enumerate(["cat", "dog"] * 6):
+        Path("pets", kind).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(luck.integers(0, 256, (8, 9, 3), np.uint8)).save(
+            f"pets/{kind}/{number}.png"
+        )
 
 
 def _devices(luck):

@@ -26,6 +26,7 @@ ONE_SEED = {"heart-disease", "phones", "private", "remedies"}
 SHORTER = {
     "heart-disease": {"local.steps": 5},
     "hospitals": {"time_scale": 0.5},
+    "lora": {"data.path": "plays.txt", "segments.old.members": ["Sailor A"], "round.clients": 2},
     "million": {"segments.urban.clients": 700, "segments.rural.clients": 300, "round.clients": 10},
     "niid-bench": {"data.path": "images", "local.epochs": 1},
     "stragglers": {"local.epochs": 2, "segments.all.rows": 20},

@@ -59,8 +59,8 @@ BENCHMARKS = {
 }
 READ_FASHION = {"compare.py", "real_jobs.py"}
 DIAGRAMS = ["job -> data", "on each client:"]
-# Those with many runs to sweep, which `make test` has no time for.
-ONLY_ON_RAY = {"jobs/remedies.toml"} | {
+# Those with many runs to sweep, which `make test` has no time for, or with a model to download.
+ONLY_ON_RAY = {"jobs/remedies.toml", "jobs/lora.toml", "docs/transformers.md"} | {
     f"docs/{name}.md"
     for name in ("compression", "personalization", "privacy", "published", "remedies", "sweeps")
 }

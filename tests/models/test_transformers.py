@@ -90,7 +90,7 @@ def test_a_language_model_learns_as_in_a_plain_peft_loop(simulate, play):
     assert max(w.abs().max() for n, w in expected.named_parameters() if "lora_B" in n) > 1e-2
     # Two matrices of rank 2 on a layer of 16 by 48, and nothing of the base.
     assert sum(each.size for each in support.weights(run).values()) == 2 * (16 + 48)
-    assert set(run.updates["bytes_up"]) == {4 * 2 * (16 + 48)}
+    assert set(run.rounds["bytes_up"]) == {3 * 4 * 2 * (16 + 48)}
 
 
 def test_a_resumed_adapter_equals_one_trained_in_one_go_and_needs_its_base(simulate, play):
