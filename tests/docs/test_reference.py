@@ -109,7 +109,7 @@ def test_every_key_is_documented():
     ("page", "row", "key"),
     [
         ("jobs.md", "`local.lr`", "local.lr"),
-        ("tables.md", "`target`", "data.target"),
+        ("tables.md", "`threshold`", "data.threshold"),
         ("fleets.md", "`target`", "segments.NAME.target"),
         ("fleets.md", "`share`", "segments.NAME.gates.NAME.share"),
         ("methods.md", "`fedprox`", "algorithm.mu"),

@@ -93,6 +93,16 @@ def test_a_language_model_learns_as_in_a_plain_peft_loop(simulate, play):
     assert set(run.rounds["bytes_up"]) == {3 * 4 * 2 * (16 + 48)}
 
 
+def test_a_personal_adapter_loads_onto_the_base(simulate, play):
+    job, _, test = play
+    run = simulate(job, {"personalization": {"method": "finetune", "lr": 1.0, "save": True}})
+    model = adapter_on(tiny.gpt2(), run, True)
+    run.load_personal("Ann", model)
+    expected = tiny.next_token_scores(model.eval(), test[:1])[0]
+    assert run.clients["personal_loss"][0] == pytest.approx(expected, abs=1e-5)
+    assert run.clients["test_loss"][0] != pytest.approx(expected, abs=1e-3)
+
+
 def test_a_resumed_adapter_equals_one_trained_in_one_go_and_needs_its_base(simulate, play):
     job = play[0]
     whole, half = simulate(job), simulate(job, {"rounds": 1})

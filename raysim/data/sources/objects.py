@@ -66,17 +66,22 @@ def of_dataset(dataset: Any, where: str, job: Job) -> Read:
         return _of_rows([*dataset], where, job)
     if not len(dataset):
         return Read(*_NO_ROWS)
-    if job.data.in_memory is not True and isinstance(dataset[0], Mapping):
+    every_row = (dataset[at] for at in range(len(dataset)))
+    if job.data.in_memory:
+        return _of_rows([*every_row], where, job)
+    before, rows = generator_states(), [next(every_row)]
+    if isinstance(rows[0], Mapping):
         return _of_named_columns(dataset, where, job)
     if job.data.in_memory is False:
         return _records(Pairs(dataset), where, job)
-    before, rows = generator_states(), [dataset[at] for at in range(len(dataset))]
-    if job.data.in_memory or generator_states() == before:
+    if generator_states() == before:
+        rows += every_row
+    if generator_states() == before:  # A later row may be the first to draw.
         return _of_rows(rows, where, job)
     try:
         return _records(Pairs(copy.deepcopy(dataset)), where, job)
     except TypeError as error:  # An open file or a lock cannot go to an actor either.
-        read = _of_rows(rows, where, job)
+        read = _of_rows([*rows, *every_row], where, job)
         read.notes += (f"The Dataset's random transforms were drawn only once: {error}.",)
         return read
 
