@@ -2,7 +2,7 @@
 
 import contextlib
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,17 +10,16 @@ from typing import Any
 import numpy as np
 
 from raysim.data.left_out import without
-from raysim.data.load import load_data
 from raysim.data.pooled import pool, pooled_bytes
 from raysim.data.shards import DataSummary, Shards
-from raysim.data.sources.function import Recipe, Survey
+from raysim.data.sources.function import Recipe
 from raysim.engine.setup import Setup
+from raysim.experiment.inputs import Surveyor, data_digest, read_data, traces_digest
 from raysim.fleet.traces.assign import Recorded, read_recorded
 from raysim.job.checks.methods import check_conflicts, resolve_methods
 from raysim.job.checks.privacy import check_feedback_is_private
-from raysim.job.checks.resolve import counted, with_segments
 from raysim.job.schema.job import Job
-from raysim.job.schema.values import KeyProblem, is_reference
+from raysim.job.schema.values import KeyProblem
 from raysim.job.user_code.fingerprint import fingerprint
 from raysim.job.user_code.methods import methods_of
 from raysim.job.user_code.objects import METHOD_KEYS
@@ -55,16 +54,9 @@ class Prepared:
 
     def digests(self) -> dict[str, str]:
         """Of what the job's files hold, by which a resume knows that they have not changed."""
-        data_summary, shards = self.read
-        segments = self.written.segments.values()
-        files = (file.path for each in segments for file in (each.trace, each.capacity) if file)
         given = self.written.given
         methods = {key: each for key, each in given.items() if key in METHOD_KEYS}
-        contents = {
-            "data": [f"{shards.digest()} {data_summary.names}".encode()],
-            "traces": [Path(path).read_bytes() for path in dict.fromkeys(files)],
-            "code": [text.encode() for text in self.written.sources.values()],
-        }
+        contents = {"code": [text.encode() for text in self.written.sources.values()]}
         if methods:
             contents["code"].append(fingerprint(methods).encode())
             contents["state"] = [_state_of_methods(self.written).encode()]
@@ -77,6 +69,7 @@ class Prepared:
         found = {
             name: hashlib.sha256(b"".join(each)).hexdigest() for name, each in contents.items()
         }
+        found |= {"data": data_digest(*self.read), "traces": traces_digest(self.written)}
         return found | ({"frozen": self.model_spec.frozen_digest} if self.model_spec.frozen else {})
 
     def changed(self, job: Job) -> "Prepared":
@@ -84,20 +77,12 @@ class Prepared:
         return _played(job, *self.read, self.model_spec)
 
 
-def prepare(
-    job: Job, data: Any = None, survey: Callable[[Recipe], list[Survey]] = Recipe.survey_here
-) -> Prepared:
+def prepare(job: Job, data: Any = None, survey: Surveyor = Recipe.survey_here) -> Prepared:
     """`data` is what was handed to `raysim.run`."""
     job = job.model_copy(update={"variants": {}})
     if job.has_users_methods:
         job = _with_users_methods(job)  # So that a fault in them is found before Ray starts.
-    shards: Shards
-    if is_reference(job.data.source) or "data.source" in job.given:
-        job = with_segments(job, counted(job.segments))
-        recipe = Recipe.of(job)
-        data_summary, shards = recipe.data_summary(survey(recipe))
-    else:
-        job, data_summary, shards = load_data(job, data)
+    job, data_summary, shards = read_data(job, data, survey)
     check_suits(job, data_summary)
     _check_methods(job, data_summary)
     try:
@@ -110,7 +95,7 @@ def prepare(
     return _played(calibrated(job), data_summary, shards, model_spec)
 
 
-def _as_classes(job: Job, data: Any, survey: Callable[[Recipe], list[Survey]]) -> Prepared:
+def _as_classes(job: Job, data: Any, survey: Surveyor) -> Prepared:
     """For a model or a loss that cannot take the targets as values."""
     keys = job.data.model_copy(update={"task": "classification"})
     prepared = prepare(job.model_copy(update={"data": keys}), data, survey)

@@ -77,7 +77,7 @@ def carry_on(
 
 
 def _describe(backend: Backend, prepared: Prepared, folder: RunFolder) -> None:
-    had, has = folder.info.get("digests", {}), prepared.digests() if backend.trains else {}
+    had, has = folder.info.get("digests", {}), prepared.digests()
     is_changed = had.get("task", has.get("task")) != has.get("task")
     was_changed = _TASK_CHANGED in folder.info["notes"]
     folder.begin(prepared.written, has)

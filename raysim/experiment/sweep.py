@@ -1,5 +1,6 @@
 """A job over its variants, varied keys and seeds, on one backend."""
 
+import contextlib
 import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -9,16 +10,20 @@ from typing import Any
 from raysim.engine.backends.backend import Backend
 from raysim.engine.messages import Row
 from raysim.experiment.callbacks import as_one
-from raysim.experiment.prepare import prepare
-from raysim.experiment.run import execute
+from raysim.experiment.prepare import Prepared, prepare
+from raysim.experiment.resume import as_it_began
+from raysim.experiment.run import carry_on
+from raysim.experiment.sweep_inputs import InputWatch
 from raysim.job.load import JobSource
 from raysim.job.overrides import plain
 from raysim.job.user_code.fingerprint import fingerprint
 from raysim.job.user_code.objects import Objects, keys_saying_python
 from raysim.job.variants import as_overrides
 from raysim.report.terminal.console import console, printable
+from raysim.results import checkpoint
 from raysim.results import sweep as folders
-from raysim.results.folder import INFO, read_info
+from raysim.results.folder import INFO, RunFolder, check_free, read_info
+from raysim.results.locks import sole_sweep
 from raysim.results.sweep import Point
 from raysim.util.errors import InputError, RunError
 
@@ -73,13 +78,43 @@ def run_sweep(
     data: Any,
     callbacks: list[Callable[[Row], Any]],
 ) -> None:
-    waiting = [point for point in points if not _is_whole(folder / point.folder)]
-    # Files and resources are checked for every setting now, not hours into the sweep.
-    for point in waiting:
-        if point.values["seed"] == waiting[0].values["seed"]:
+    inputs = InputWatch(folder, points, backend.survey)
+    with contextlib.ExitStack() as held:
+        # A refused sweep leaves no folder behind, and a second copy is refused before any wait.
+        if was_there := (folder / folders.MANIFEST).exists():
+            held.enter_context(sole_sweep(folder))
+        inputs.check()
+        _check_settings(backend, _waiting(folder, points), folder, data)
+        if not was_there:
+            check_free(folder)
+            folder.mkdir(parents=True, exist_ok=True)
+            held.enter_context(sole_sweep(folder))
+        folders.record(folder, identity, points)
+        _run_waiting(backend, points, folder, inputs, progress, data, callbacks)
+
+
+def _waiting(folder: Path, points: list[Point]) -> list[Point]:
+    return [point for point in points if not _is_whole(folder / point.folder)]
+
+
+def _check_settings(backend: Backend, points: list[Point], folder: Path, data: Any) -> None:
+    """Files and resources are checked for every setting now, not hours into the sweep."""
+    for point in points:
+        if point.values["seed"] == points[0].values["seed"]:
             prepared = prepare(point.job, data, backend.survey)
             backend.check(prepared.setup(folder), prepared.shards)
-    folders.record(folder, identity, points)
+
+
+def _run_waiting(
+    backend: Backend,
+    points: list[Point],
+    folder: Path,
+    inputs: InputWatch,
+    progress: bool,
+    data: Any,
+    callbacks: list[Callable[[Row], Any]],
+) -> None:
+    waiting = _waiting(folder, points)
     if progress and len(waiting) < len(points):
         skipped = len(points) - len(waiting)
         console(stderr=True).print(f"Skipping {skipped} of {len(points)} runs: already finished.")
@@ -87,11 +122,13 @@ def run_sweep(
     failures = []
     for number, point in enumerate(waiting, 1):
         label = printable(f"{number}/{len(waiting)} {point.label}")
-        folders.set_aside(folder / point.folder)
+        inputs.check()
         try:
             prepared = prepare(point.job, data, backend.survey)
             path, callback = folder / point.folder, as_one(callbacks, point.values)
-            execute(backend, prepared, path, label, progress, name=point.label, callback=callback)
+            with contextlib.ExitStack() as held:
+                prepared, run = _begun(held, path, prepared, backend.trains, point.label)
+                carry_on(backend, prepared, run, label, progress, True, callback)
         except (InputError, RunError) as error:
             failures.append(f"{point.label}: {error}")
         except KeyboardInterrupt as stop:
@@ -100,6 +137,20 @@ def run_sweep(
     if failures:
         listed = "\n".join(failures)
         raise RunError(f"{len(failures)} of {len(points)} runs in {folder} failed:\n{listed}")
+
+
+def _begun(
+    held: contextlib.ExitStack, path: Path, prepared: Prepared, trains: bool, name: str
+) -> tuple[Prepared, RunFolder]:
+    """An interrupted run goes on from its checkpoint. Any other attempt is kept aside."""
+    if (path / INFO).exists():
+        run = held.enter_context(RunFolder.again(path))
+        if run.info["status"] in ("running", "interrupted") and checkpoint.latest(path):
+            with contextlib.suppress(InputError):  # Its checkpoint is damaged.
+                return as_it_began(run, prepared), run
+        run.close()
+    folders.set_aside(path)
+    return prepared, held.enter_context(RunFolder.new(path, prepared.written, trains, name))
 
 
 def _check_not_replaced(labelled: list[str], own: JobSource, whole: JobSource) -> None:

@@ -1,5 +1,6 @@
 import json
 import re
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ import raysim
 from raysim.job.load import bundled_jobs
 from raysim.job.overrides import parse_varied
 from raysim.report.terminal.summary import print_sweep
-from tests.support import command, quadratic, w
+from tests.support import assert_same_results, command, quadratic, w
 
 JOB = quadratic(
     {"a": {"clients": 6}, "b": {"clients": 6, "availability": 0.5, "seconds_per_step": 3}}, rounds=6
@@ -72,6 +73,56 @@ def test_finished_runs_are_skipped_and_an_unfinished_one_is_kept_aside():
     assert (second.runs[0].path / "run.json").stat().st_mtime_ns == stamps[0]
     assert len(list(Path("out").glob("*.unfinished-1"))) == 1
     assert second.differences("distance", {"round.deadline": 4})["seeds"].tolist() == [2, 2]
+
+
+def test_an_interrupted_run_goes_on_from_its_checkpoint():
+    def interrupt(row):
+        if row["round"] == 4:
+            signal.raise_signal(signal.SIGINT)
+
+    def sweep(folder, callback):
+        return raysim.sweep(JOB, folder, actors=0, progress=False, callbacks=callback).runs[0]
+
+    with pytest.raises(KeyboardInterrupt):
+        sweep("out", interrupt)
+    rows = []
+    resumed = sweep("out", rows.append)
+    assert [row["round"] for row in rows] == [5, 6]
+    assert_same_results(resumed, sweep("whole", None))
+
+
+def test_a_second_copy_is_refused_and_the_first_goes_on():
+    def second_copy(row):
+        with pytest.raises(raysim.InputError, match="this sweep is still going on"):
+            planned()
+
+    assert [len(run.rounds) for run in planned(callbacks=second_copy).runs] == [6]
+
+
+@pytest.mark.parametrize("changed", ["data", "traces"])
+@pytest.mark.parametrize("while_running", [False, True])
+def test_a_file_that_changes_between_runs_is_refused(changed, while_running):
+    def write(data=0, traces=0):
+        Path("rows.csv").write_text("x,y\n" + f"1,0\n3,0\n2{data},1\n" * 5)
+        Path("on.csv").write_text(f"client,start,end\np,0,100{traces}\n")
+
+    def change(row=None):
+        write(**{changed: 55})
+
+    write()
+    job = {
+        "rounds": 1,
+        "data": {"source": "table", "path": "rows.csv", "target": "y"},
+        "segments": {"all": {"clients": 2, "trace": {"path": "on.csv"}}},
+    }
+    if not while_running:
+        planned(job, vary={"seed": [7]})
+        change()
+    with pytest.raises(raysim.InputError, match=f"the {changed} that its job names has changed"):
+        planned(job, seeds=2, callbacks=change)
+    assert len(raysim.load("out").runs) == 1
+    write()
+    assert len(planned(job, seeds=2).runs) == 3 - while_running
 
 
 def test_an_edited_variant_loses_its_earlier_runs_and_can_clear_gates():
