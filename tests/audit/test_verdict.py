@@ -279,3 +279,22 @@ def test_losses_set_clients_apart_only_if_their_data_differs(simulate, target, i
     keys = job({"all": {"clients": 40, "target": target}}, 2)
     run = simulate(keys, {"round.clients": 3, "round.selection": "oort"})
     assert run._evidence.can_single_out != is_equal
+
+
+def test_the_spells_of_gates_do_not_excuse_a_selectors_uneven_turns(plan):
+    class Shuns(raysim.Selector):
+        def select(self, choice):
+            weights = np.where(choice.eligible % 14 == 3, 0.3, 1)
+            return choice.drawn(weights, min(choice.places, len(choice.eligible)))
+
+    fleet = {"all": {"clients": 300, "gates": {"c": {"share": 0.3, "spell": "20h"}}}}
+    run = plan(job(fleet, round={"clients": 45, "interval": "1h"}), selector=Shuns())
+    assert run.summary["verdict"] in ("gap", "too short")
+
+
+def test_a_memory_that_overshoots_under_server_adam_gets_no_all_clear(simulate):
+    fleet = {"few": {"clients": 4, "target": 1}, "most": {"clients": 36}}
+    keys = {"local": {"steps": 1, "lr": 0.03}, "server": {"optimizer": "adam", "lr": 0.2}}
+    run = simulate(job(fleet, 60, round={"clients": 2}, algorithm={"name": "mifa"}, **keys))
+    assert run.summary["verdict"] == "not known"
+    assert "hold only up to the adaptive server optimiser" in run.finding

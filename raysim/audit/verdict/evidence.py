@@ -77,6 +77,11 @@ def evidence_of(run: RunTables, clients: pd.DataFrame) -> Evidence:
     # A built-in rule on the local steps sees nothing of a client but its data and its steps.
     is_harmless = is_built_in and data in ("equal", "iid") and _are_steps_equal(updates)
     is_harmless &= bool(info.get("method_forgets"))
+    unknown, unmeasured = info.get("influence_unknown"), info.get("unmeasured_rules", [])
+    # The tracer leaves out an adaptive server step, so it cannot see old updates overshoot there.
+    is_adaptive = job["server"]["optimizer"] in ("adam", "yogi")
+    if is_adaptive and info.get("method_remembers") and _has_loss_doubled(updates):
+        unmeasured = [*unmeasured, "the adaptive server optimiser"]
     evidence = Evidence(
         segments=run.audit.set_index("segment"),
         clients=clients,
@@ -102,9 +107,9 @@ def evidence_of(run: RunTables, clients: pd.DataFrame) -> Evidence:
         or (keys["selection"] in ("oort", "power-of-choice") and data != "equal"),
         remembers=bool(info.get("method_remembers")),
         forgets=bool(info.get("method_forgets")),
-        unknown=None if is_harmless else info.get("influence_unknown"),
-        harmless=info.get("influence_unknown") if is_harmless else None,
-        unmeasured=info.get("unmeasured_rules", []),
+        unknown=None if is_harmless else unknown,
+        harmless=unknown if is_harmless else None,
+        unmeasured=unmeasured,
         cutting=info.get("cutting_rules", []),
         aggregating=info.get("aggregating_rule"),
     )
@@ -115,6 +120,12 @@ def _are_steps_equal(updates: pd.DataFrame) -> bool:
     """Whether the accepted updates took the same number of steps, or nearly."""
     steps = updates["steps_done"][updates["outcome"].isin(["complete", "partial"])]
     return steps.empty or bool(steps.max() <= 1.05 * steps.min())
+
+
+def _has_loss_doubled(updates: pd.DataFrame) -> bool:
+    """From the first quarter of the rounds to the later half."""
+    loss, along = updates["train_loss"], updates["round"] / updates["round"].max()
+    return bool(loss[along > 0.5].mean() > 2 * loss[along <= 0.25].mean())
 
 
 def _algorithms(run: RunTables) -> list[str]:

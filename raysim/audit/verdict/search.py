@@ -164,7 +164,8 @@ def _are_turns_uneven(judge: Judge) -> bool:
         return True  # It could pass over whom it likes, and that would look like an ordinary draw.
     there = clients[clients["eligible"] > 0]
     due = there["eligible"] * noise.chance
-    spread = ((there["selected"] - due) ** 2 / due).sum() / noise.of_selection
+    # Against independent draws: `of_selection` has the gates' spells too, which `due` allows for.
+    spread = ((there["selected"] - due) ** 2 / due).sum() / (1 - noise.chance)
     passed_over = there["fair_share"][there["selected"] < due / 2].sum()
     return bool(passed_over >= WATCHED / 2 and chdtrc(len(there) - 1, spread) < _SUSPICIOUS)
 
