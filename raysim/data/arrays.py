@@ -1,5 +1,6 @@
 """A user's arrays, from a file or from Python, checked and put into the types that raysim keeps."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -95,20 +96,27 @@ def concatenated(pairs: list[Pair], wheres: list[str], model: Model) -> tuple[In
     return x, np.concatenate([y for (_, y), _ in filled]), which
 
 
-def as_labels(x: Inputs, y: Array, where: str) -> Pair:
-    """With targets that were saved as floats taken as classes."""
+def with_targets(x: Inputs, y: Array, are_classes: bool, where: str) -> Pair:
+    """With float targets as [rows, values], or else taken as classes."""
     if y.dtype.kind != "f":
         return x, y
+    if not are_classes:
+        return x, y.reshape(len(y), math.prod(y.shape[1:]))
     if len(bad := y[(y % 1 != 0) | (y < 0) | (y >= MAX_CLASSES)]):
         raise InputError(
             f"data.task: {where} has the target {bad[0]:g}, and classes are whole numbers from 0 "
             f"to {MAX_CLASSES - 1:,}."
         )
-    labels = y[:, 0].astype(np.int64) if y.shape[1] == 1 else y.astype(np.int64)
+    labels = y[:, 0].astype(np.int64) if y.shape[1:] == (1,) else _as_positions(y)
     if not isinstance(x, Records):
         return x, labels
     form = replace(x.form, targets="label" if labels.ndim == 1 else "positions")
     return replace(x, form=form), labels
+
+
+def _as_positions(y: Array) -> Array:
+    """Masks often come with an axis for their one channel."""
+    return (y[:, 0] if y.ndim > 3 and y.shape[1] == 1 else y).astype(np.int64)
 
 
 def _as_records(x: Inputs, y: Array, where: str, model: Model) -> Pair:
@@ -117,7 +125,7 @@ def _as_records(x: Inputs, y: Array, where: str, model: Model) -> Pair:
 
 def _form_of(x: Inputs, y: Array) -> str:
     if isinstance(x, Records):
-        return f"{x.form}{f' {list(y.shape[1:])}' * (y.dtype.kind == 'f')}"
+        return f"{x.form} {list(y.shape[1:])}" if y.dtype.kind == "f" else str(x.form)
     return " and ".join(
         f"{name} as {'integers' if each.dtype.kind == 'i' else 'floats'} {list(each.shape[1:])}"
         for name, each in (("x", x), ("y", y))
@@ -170,7 +178,7 @@ def _features(x: Array, what: str, model: Model) -> Array:
 
 def _targets(y: Array, what: str, model: Model) -> Array:
     if y.dtype.kind == "f":
-        return y.reshape(len(y), -1).astype(np.float32)
+        return (y[:, None] if y.ndim == 1 else y).astype(np.float32)
     by_position = y.size > len(y)
     if by_position and model.is_external:
         labels = y[y != IGNORED] if y.dtype.kind == "i" else y
@@ -179,15 +187,14 @@ def _targets(y: Array, what: str, model: Model) -> Array:
                 f"{what} must hold labels from 0 to {MAX_CLASSES - 1:,}, with {IGNORED} at the "
                 "positions to ignore."
             )
-        # Masks often come with an axis for their one channel.
-        return (y[:, 0] if y.ndim > 3 and y.shape[1] == 1 else y).astype(np.int64)
+        return _as_positions(y)
     if y.size == len(y) and set(np.unique(y).tolist()) == {-1, 1}:
         raise InputError(f"{what} holds -1 and 1. Classes count from 0, so make them 0 and 1.")
     if y.size != len(y) or y.min() < 0 or int(y.max()) >= MAX_CLASSES:
         hint = " A label for each position needs a model of your own." if by_position else ""
         raise InputError(
             f"{what} holds integers, so it must be one label a row, from 0 to "
-            f"{MAX_CLASSES - 1:,}. Save it as floats for regression.{hint}"
+            f"{MAX_CLASSES - 1:,}. Save values, or several labels a row, as floats.{hint}"
         )
     return y.ravel().astype(np.int64)
 

@@ -12,7 +12,16 @@ from raysim.data.distortion import Distortion
 from raysim.data.left_out import note_on, without
 from raysim.data.members import assign_segments
 from raysim.data.records.records import Records
-from raysim.data.shards import Dataset, DataSummary, Inputs, LabelCounts, Rows, StoredShards, Task
+from raysim.data.shards import (
+    Dataset,
+    DataSummary,
+    Hot,
+    Inputs,
+    LabelCounts,
+    Rows,
+    StoredShards,
+    Task,
+)
 from raysim.job.checks.resolve import with_segments
 from raysim.job.schema.data import Data
 from raysim.job.schema.job import Job
@@ -23,7 +32,7 @@ from raysim.util.draws import Draws
 from raysim.util.errors import InputError
 
 DEFAULT_TEST_FRACTION = 0.2
-_PADDED = "Rows differ in length, so each batch is padded at the end with 0."
+_PADDED = "Rows differ in length, so each batch is padded to its longest."
 
 
 def deal(job: Job, dataset: Dataset) -> tuple[Job, DataSummary, StoredShards]:
@@ -119,19 +128,19 @@ def summary_of(train: Rows, test: Rows) -> DataSummary:
         tokens=tokens,
         labels=labels,
         has_whole_targets=task == "regression" and are_whole(train.y) and are_whole(test.y),
-        is_multi_hot=_is_multi_hot(train.y),
+        hot=_hot(train.y),
     )
 
 
 def are_whole(y: Array) -> bool:
-    """Whether each row has one float target, and that could be a class."""
-    return y.shape[1:] == (1,) and bool(((y >= 0) & (y % 1 == 0)).all())
+    """Whether these are float targets that could be classes."""
+    return y.dtype.kind == "f" and bool(((y >= 0) & (y % 1 == 0)).all())
 
 
-def _is_multi_hot(y: Array) -> bool:
-    if y.ndim != 2 or y.shape[1] == 1 or not ((y == 0) | (y == 1)).all():
-        return False
-    return bool((y.sum(axis=1) != 1).any())
+def _hot(y: Array) -> Hot:
+    if y.dtype.kind != "f" or y.shape[1] == 1 or not ((y == 0) | (y == 1)).all():
+        return None
+    return "one" if (y.sum(axis=1) == 1).all() else "several"
 
 
 def held_out(rows: Ints, fraction: float) -> Ints:

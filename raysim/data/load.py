@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from raysim.data.arrays import as_labels
+from raysim.data.arrays import with_targets
 from raysim.data.deal import are_whole, deal
 from raysim.data.shards import Dataset, DataSummary, Shards
 from raysim.data.sources import cifar, digits, generated, idx, in_memory, leaf, npz
@@ -37,11 +37,10 @@ def _loaded(job: Job, given: Any) -> tuple[Job, DataSummary, Shards]:
     )
     # A table has its own way to say whether its numbers are classes.
     could_be_classes = job.data.source != "table" and not job.data.task and are_whole(dataset.y)
-    if job.data.task == "classification" or (is_dealt_by_label and could_be_classes):
-        x, y = as_labels(dataset.x, dataset.y, "y")
-        test = dataset.test and as_labels(*dataset.test, "y_test")
-        dataset = replace(dataset, x=x, y=y, test=test)
-    return deal(job, dataset)
+    are_classes = job.data.task == "classification" or (is_dealt_by_label and could_be_classes)
+    x, y = with_targets(dataset.x, dataset.y, are_classes, "y")
+    test = dataset.test and with_targets(*dataset.test, are_classes, "y_test")
+    return deal(job, replace(dataset, x=x, y=y, test=test))
 
 
 def _dataset(job: Job, given: Any) -> Dataset:

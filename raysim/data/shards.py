@@ -12,6 +12,7 @@ from raysim.util.arrays import Array, Ints, offsets, ranges
 
 Part = Literal["train", "test"]
 Task = Literal["classification", "regression", "quadratic"]
+Hot = Literal["one", "several"] | None  # of a row's float targets are 1, if the others are all 0
 Inputs = Array | Records
 
 
@@ -66,10 +67,12 @@ class DataSummary:
     features: list[str] | None = None  # the same for each column of a table
     labels: LabelCounts | None = None  # where each row has one class
     has_whole_targets: bool = False  # whether float targets could be classes
-    is_multi_hot: bool = (
-        False  # whether a row has several targets of 0 or 1, not just one of them 1
-    )
+    hot: Hot = None
     left_out: tuple[int, ...] = ()  # clients with no rows, by their numbers in the job as written
+
+    @property
+    def is_multi_hot(self) -> bool:
+        return self.hot == "several"
 
     def with_labels(self, labels: LabelCounts | None) -> "DataSummary":
         """With these counts, which are told the classes that this data has."""
@@ -127,6 +130,7 @@ class StoredShards:
     clients: Ints  # rising
     train: Rows
     test: Rows
+    classes: list[str] | None = None  # as the datasets of a user's function name them
 
     @property
     def nbytes(self) -> int:

@@ -140,7 +140,7 @@ def _model_spec(job: Job, data_summary: DataSummary, shards: Shards) -> ModelSpe
     keys = job.model
     asks = keys.weights or keys.metrics or job.local.trainer == "loop" or job.local.autocast
     needs_module = having(rules_for(job), "kept_parameters", "loss_term")
-    if keys.always_stacks and not (asks or needs_module):
+    if keys.always_stacks and not (asks or needs_module or data_summary.is_multi_hot):
         return ModelSpec()  # Torch takes seconds to load, and there is nothing to find out.
     from raysim.engine.model_check.check import check_model
 

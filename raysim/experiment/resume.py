@@ -11,6 +11,7 @@ from raysim.experiment.start import as_at_start
 from raysim.job.load import JobSource, load_job
 from raysim.job.overrides import split_key
 from raysim.job.schema.cluster import Resources, load_resources
+from raysim.job.schema.data import keys_of_source
 from raysim.job.schema.job import Job
 from raysim.job.user_code.objects import Objects, keys_saying_python
 from raysim.job.user_code.plugins import argument_for
@@ -53,6 +54,9 @@ def job_to_resume(folder: RunFolder, overrides: Mapping[str, Any], given: Object
     if job.duration and job.duration < (before.duration or job.duration + 1):
         raise InputError("duration: a resumed run may only be given longer than it had.")
     is_same = (job.rounds, job.duration) == (before.rounds, before.duration)
+    if folder.info["format_version"] < 3 and "in_memory" in keys_of_source(job.data.source):
+        # Those formats read every Dataset and mapped file once, into memory.
+        job = job.model_copy(update={"data": job.data.model_copy(update={"in_memory": True})})
     return None if is_finished and is_same and not folder.info.get("stopped_by_callback") else job
 
 

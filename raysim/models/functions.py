@@ -37,6 +37,11 @@ class Function:
             copied(call).to(device) if isinstance(call, nn.Module) else call, form, output_key
         )
 
+    @property
+    def _is_torchs(self) -> bool:
+        """Torch's own losses take the predictions, and nothing else that a model returns."""
+        return str(getattr(self.call, "__module__", "")).startswith("torch.nn.")
+
     def __call__(self, output: Any, y: Tensor) -> Tensor:
         """[] or [rows]"""
         main = main_output(output, self.output_key)
@@ -44,7 +49,9 @@ class Function:
             y = y.to(main.dtype).reshape(main.shape)
         elif self.form != "stored":
             y = y.reshape(len(y)).to(main.dtype if self.form == "flat floats" else y.dtype)
-        value = torch.as_tensor(self.call(output, y), device=main.device).to(main.dtype)
+        value = torch.as_tensor(
+            self.call(main if self._is_torchs else output, y), device=main.device
+        ).to(main.dtype)
         if value.numel() == 1:
             return value.reshape(())
         if len(value) != len(y):

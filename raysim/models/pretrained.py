@@ -16,13 +16,18 @@ _HEADS = {
     "token-classifier": ("AutoModelForTokenClassification", "TOKEN_CLS"),
     "causal-lm": ("AutoModelForCausalLM", "CAUSAL_LM"),
 }
+_FLOATS = "Several labels a row are given as floats of 0 and 1."
 
 
 def head_for(keys: Model, data_summary: DataSummary) -> str:
     has_positions = data_summary.task == "classification" and not data_summary.labels
     if keys.head and (keys.head != "classifier") != has_positions:
-        has = "a label for each position" if has_positions else "one target a row"
-        raise InputError(f"model.head: {keys.head} does not suit this data, which has {has}.")
+        has = "a label for each position" if has_positions else "one target"
+        raise InputError(f"model.head: {keys.head} does not suit rows with {has}. {_FLOATS}")
+    if has_positions and not keys.head and data_summary.outputs == 2:
+        raise InputError(
+            f'model.head: is missing. For tags of the tokens, set "token-classifier". {_FLOATS}'
+        )
     return keys.head or ("causal-lm" if has_positions else "classifier")
 
 
@@ -77,12 +82,14 @@ def _check_takes(module: Any, data_summary: DataSummary) -> None:
 def _with_lora(module: Any, lora: Lora, task: str, new: list[str]) -> Any:
     """Layers that the pretrained model lacked train whole, as only the adapter will hold them."""
     peft = library("peft", "model.lora")
+    known = peft.utils.TRANSFORMERS_MODELS_TO_LORA_TARGET_MODULES_MAPPING
+    modules = lora.modules or (None if module.config.model_type in known else ["all-linear"])
     config = peft.LoraConfig(
         task_type=task,
         r=lora.rank,
         lora_alpha=lora.alpha,
         lora_dropout=lora.dropout,
-        target_modules="all-linear" if lora.modules == ["all-linear"] else lora.modules,
+        target_modules="all-linear" if modules == ["all-linear"] else modules,
         modules_to_save=_layers_of(new) or None,
     )
     try:

@@ -61,14 +61,16 @@ class LabelledTask(Task):
 
     labels: Labels
     precision: Precision
-    in_training: Loss | None  # in place of the model's own
-    in_evaluation: Loss | None
+    users: Loss | None = None  # in place of the model's own; it too gets the labels as they are
+    by_row: Loss | None = None  # the model's own loss, worked out for each row in evaluation
 
     def forward(self, module: nn.Module, x: Any, y: Tensor) -> tuple[Tensor, Any]:
         given = shifted(y, by=-1) if self.labels == "unshifted for the model" else y
         output = self.precision.run(module, lambda: call(module, x, labels=given))
-        if ours := self.in_training if module.training else self.in_evaluation:
-            return ours.of_rows(output, scored_labels(y, self.labels)), output
+        if self.users:
+            return self.users.of_rows(output, y), output
+        if self.by_row and not module.training:
+            return self.by_row.of_rows(output, scored_labels(y, self.labels)), output
         if (loss := own_loss(output)) is None:
             raise TypeError("the model was given labels, and returned no loss")
         return loss.reshape(-1).squeeze(0), output
@@ -119,5 +121,6 @@ def task_for(job: Job, data_summary: DataSummary, spec: ModelSpec, device: torch
     loss = loss_for(job, data_summary, spec, device)
     if not spec.labels:
         return PlainTask(loss, precision)
-    users = loss if job.model.loss else None
-    return LabelledTask(spec.labels, precision, users, loss if spec.has_usual_loss else users)
+    if job.model.loss:
+        return LabelledTask(spec.labels, precision, users=loss)
+    return LabelledTask(spec.labels, precision, by_row=loss if spec.has_usual_loss else None)

@@ -4,6 +4,7 @@ import csv
 import io
 import itertools
 import unicodedata
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ from raysim.util.errors import InputError
 
 # Commas come last, as they may be decimal marks between any of the others.
 _SEPARATORS = "\t;|,"
+_NO_SEPARATOR = "\x1f"  # for a lone column, which may be text with any punctuation
 _BATCH = 20_000  # rows
 
 
@@ -29,6 +31,8 @@ def read(path: Path, layout: Layout) -> Grid:
         check_size(str(path), 1, max(map(line.count, _SEPARATORS)) + 1)
     present = [each for each in _SEPARATORS if any(each in line for line in top)] or [","]
     start = start_of(str(path), {each: _top(top, each) for each in present}, layout)
+    if len(start.header) == 1 and layout.known(start.header[0]):
+        start = replace(start, way=_NO_SEPARATOR)
     body = "\n".join([*top[start.skipped :], rest])
     lines, width = body.count("\n"), len(start.header)
     check_size(str(path), lines, width)

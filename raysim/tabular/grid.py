@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raysim.util.arrays import Bools, Ints
-from raysim.util.errors import InputError
+from raysim.util.errors import InputError, NoRows
 
 MAX_BYTES = 2**30
 MAX_COLUMNS = 50_000
@@ -93,7 +93,7 @@ def tidied(grid: Grid, widths: Ints | None = None) -> Grid:
                 "Put quotes around a cell that holds the separator.",
             )
     if not kept.any():
-        raise InputError(f"{grid.origin}: has a header and no rows.")
+        raise NoRows(f"{grid.origin}: has a header and no rows.")
     places = [at for at in range(width) if grid.header[at] or not empty[at][kept].all()]
     short = [] if widths is None else np.flatnonzero(widths[kept] < width).tolist()
     mask = None if kept.all() else pa.array(kept)

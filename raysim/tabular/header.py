@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from raysim.util.errors import InputError
+from raysim.util.errors import InputError, NoRows
 
 WITHIN = 50  # rows
 Top = Sequence[Sequence[str]]
@@ -30,7 +30,7 @@ class Start:
 def start_of(origin: str, tops: Mapping[str, Top], layout: Layout) -> Start:
     """The best of several ways to see the first rows. The earlier way wins a tie."""
     if not any(any(row) for top in tops.values() for row in top):
-        raise InputError(f"{origin}: is empty.")
+        raise NoRows(f"{origin}: is empty.")
     if layout.names is not None:
         return _headerless(origin, tops, layout.names)
     # A title may name the target too, but it has fewer cells than the header.

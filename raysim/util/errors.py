@@ -10,6 +10,10 @@ class InputError(ValueError):
     """A job, flag or file is wrong. The message names the place and the fix."""
 
 
+class NoRows(InputError):
+    """A table is empty, which is no fault where it is one of several."""
+
+
 class RunError(RuntimeError):
     """A run failed after it had started. What it wrote so far can be read."""
 

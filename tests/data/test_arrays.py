@@ -97,7 +97,10 @@ def test_owners_are_text_or_integers(kind):
         ({"client": ["a", " ", "b"]}, r"client\[1\] is ' '"),
         ({"client": [1.5, 2, 3]}, r"client\[0\] is 1.5"),
         ({"client": [1, 2, 1], "segment": [1, 1, 2]}, r"segment\[2\] puts client '1' in '2'"),
-        (TEST | {"client": [1, 2, 1], "client_test": [1, 3], "segment": [1, 1, 1]}, "names '3'"),
+        (
+            TEST | {"client": [1, 2, 1], "client_test": [1, 3], "segment": [1, 1, 1]},
+            "client_test names '3'",
+        ),
         (TEST | {"y_test": [0.5, 1]}, "y_test differs from y"),
     ],
 )

@@ -11,7 +11,7 @@ from tests import support
 
 X = np.random.default_rng(0).normal(size=(20, 3)).astype("f")
 Y = np.arange(20) % 2
-ROWS = {"a": (X[:8], Y[:8]), "b": (X[:0], Y[:0]), "c": (X[8:], Y[8:]), "d": ([], [])}
+ROWS = {"a": (X[:8], Y[:8]), "b": (X[:0], Y[:0]), "c": (X[8:], Y[8:]), "d": []}
 WITH = {
     "near": {"members": ["a", "b", "c"], "seconds_per_step": [1, 2, 3]},
     "far": {"members": ["d"]},
@@ -42,6 +42,18 @@ def test_the_twins_and_the_report_go_without_it():
     run = raysim.run(job, "run", data=ROWS, actors=0, progress=False)
     assert run.twins["ideal"].clients["name"].tolist() == ["a", "c"]
     assert NOTE in Path("run/report.html").read_text()
+
+
+@pytest.mark.parametrize("empty", ["", "x,y\n"])
+def test_an_empty_file_or_frame_is_such_a_client(plan, empty):
+    frame, job = pd.DataFrame({"x": X[:, 0], "y": Y}), {"rounds": 1, "segments": WITH}
+    frames = {"a": frame, "b": frame[:0], "c": frame, "d": pd.DataFrame()}
+    for name, each in frames.items():
+        Path(f"{name}.csv").write_text(each.to_csv(index=False) if len(each) else empty)
+    from_files = plan(job | {"data": {"source": "table", "path": "*.csv", "target": "y"}})
+    for run in (from_files, plan(job | {"data": {"target": "y"}}, data=frames)):
+        assert NOTE in run.info["notes"]
+        assert run.clients["seconds_per_step"].tolist() == [1, 3]
 
 
 def test_a_table_says_which_gaps_emptied_it(plan):

@@ -1,6 +1,7 @@
 """Dictionaries, uneven rows, rows on disk and random transforms, through whole runs."""
 
 import copy
+import json
 import pickle
 import threading
 
@@ -170,6 +171,22 @@ def test_a_run_with_random_transforms_resumes_bit_for_bit(simulate):
     )
     resumed = support.resume_on(support.in_process(), half.path, {"rounds": 4}, data=Noisy())
     support.assert_same_results(resumed, whole)
+
+
+def test_a_run_of_an_earlier_format_resumes_on_the_rows_that_it_read_once(simulate):
+    keys = {"data.in_memory": True, "evaluate.every": 2}
+    whole, half = (simulate(DEALT, keys | {"rounds": n}, data=Noisy()) for n in (4, 2))
+    job, info = half.path / "job.toml", half.info | {"format_version": 2}
+    job.write_text(job.read_text().replace("in_memory = true\n", ""))
+    del info["digests"]["job"]
+    (half.path / "run.json").write_text(json.dumps(info))
+    resumed = support.resume_on(support.in_process(), half.path, {"rounds": 4}, data=Noisy())
+    support.assert_same_results(resumed, whole)
+
+
+def test_a_client_may_be_called_x(plan):
+    run = plan({"rounds": 1}, data={name: {"x": X, "y": Y} for name in "xy"})
+    assert run.clients["name"].tolist() == ["x", "y"]
 
 
 def test_rows_that_stay_on_disk_give_the_results_of_rows_in_memory(simulate, on_ray):

@@ -96,6 +96,32 @@ def test_the_first_output_stays_the_choice_where_it_fits_and_a_key_names_another
         simulate(JOB, {"model.output": "pred"}, model=model, data=alone(X, Y))
 
 
+def test_with_a_score_to_spare_the_features_are_still_passed_over(simulate):
+    model, y = TwoOutputs(lambda h, o: (h, o)), Y % 2
+    model.head = nn.Linear(16, 5)
+    run = simulate(JOB, model=model, data=alone(X, y))
+    assert_saved(run, trained(model, X, y, lambda out, y: functional.cross_entropy(out[1], y)))
+
+
+def test_one_hot_rows_and_float_masks_get_an_accuracy(simulate):
+    model = nn.Linear(6, 3)
+    run = simulate(JOB, model=model, data=alone(X, np.eye(3)[Y]), loss=nn.CrossEntropyLoss())
+    right = trained(model, X, Y, functional.cross_entropy)(torch.tensor(X)).argmax(1).numpy() == Y
+    assert run.summary["test_accuracy"] == pytest.approx(right.mean())
+    x = X.reshape(40, 1, 2, 3)
+    masks, model, loss = (x > 0.5).astype("f"), nn.Conv2d(1, 1, 1), nn.BCEWithLogitsLoss()
+    run = simulate(JOB, model=model, data=alone(x, masks), loss=loss)
+    right = (trained(model, x, masks, loss)(torch.tensor(x)) > 0).numpy() == masks
+    assert run.summary["test_accuracy"] == pytest.approx(right.mean())
+
+
+def test_a_built_in_model_scores_several_labels_a_row(simulate):
+    run = simulate(JOB, data=alone(X, TAGS.astype(float)))
+    saved = load_file(run.path / "model.safetensors")
+    said = torch.tensor(X) @ saved["output.weight"].T + saved["output.bias"] > 0.5
+    assert run.summary["test_accuracy"] == pytest.approx((said.numpy() == TAGS).mean())
+
+
 def test_two_outputs_that_fit_after_one_that_does_not_must_be_told_apart(simulate):
     with pytest.raises(InputError, match=r"model\.output: is missing"):
         simulate(JOB, model=TwoOutputs(lambda h, o: (h, o, -o)), data=alone(X, Y))
@@ -131,8 +157,9 @@ def test_a_parameter_with_no_gradient_is_passed_over_as_torch_does(simulate, key
 def test_masks_are_scored_pixel_by_pixel(simulate, classes, channel):
     x, y = RNG.normal(size=(8, 1, 6, 6)).astype("f"), RNG.integers(0, classes, (8, 6, 6))
     model = nn.Conv2d(1, classes, 1)
-    for loss in (None, nn.CrossEntropyLoss()):
-        run = simulate(JOB, model=model, data=alone(x, y[:, None] if channel else y), loss=loss)
+    for loss, kind in [(None, int), (nn.CrossEntropyLoss(), int), (nn.CrossEntropyLoss(), float)]:
+        given = (y[:, None] if channel else y).astype(kind)
+        run = simulate(JOB, model=model, data=alone(x, given), loss=loss)
         expected = trained(model, x, y, functional.cross_entropy)
         assert_saved(run, expected)
         right = expected(torch.tensor(x)).argmax(1).numpy() == y

@@ -180,6 +180,81 @@ def test_labels_are_shifted_once_whether_or_not_the_data_did_it(simulate, labels
     assert scores == pytest.approx(tiny.next_token_scores(expected, test), abs=1e-4)
 
 
+def test_a_loss_of_your_own_gets_the_labels_that_you_gave(simulate):
+    def usual(output, y):
+        return torch.nn.functional.cross_entropy(output.logits[:, :-1].mT, y[:, 1:])
+
+    rows = np.random.default_rng(0).integers(2, 12, (9, 5))
+    job, model = {"rounds": 1, "local": LOCAL}, tiny.gpt2()
+    expected = tiny.fedavg(copy.deepcopy(model), [tiny.batch_of(rows)], 1, 2, 0.2)
+    for x, loss in [({"input_ids": rows}, usual), (rows, None)]:
+        run = simulate(job, model=model, data={"only": (x, rows, x, rows)}, loss=loss)
+        scores = [run.summary["test_loss"], run.summary["test_accuracy"]]
+        assert scores == pytest.approx(tiny.next_token_scores(expected, rows.tolist()), abs=1e-4)
+
+
+def test_padding_that_came_with_the_rows_is_neither_learnt_nor_scored(simulate):
+    rows, model = tokens(6, 0), tiny.gpt2()
+    batch = tiny.batch_of(rows)
+    dataset = [
+        {name: batch[name][at] for name in ("input_ids", "attention_mask")} for at in range(6)
+    ]
+    job = {"rounds": 1, "local": LOCAL, "data": {"test_fraction": 0.0}}
+    run = simulate(job, model=model, data={"only": dataset})
+    expected = tiny.fedavg(copy.deepcopy(model), [batch], 1, 2, 0.2)
+    model.load_state_dict(load_file(run.path / "model.safetensors"))
+    assert_trained_alike(model, expected)
+    careless = simulate(
+        job, model=model, data={"only": [r | {"labels": r["input_ids"]} for r in dataset]}
+    )
+    assert any("Padding has labels" in note for note in careless.info["notes"])
+
+
+def test_an_encoder_is_refused_as_a_language_model(simulate):
+    Path("said.csv").write_text("said\nthe cat; a dog\na dog, very good\nthe dog sat\n")
+    data = {"source": "table", "path": "said.csv", "text_column": "said", "test_fraction": 0.0}
+    job = {"rounds": 1, "data": data, "segments": {"all": {"clients": 1}}}
+    with pytest.raises(InputError, match="it attends to later ones"):
+        simulate(job | {"model": {"pretrained": saved_model(tiny.bert())}})
+    decoder = simulate(job | {"model": {"pretrained": saved_model(tiny.gpt2(), "decoder")}})
+    assert decoder.clients["rows"].tolist() == [3]
+
+
+def test_a_weighted_loss_of_torchs_is_given_the_logits(simulate):
+    rows, labels, weight = tokens(6, 0), [0, 1] * 3, torch.tensor([1.0, 4.0])
+    model, x = tiny.bert("BertForSequenceClassification"), {"input_ids": rows}
+    loss = torch.nn.CrossEntropyLoss(weight)
+    run = simulate({"rounds": 1}, model=model, data={"only": (x, labels, x, labels)}, loss=loss)
+    model.load_state_dict(load_file(run.path / "model.safetensors"))
+    expected = loss(model.eval()(**tiny.batch_of(rows, labels)).logits, torch.tensor(labels))
+    assert run.summary["test_loss"] == pytest.approx(expected.item(), abs=1e-5)
+
+
+def test_datasets_that_number_their_classes_differently_are_refused(plan):
+    import datasets
+
+    def of(words):
+        rows = datasets.Dataset.from_dict({"x": [[1.0]] * len(words), "label": words})
+        return rows.class_encode_column("label")
+
+    one, other = of(["bad", "good"]), of(["good", "great"])
+    for data in ({"a": one, "b": other}, {"a": (one, other)}, lambda client: (one, other)[client]):
+        with pytest.raises(InputError, match="a label would mean two things"):
+            plan({"rounds": 1, "segments": {"all": {"clients": 2}}}, data=data)
+
+
+def test_an_image_column_gives_the_same_pixels_in_any_format(simulate):
+    import datasets
+    from PIL import Image
+
+    pixels = np.random.default_rng(0).integers(0, 256, (8, 4, 4, 3), np.uint8)
+    rows = datasets.Dataset.from_dict({"image": [*map(Image.fromarray, pixels)], "y": [0, 1] * 4})
+    job = {"rounds": 1, "segments": {"all": {"clients": 2}}}
+    expected = simulate(job, data=(pixels.transpose(0, 3, 1, 2).astype("f") / 255, [0, 1] * 4))
+    for kind in (None, "torch", "numpy"):
+        support.assert_same_results(simulate(job, data=rows.with_format(kind)), expected)
+
+
 def test_tags_are_not_mistaken_for_next_tokens(simulate):
     rows = tokens(8, 0)
     tags = [[token % 2 for token in row] for row in rows]
@@ -212,7 +287,7 @@ def test_a_half_precision_base_keeps_its_type_and_autocast_comes_close(simulate,
         ({"model.pretrained": "./absent"}, "absent does not exist"),
         ({"model.pretrained": "."}, "cannot be loaded"),
         ({"model.lora.modules": ["nowhere"]}, r"model\.lora\.modules: .*nowhere"),
-        ({"model.head": "classifier"}, "has a label for each position"),
+        ({"model.head": "classifier"}, "does not suit rows with a label for each position"),
         ({"data.context": 30}, "a row has 30 tokens, and the model takes 16"),
         ({"data.tokens": "words"}, r"data\.tokens: does not apply .* with a tokenizer"),
     ],

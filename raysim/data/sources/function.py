@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from raysim.data.arrays import Pair, as_labels, concatenated
+from raysim.data.arrays import Pair, concatenated, with_targets
 from raysim.data.deal import DEFAULT_TEST_FRACTION, held_out, name_key, summary_of
 from raysim.data.distortion import Distortion
 from raysim.data.left_out import note_on
@@ -46,7 +46,7 @@ class Survey:
             example = replace(example, x=example.x.in_memory(0))
         return Survey(
             shards.clients,
-            summary_of(shards.train, shards.test),
+            replace(summary_of(shards.train, shards.test), classes=shards.classes),
             example,
             shards.nbytes,
             shards.digest(),
@@ -91,7 +91,8 @@ class Recipe:
         if not shards:
             nothing = Rows.packed(np.empty((0, 1)), np.empty((0, 1)), clients[:0])
             return StoredShards(clients[:0], nothing, nothing)
-        pairs = [shard[part] for part in (0, 1) for shard in shards.values()]
+        classes = in_memory.same_classes({self._where(n): each[2] for n, each in shards.items()})
+        pairs = [*(each[0] for each in shards.values()), *(each[1] for each in shards.values())]
         x, y, _ = concatenated(pairs, [*map(self._where, shards)] * 2, self.job.model)
         counts = np.reshape([len(own) for _, own in pairs], (2, -1))
         del pairs, shards
@@ -99,7 +100,7 @@ class Recipe:
         parts = [Rows.packed(x[:cut], y[:cut], counts[0]), Rows.packed(x[cut:], y[cut:], counts[1])]
         if distortion := Distortion.of(self.job.segments):
             parts = [distortion.apply(rows, numbers[has_rows]) for rows in parts]
-        return StoredShards(clients[has_rows], *parts)
+        return StoredShards(clients[has_rows], parts[0], parts[1], classes)
 
     def survey_here(self) -> list[Survey]:
         """Survey every client in this process. Each shard is made, measured and dropped."""
@@ -121,6 +122,9 @@ class Recipe:
         order, numbers = np.argsort(surveyed), np.sort(surveyed)
         left_out = tuple(np.setdiff1d(np.arange(len(self.names)), numbers).tolist())
         parts = [each.data_summary for each in surveys]
+        named = {self._where(each.clients[0]): each.data_summary.classes for each in surveys}
+        classes = in_memory.same_classes(named)
+        hots = {part.hot for part in parts}
         labels = [part.labels for part in parts if part.labels]
         clients = [numbers.searchsorted(each.clients) for each in surveys]
         data_summary = replace(
@@ -128,7 +132,8 @@ class Recipe:
             train_rows=np.concatenate([part.train_rows for part in parts])[order],
             test_rows=np.concatenate([part.test_rows for part in parts])[order],
             shape=max(part.shape for part in parts),
-            outputs=max(part.outputs for part in parts),
+            outputs=max(len(classes or []), *(part.outputs for part in parts)),
+            classes=classes,
             tokens=max(part.tokens or 0 for part in parts) or None,
             names=[self.names[at] for at in numbers],
             notes=(
@@ -136,7 +141,7 @@ class Recipe:
                 *note_on([self.names[at] for at in left_out]),
             ),
             has_whole_targets=all(part.has_whole_targets for part in parts),
-            is_multi_hot=any(part.is_multi_hot for part in parts),
+            hot=("several" if "several" in hots else "one") if all(hots) else None,
             left_out=left_out,
         ).with_labels(LabelCounts.joined(labels, clients) if labels else None)
         check_ties(self.job, data_summary)
@@ -152,7 +157,8 @@ class Recipe:
     def _where(self, client: int) -> str:
         return f"data.source, client {client} ({self.names[client]})"
 
-    def _shard(self, function: Any, client: int) -> tuple[Pair, Pair] | None:
+    def _shard(self, function: Any, client: int) -> tuple[Pair, Pair, list[str] | None] | None:
+        """Its training rows, its test rows and the names of its classes."""
         job, where = self.job, self._where(client)
         ends = np.cumsum([each.clients for each in job.segments.values()])
         offered = {
@@ -173,13 +179,12 @@ class Recipe:
             shard = in_memory.shard_of(returned, where, job)
         if shard is None:
             return None
-        (x, y), test, _ = shard
-        if job.data.task == "classification":
-            (x, y), test = as_labels(x, y, where), test and as_labels(*test, where)
-        if test is not None:
-            return (x, y), test
+        are_classes = job.data.task == "classification"
+        x, y = with_targets(*shard.train, are_classes, where)
+        if shard.test is not None:
+            return (x, y), with_targets(*shard.test, are_classes, where), shard.classes
         fraction = job.data.test_fraction
         kept = held_out(np.array([len(y)]), DEFAULT_TEST_FRACTION if fraction is None else fraction)
         order = np.argsort(Draws(job.seed, "held out").bits(key, np.arange(len(y))))
         tested, trained = np.split(order, kept)
-        return (x[trained], y[trained]), (x[tested], y[tested])
+        return (x[trained], y[trained]), (x[tested], y[tested]), shard.classes

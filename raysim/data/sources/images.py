@@ -1,5 +1,6 @@
 """A folder of images, with a subfolder for each class. The images stay on disk."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -68,7 +69,8 @@ def read(data: Data, model: Model) -> Dataset:
     source = Images(paths, labels, _shape(data, paths), bool(data.shape))
     (x, y), cut, owners = scanned(source, str(root), model), len(parts[0]), None
     if depth == 2:
-        names, clients = _numbered([place[0] for place in places])
+        there = [each.name for each in folders[0].iterdir() if each.is_dir() and _counts(each.name)]
+        names, clients = _numbered([place[0] for place in places], there)
         owners = Owners(names, clients[:cut], clients[cut:] if len(parts) > 1 else None)
     test = (x[cut:], y[cut:]) if len(parts) > 1 else None
     return Dataset(x[:cut], y[:cut], test, owners, notes, classes)
@@ -126,8 +128,8 @@ def _counts(name: str) -> bool:
     return not name.startswith((".", "__MACOSX"))
 
 
-def _numbered(names: list[str]) -> tuple[list[str], Ints]:
-    distinct = sorted(set(names), key=in_natural_order)
+def _numbered(names: list[str], others: Iterable[str] = ()) -> tuple[list[str], Ints]:
+    distinct = sorted({*names, *others}, key=in_natural_order)
     numbers = {name: at for at, name in enumerate(distinct)}
     return distinct, np.array([numbers[name] for name in names])
 

@@ -4,16 +4,19 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from PIL import Image
 
-from raysim.data.records.form import as_array
+from raysim.data.records.form import IGNORED, as_array
 from raysim.data.records.sources import Source
 from raysim.data.sources.images import pixels
 from raysim.data.text.tokenizer import Tokenizer, next_tokens
 from raysim.job.schema.data import Data
+from raysim.util.arrays import Array
 from raysim.util.errors import InputError, some_of, suggest
 from raysim.util.hugging_face import library, loading
 
+_READ_BY_ROW = ("target", "text_column")  # A transform may hide the other columns.
 _USUAL_TARGETS = ("labels", "label", "y")
 
 
@@ -26,16 +29,25 @@ class NamedColumns(Source):
 
     @staticmethod
     def of(dataset: Any, data: Data, where: str) -> "NamedColumns":
+        features = _features_of(dataset)
+        has_images = any(type(each).__name__ == "Image" for each in features.values())
+        if has_images and dataset.format["type"] != "custom":  # A format would give them as bytes.
+            dataset = dataset.with_format(None, dataset.format["columns"])
         row = dataset[0]
         roles = {key: getattr(data, key) for key in ("target", "client_column", "segment_column")}
         for key, name in [*roles.items(), ("text_column", data.text_column)] + [
             ("drop", each) for each in data.drop or []
         ]:
-            if name and name not in row:
+            if name and name not in row and (name not in features or key in _READ_BY_ROW):
                 raise InputError(
                     f"{where}: has no column {name!r} for data.{key}. {suggest(name, row)}"
                 )
         target = data.target or next((name for name in _USUAL_TARGETS if name in row), None)
+        if target and isinstance(row[target], str):
+            raise InputError(
+                f"{where}: {target} holds words. Number its classes first, before the rows are "
+                f"split: class_encode_column({target!r}) does that for a Hugging Face dataset."
+            )
         if data.text_column:
             return NamedColumns(dataset, [data.text_column], target, Tokenizer.of(data))
         if target is None and "input_ids" not in row:
@@ -57,12 +69,11 @@ class NamedColumns(Source):
             x = self.tokenizer.rows([row[self.inputs[0]] or ""])[0]
         else:
             x = {name: _numbers(row[name]) for name in self.inputs}
-        return x, row[self.target] if self.target else next_tokens(as_array(x["input_ids"]))
+        return x, row[self.target] if self.target else _next_tokens(x)
 
     @property
     def classes(self) -> list[str] | None:
-        feature = getattr(self.dataset, "features", {}).get(self.target)
-        return getattr(feature, "names", None)
+        return getattr(_features_of(self.dataset).get(self.target or ""), "names", None)
 
     @property
     def note(self) -> str:
@@ -72,7 +83,9 @@ class NamedColumns(Source):
 
     def column(self, name: str) -> list[Any]:
         if hasattr(self.dataset, "with_format"):
-            return list(self.dataset.with_format(None)[name])
+            values = list(self.dataset.with_format(None)[name])
+            names = getattr(self.dataset.features[name], "names", None)
+            return [names[each] for each in values] if names else values
         return [self.dataset[at][name] for at in range(len(self))]
 
 
@@ -81,6 +94,18 @@ def saved_in(path: str) -> Any:
     datasets = library("datasets", "data.source")
     with loading("data.path", path):
         return datasets.load_from_disk(path)
+
+
+def _features_of(dataset: Any) -> Mapping[str, Any]:
+    """What a Hugging Face dataset says of its columns."""
+    return dataset.features if hasattr(dataset, "with_format") else {}
+
+
+def _next_tokens(x: Mapping[str, Any]) -> Array:
+    """Rows may come padded already, and padding neither has a next token nor is one."""
+    tokens = as_array(x["input_ids"]).astype(np.int64)
+    is_real = as_array(x.get("attention_mask", np.ones_like(tokens))) != 0
+    return np.where(is_real, next_tokens(np.where(is_real, tokens, IGNORED)), IGNORED)
 
 
 def _numbers(value: Any) -> Any:

@@ -2,7 +2,9 @@
 
 import os
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +14,10 @@ from raysim.data.table.build import build
 from raysim.data.table.parts import layout_of
 from raysim.job.schema.data import Data
 from raysim.job.schema.model import Model
-from raysim.tabular.grid import MAX_CELLS
+from raysim.tabular.grid import MAX_CELLS, Grid
 from raysim.tabular.read import read_grid
 from raysim.tabular.typed import read_frame
-from raysim.util.errors import InputError
+from raysim.util.errors import InputError, NoRows
 
 SUFFIXES = (".csv", ".tsv", ".tab", ".data", ".parquet", ".xlsx", ".xlsm", ".xls")
 
@@ -27,13 +29,7 @@ def from_files(data: Data, model: Model) -> Dataset:
         )
     layout, paths = layout_of(data), files_of(data.path, SUFFIXES)
     names = _client_names(paths) if len(paths) > 1 and not data.client_column else None
-    grids, cells = [], 0
-    for path in paths:
-        grids.append(read_grid(path, layout))
-        cells += len(grids[-1].rows) * len(grids[-1].columns)
-        if cells > MAX_CELLS:
-            raise InputError(f"data.path: the files are past the limit, {MAX_CELLS:,} cells.")
-    return build(data, model, grids, names)
+    return _of_several(data, model, [partial(read_grid, path, layout) for path in paths], names)
 
 
 def from_frames(data: Data, model: Model, given: Any) -> Dataset:
@@ -52,8 +48,35 @@ def from_frames(data: Data, model: Model, given: Any) -> Dataset:
     names = [str(name).strip() for name in given]
     if len(set(names)) < len(names) or not all(names):
         raise InputError("data: as text, a client's name is empty or the same as another's.")
-    grids = [read_frame(f"the DataFrame {name!r}", each, layout) for name, each in given.items()]
-    return build(data, model, grids, None if data.client_column else names)
+    readers = [
+        partial(read_frame, f"the DataFrame {n!r}", each, layout) for n, each in given.items()
+    ]
+    return _of_several(data, model, readers, None if data.client_column else names)
+
+
+def _of_several(
+    data: Data, model: Model, readers: Sequence[Callable[[], Grid]], names: list[str] | None
+) -> Dataset:
+    """An empty table is left out. If it stands for a client, that client has no rows."""
+    grids, empty, cells = {}, {}, 0
+    for at, reader in enumerate(readers):
+        try:
+            grids[at] = reader()
+        except NoRows as error:
+            empty[at] = error
+            continue
+        cells += len(grids[at].rows) * len(grids[at].columns)
+        if cells > MAX_CELLS:
+            raise InputError(f"data.path: the files are past the limit, {MAX_CELLS:,} cells.")
+    if not grids:
+        raise empty[0]
+    dataset = build(data, model, [*grids.values()], names and [names[at] for at in grids])
+    if names and dataset.owners and not dataset.owners.segments:
+        everyone = [*dataset.owners.names, *(names[at] for at in empty)]
+        return replace(dataset, owners=replace(dataset.owners, names=everyone))
+    return replace(
+        dataset, notes=(*dataset.notes, *(f"Left out: {each}" for each in empty.values()))
+    )
 
 
 def _client_names(paths: list[Path]) -> list[str]:

@@ -42,8 +42,9 @@ class _Scored:
     """Some rows. Arrays are [rows, ...]."""
 
     output: Tensor
-    y: Tensor
+    y: Tensor  # that the outputs predict
     losses: Tensor
+    given: Tensor  # y as the data has it, which a language model shifts
 
 
 class Scorer:
@@ -109,7 +110,7 @@ class Scorer:
         sums, own = np.zeros(2), self._metrics.get("accuracy")
         with self._holding(model), self.blaming(np.array([owner])):
             for each in self._score(index, x, y):
-                accuracy = own(each.output, each.y) if own else self._correct(each)
+                accuracy = own(each.output, each.given) if own else self._correct(each)
                 sums += [len(each.y) * float(v.double().mean()) for v in (each.losses, accuracy)]
         return sums
 
@@ -191,7 +192,7 @@ class Scorer:
         if metrics:
             output, y = (
                 _joined([each.output for each in kept]),
-                _joined([each.y for each in kept], IGNORED),
+                _joined([each.given for each in kept], IGNORED),
             )
             means |= {name: float(metric(output, y).mean()) for name, metric in metrics.items()}
         hits = None
@@ -210,7 +211,7 @@ class Scorer:
             inputs, labels = rows_of(x, y, index[first : first + size], self._store.inputs)
             losses, output = self._task(self._module, inputs, labels)
             main = main_output(output, spec.output_key)
-            yield _Scored(main, scored_labels(labels, spec.labels), losses)
+            yield _Scored(main, scored_labels(labels, spec.labels), losses, labels)
 
     def _margin(self, output: Tensor) -> Tensor:
         if self._model_spec.output == "scores":
@@ -221,10 +222,12 @@ class Scorer:
         output, y = scored.output, scored.y
         if self._model_spec.output != "scores":
             return row_means((self._says_one(scored) == y).to(output.dtype), y)
-        if y.is_floating_point() or output.ndim != y.ndim + 1:
+        if self._data_summary.hot == "one" and output.shape == y.shape:
+            y = y.argmax(1)
+        scores = classes_last(output, self._model_spec.classes_second)
+        if y.is_floating_point() or scores.shape[:-1] != y.shape:
             return torch.full((len(y),), torch.nan, device=y.device)
-        said = classes_last(output, self._model_spec.classes_second).argmax(-1)
-        return row_means((said == y).to(output.dtype), y)
+        return row_means((scores.argmax(-1) == y).to(output.dtype), y)
 
     def _says_one(self, scored: _Scored) -> Tensor:
         return (self._margin(scored.output) > 0).reshape(scored.y.shape)

@@ -13,10 +13,10 @@ from raysim.data.records.records import Records
 from raysim.data.shards import Inputs
 from raysim.job.schema.job import Job
 from raysim.models.losses import classes_last
-from raysim.models.outputs import own_loss
+from raysim.models.outputs import main_output, own_loss
 from raysim.models.precision import Precision
 from raysim.models.spec import Labels, ModelSpec
-from raysim.models.task import call, scored_labels, shifted
+from raysim.models.task import call, precision_for, scored_labels, shifted
 from raysim.util.errors import InputError
 
 
@@ -26,7 +26,10 @@ def with_inputs(spec: ModelSpec, module: nn.Module, x: Inputs, has_task: bool) -
         return spec
     first, *others = x.form.shapes
     known = _parameters(module)
-    is_open = any(each.kind is each.VAR_KEYWORD for each in known.values())
+    if _is_hugging_faces(module):  # They take any keyword, and ignore those that they do not know.
+        is_open = first == getattr(module, "main_input_name", None)
+    else:
+        is_open = any(each.kind is each.VAR_KEYWORD for each in known.values())
     if not (has_task or others or is_open or first in known):
         return spec
     pad_token = None
@@ -41,7 +44,10 @@ def labels_for(
     """`None` unless it takes `labels`, and then returns a loss."""
     labels = _parameters(module).get("labels")
     is_needed = job.model.pretrained or (labels and labels.default is labels.empty)
-    if not (is_needed or (isinstance(x, dict) and (labels or _is_hugging_faces(module)))):
+    tokens = x.get("input_ids") if isinstance(x, dict) else x
+    may_take = labels or _is_hugging_faces(module)
+    # Beside a lone tensor they are offered only where raysim's own loss would teach it to copy.
+    if not (is_needed or (may_take and (isinstance(x, dict) or _agree(y, tokens)))):
         return None
 
     def loss(given: Tensor) -> Tensor | None:
@@ -55,7 +61,6 @@ def labels_for(
     one, other = (loss(y.index_fill(1, y.new_zeros(1), label)) for label in (0, 1))
     if one is None or other is None or not torch.equal(one, other):
         return "as they are"
-    tokens = x.get("input_ids") if isinstance(x, dict) else x
     if _agree(y, tokens):
         return "shifted by the model"
     if tokens is not None and _agree(shifted(y, by=-1), tokens):
@@ -66,6 +71,28 @@ def labels_for(
             'Set "token-classifier", or "causal-lm".'
         )
     return "shifted by the model"
+
+
+def check_cannot_read_ahead(job: Job, spec: ModelSpec, module: nn.Module, x: Any) -> None:
+    """A model that sees the token which it is to predict would score 100% on any text."""
+    tokens = x.get("input_ids") if isinstance(x, dict) else x
+    if spec.labels in (None, "as they are") or tokens is None:
+        return
+
+    def at_first(rows: Tensor) -> Tensor:
+        inputs = {"input_ids": rows, "attention_mask": torch.ones_like(rows)}
+        given = (
+            {name: inputs.get(name, each) for name, each in x.items()} if spec.takes_names else rows
+        )
+        output = precision_for(job, spec).run(module, lambda: call(module, given, labels=rows))
+        return main_output(output, spec.output_key)[:, 0]
+
+    one, other = at_first(tokens), at_first(tokens[:, :1].expand_as(tokens).contiguous())
+    if (one - other).abs().max() > 1e-4 * one.abs().max():
+        raise InputError(
+            "model: is to predict each next token, but it attends to later ones, so it would only "
+            "copy them. For a classifier, set data.target. Otherwise use a decoder, such as GPT-2."
+        )
 
 
 def has_usual_loss(spec: ModelSpec, output: Any, main: Tensor, y: Tensor) -> bool:

@@ -13,7 +13,12 @@ from torch import Tensor, nn
 
 from raysim.data.records.records import Records
 from raysim.data.shards import DataSummary, Rows, called
-from raysim.engine.model_check.calling import has_usual_loss, labels_for, with_inputs
+from raysim.engine.model_check.calling import (
+    check_cannot_read_ahead,
+    has_usual_loss,
+    labels_for,
+    with_inputs,
+)
 from raysim.engine.model_check.notes import notes_on
 from raysim.engine.model_check.output_choice import chosen_output
 from raysim.engine.model_check.output_kinds import (
@@ -45,7 +50,6 @@ from raysim.models.task import (
     Task,
     call,
     precision_for,
-    scored_labels,
     task_for,
     users_task,
 )
@@ -103,14 +107,14 @@ def _tried(job: Job, data_summary: DataSummary, module: nn.Module, example: Rows
     )
     if not own_task:  # Only the default tasks have to guess what the outputs mean.
         spec = with_output_kind(job, data_summary, spec, module, x, main, y)
-    scored = scored_labels(y, spec.labels)
+    check_cannot_read_ahead(job, spec, module, x)
     spec = replace(
         spec,
         has_usual_loss=bool(spec.labels) and has_usual_loss(spec, output, main, y),
-        target_formats=target_formats(job, data_summary, spec, output, scored, not own_task),
+        target_formats=target_formats(job, data_summary, spec, output, y, not own_task),
     )
     task = task_for(job, data_summary, spec, _CPU)
-    if data_summary.is_multi_hot and y.is_floating_point() and main.shape == y.shape:
+    if data_summary.is_multi_hot and main.numel() == y.numel():
         spec = as_multi_label(spec, task, output, y)
     is_uneven = isinstance(example.x, Records) and example.x.form.is_uneven
     reason = why_looped(job, module, task, x, y, is_uneven)
@@ -152,7 +156,7 @@ def _first_pass(
         if own_task:
             return InPrecision(own_task, precision)(module, x, y)[1]
         if labels:
-            return LabelledTask(labels, precision, None, None)(module, x, y)[1]
+            return LabelledTask(labels, precision)(module, x, y)[1]
         return precision.run(module, lambda: call(module, x))
 
     for kind in [torch.int64, floats] if has_tokens else [floats]:

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from raysim.data.records.form import IGNORED
 from raysim.job.schema.job import Job
 from raysim.models.flat import trainable
 from raysim.models.frozen import sharing_frozen
@@ -36,6 +37,12 @@ def notes_on(
         notes.append(
             "The loss uses weights that are not the client's model's, so they do not train. For a "
             "penalty on the model's own, have it return that too, or use local.weight_decay."
+        )
+    mask = x.get("attention_mask") if isinstance(x, dict) else None
+    is_by_token = mask is not None and mask.shape == y.shape and not spec.is_multi_label
+    if is_by_token and not y.is_floating_point() and (y[mask == 0] != IGNORED).any():
+        notes.append(
+            f"Padding has labels, so it is trained on and flatters the scores. Make them {IGNORED}."
         )
     # A rule's term in the loss may reach what the loss does not.
     if not having(rules_for(job), "loss_term") and (unused := _unreached(module, task, x, y)):

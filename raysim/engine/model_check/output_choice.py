@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from raysim.data.shards import DataSummary
@@ -32,19 +33,31 @@ def chosen_output(
         return key, ()
     usual = usual_key(by_row)
     fitting = [key for key, each in by_row.items() if _fits(data_summary, each, y)]
-    if len(by_row) < 2 or fitting == [usual] or usual == "logits" in fitting:
+    if len(by_row) < 2 or fitting == [usual] or (usual == "logits" and usual in fitting):
         return usual, ()
     if len(fitting) > 1 and usual not in fitting:
         raise InputError(
             f"model.output: is missing, and several outputs fit the targets: for a row, {shapes}. "
             "Name the one to score."
         )
-    key = fitting[0] if len(fitting) == 1 else usual
+    if fitting:
+        key = fitting[0] if len(fitting) == 1 else usual
+    else:
+        key = usual_key({key: each for key, each in by_row.items() if not _feeds(each, by_row)})
     why = ", the only one that fits the targets" if len(fitting) == 1 else ""
     return key, (
         f"The model's predictions are taken to be its output {key!r}{why}. For a row, {shapes}. "
         "model.output names another.",
     )
+
+
+def _feeds(output: Tensor, outputs: dict[OutputKey, Tensor]) -> bool:
+    """Whether a narrower output is computed from it, as scores are from features."""
+    narrower = [each for each in outputs.values() if 1 < each[0].numel() < output[0].numel()]
+    sums = [each.sum() for each in narrower if each.requires_grad]
+    if not (sums and output.requires_grad):
+        return False
+    return torch.autograd.grad(sums, output, retain_graph=True, allow_unused=True)[0] is not None
 
 
 def _fits(data_summary: DataSummary, output: Tensor, y: Tensor) -> bool:
