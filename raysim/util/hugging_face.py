@@ -23,4 +23,5 @@ def loading(key: str, name: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        raise InputError(f"{key}: {name} cannot be loaded: {error}") from None
+        cause = str(error).partition("\n")[0]  # The rest can list hundreds of classes.
+        raise InputError(f"{key}: {name} cannot be loaded: {cause}") from None

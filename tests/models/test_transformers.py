@@ -255,6 +255,30 @@ def test_an_image_column_gives_the_same_pixels_in_any_format(simulate):
         support.assert_same_results(simulate(job, data=rows.with_format(kind)), expected)
 
 
+def test_an_image_classifier_gets_its_pixels_as_it_was_trained_on_them(simulate):
+    import transformers
+
+    sizes = dict.fromkeys(("hidden_size", "intermediate_size", "image_size"), 8)
+    config = transformers.ViTConfig(
+        **sizes, patch_size=4, num_hidden_layers=1, num_attention_heads=2, initializer_range=0.3
+    )
+    transformers.ViTForImageClassification(config).save_pretrained("vit")
+    stated = {"image_mean": [0.1, 0.5, 0.9], "image_std": [0.25] * 3}
+    Path("vit/preprocessor_config.json").write_text(json.dumps(stated))
+    x, y = torch.rand(6, 3, 8, 8), torch.arange(6) % 3
+    job = {"rounds": 1, "model": {"pretrained": "vit", "lora": LORA}, "local": LOCAL}
+    run = simulate(job, data={"only": (x, y, x, y)})
+
+    def base():
+        kind = transformers.AutoModelForImageClassification
+        return kind.from_pretrained("vit", num_labels=3, ignore_mismatched_sizes=True)
+
+    batch = {"pixel_values": (x - torch.tensor([0.1, 0.5, 0.9])[:, None, None]) * 4, "labels": y}
+    expected = tiny.fedavg(adapter_on(base(), run, True), [batch], 1, 2, 0.2)(**batch).loss.item()
+    reopened = adapter_on(base(), run)(**batch).loss.item()
+    assert [run.summary["test_loss"], reopened] == pytest.approx([expected] * 2, abs=1e-4)
+
+
 def test_tags_are_not_mistaken_for_next_tokens(simulate):
     rows = tokens(8, 0)
     tags = [[token % 2 for token in row] for row in rows]

@@ -48,7 +48,7 @@ class Model(Table):
     embedding: Width | None = None
     args: dict[str, Any] | None = None
     pretrained: NameOrFolder | None = None
-    head: Literal["classifier", "token-classifier", "causal-lm"] | None = None
+    head: Literal["classifier", "image-classifier", "token-classifier", "causal-lm"] | None = None
     dtype: Literal["float32", "bfloat16", "float16"] | None = None
     lora: Lora | None = None
     output: int | str | None = None
