@@ -29,7 +29,7 @@ class _Twice:
 
     def before(self, layer: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor | None:
         self._is_doubled = _is_lone(inputs[0])
-        return torch.cat([inputs[0], inputs[0]]) if self._is_doubled else None
+        return torch.cat([inputs[0], inputs[0]]) * 0 if self._is_doubled else None
 
     def after(self, layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
         return output[:1] if self._is_doubled else output

@@ -14,10 +14,14 @@ from torch.nn import functional
 from raysim import InputError
 
 JOB = {"rounds": 1, "local": {"lr": 0.3, "batch_size": "all", "steps": 4}}
-RNG = np.random.default_rng(0)
-X = RNG.normal(size=(40, 6)).astype("f")
+X = np.random.default_rng(0).normal(size=(40, 6)).astype("f")
 Y = X[:, :3].argmax(1)
 TAGS = (X[:, :4] > 0.3).astype(int)
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
 
 
 def alone(x, y):
@@ -155,7 +159,8 @@ def test_a_parameter_with_no_gradient_is_passed_over_as_torch_does(simulate, key
 
 @pytest.mark.parametrize(("classes", "channel"), [(3, False), (6, False), (3, True)])
 def test_masks_are_scored_pixel_by_pixel(simulate, classes, channel):
-    x, y = RNG.normal(size=(8, 1, 6, 6)).astype("f"), RNG.integers(0, classes, (8, 6, 6))
+    rng = np.random.default_rng(1)
+    x, y = rng.normal(size=(8, 1, 6, 6)).astype("f"), rng.integers(0, classes, (8, 6, 6))
     model = nn.Conv2d(1, classes, 1)
     for loss, kind in [(None, int), (nn.CrossEntropyLoss(), int), (nn.CrossEntropyLoss(), float)]:
         given = (y[:, None] if channel else y).astype(kind)

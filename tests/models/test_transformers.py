@@ -262,6 +262,7 @@ def test_an_image_classifier_gets_its_pixels_as_it_was_trained_on_them(simulate)
     config = transformers.ViTConfig(
         **sizes, patch_size=4, num_hidden_layers=1, num_attention_heads=2, initializer_range=0.3
     )
+    torch.manual_seed(0)
     transformers.ViTForImageClassification(config).save_pretrained("vit")
     stated = {"image_mean": [0.1, 0.5, 0.9], "image_std": [0.25] * 3}
     Path("vit/preprocessor_config.json").write_text(json.dumps(stated))
