@@ -6,10 +6,8 @@ import numpy as np
 
 from raysim.job.checks.resolve import with_segments
 from raysim.job.schema.job import Job
-from raysim.job.schema.segment import Segment
+from raysim.job.schema.segment import Segment, is_listed_by_client
 from raysim.util.errors import some_of
-
-_NOT_BY_CLIENT = ("labels", "require")
 
 
 def without(job: Job, left_out: tuple[int, ...]) -> Job:
@@ -36,7 +34,7 @@ def _trimmed(segment: Segment, stays: list[bool]) -> Segment:
         lists = {
             key: [each for each, keep in zip(value, stays, strict=True) if keep]
             for key, value in table
-            if isinstance(value, list) and len(value) == len(stays) and key not in _NOT_BY_CLIENT
+            if is_listed_by_client(key, value) and len(value) == len(stays)
         }
         return table.model_copy(update=lists)
 

@@ -36,8 +36,8 @@ def _loaded(job: Job, given: Any) -> tuple[Job, DataSummary, Shards]:
         each.labels for each in job.segments.values()
     )
     # A table has its own way to say whether its numbers are classes.
-    could_be_classes = job.data.source != "table" and not job.data.task and are_whole(dataset.y)
-    are_classes = job.data.task == "classification" or (is_dealt_by_label and could_be_classes)
+    needs_classes = is_dealt_by_label and job.data.source != "table" and not job.data.task
+    are_classes = job.data.task == "classification" or (needs_classes and are_whole(dataset.y))
     x, y = with_targets(dataset.x, dataset.y, are_classes, "y")
     test = dataset.test and with_targets(*dataset.test, are_classes, "y_test")
     return deal(job, replace(dataset, x=x, y=y, test=test))

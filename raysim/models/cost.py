@@ -9,7 +9,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from raysim.fleet.devices import ModelCost
 from raysim.job.schema.job import Job
-from raysim.models.flat import averaged, trainable
+from raysim.models.flat import averaged, first_trainable
 from raysim.models.spec import ModelSpec
 
 
@@ -17,7 +17,7 @@ def cost_of(
     job: Job, module: nn.Module, shape: tuple[int, ...], spec: ModelSpec, shared: int
 ) -> ModelCost:
     """`shared` is how many of the parameters are sent."""
-    first = next(iter(trainable(module).values()))
+    first = first_trainable(module)
     flops = spec.flops or flops_of(job, lambda: module.eval()(first.new_zeros(1, *shape)), 1)
     return ModelCost(
         size=shared * first.element_size(),

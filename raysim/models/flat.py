@@ -4,14 +4,29 @@ One has the parameters that train, a tied one once. The other has the buffers, i
 parameters are in neither: they stay as the module was made.
 """
 
+import warnings
+
 import torch
 from torch import Tensor, nn
 
 from raysim.models.parameters import Parameters
+from raysim.util.arrays import Array
 
 
 def trainable(module: nn.Module) -> dict[str, nn.Parameter]:
     return {name: each for name, each in module.named_parameters() if each.requires_grad}
+
+
+def first_trainable(module: nn.Module) -> nn.Parameter:
+    """It has the type and the device of them all."""
+    return next(each for each in module.parameters() if each.requires_grad)
+
+
+def read_only(array: Array, device: torch.device | str = "cpu") -> Tensor:
+    """A tensor that may share memory with Ray's object store, so it must never be written."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+        return torch.from_numpy(array).to(device)
 
 
 def averaged(module: nn.Module) -> dict[str, Tensor]:

@@ -1,7 +1,6 @@
 """Weights that do not train. They travel as arrays, of which Ray keeps one copy on each node."""
 
 import contextlib
-import warnings
 import zlib
 from collections.abc import Iterator, Mapping
 
@@ -9,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from raysim.models.copying import copied
+from raysim.models.flat import read_only
 from raysim.models.spec import Frozen
 
 
@@ -32,22 +32,12 @@ def as_arrays(tensors: Mapping[str, Tensor]) -> dict[str, Frozen]:
     return arrays
 
 
-def as_tensors(arrays: Mapping[str, Frozen]) -> dict[str, Tensor]:
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The given NumPy array is not writable")
-        return {
-            name: torch.from_numpy(each.content.copy() if each.is_written else each.content)
-            .view(getattr(torch, each.kind))
-            .view(each.shape)
-            for name, each in arrays.items()
-        }
-
-
 def attach(module: nn.Module, arrays: Mapping[str, Frozen]) -> None:
     """Have the module's frozen weights be these, in the same memory."""
     own = frozen(module)
-    for name, values in as_tensors(arrays).items():
-        own[name].data = values
+    for name, each in arrays.items():
+        content = read_only(each.content.copy() if each.is_written else each.content)
+        own[name].data = content.view(getattr(torch, each.kind)).view(each.shape)
 
 
 @contextlib.contextmanager

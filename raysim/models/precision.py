@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
-from raysim.models.flat import trainable
+from raysim.models.flat import first_trainable
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Precision:
         """What `forward` returns comes back in the type of the weights that train."""
         if not (self.autocast or self.has_other_frozen):
             return forward()
-        like = next(iter(trainable(module).values()))
+        like = first_trainable(module)
         autocast = torch.autocast(like.device.type, torch.bfloat16, enabled=self.autocast)
         with self._frozen_as(like.dtype, module), autocast:
             output = forward()

@@ -5,7 +5,6 @@ with a short batch if the rows do not divide evenly. So a client sees the same b
 stack and on any actor.
 """
 
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -16,7 +15,7 @@ from torch import Tensor
 
 from raysim.training.augment import augmented
 from raysim.training.reader import Reader, indexed, take
-from raysim.util.arrays import Array, Bools, Ints, offsets, ranges
+from raysim.util.arrays import Bools, Ints, offsets, ranges
 from raysim.util.draws import Draws, extend
 
 _ROWS_PLANNED_AT_ONCE = 2**20
@@ -131,10 +130,3 @@ class Group:
             plans.append(plan[np.minimum(steps, len(plan) - 1)])
         planned = np.stack(plans, axis=1)
         return self.starts[:, None] + planned.clip(min=0), planned >= 0
-
-
-def read_only(array: Array, device: torch.device) -> Tensor:
-    """A tensor that may share memory with Ray's object store, so it must never be written."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The given NumPy array is not writable")
-        return torch.from_numpy(array).to(device)

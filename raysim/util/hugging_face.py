@@ -5,7 +5,7 @@ import importlib
 from collections.abc import Iterator
 from typing import Any
 
-from raysim.util.errors import InputError
+from raysim.util.errors import InputError, how_to_install
 
 
 def library(name: str, key: str) -> Any:
@@ -13,9 +13,8 @@ def library(name: str, key: str) -> Any:
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError:
-        raise InputError(
-            f"{key}: needs the package {name}. In raysim's folder: pip install '.[huggingface]'"
-        ) from None
+        fix = how_to_install("huggingface")
+        raise InputError(f"{key}: needs the package {name}. {fix}.") from None
 
 
 @contextlib.contextmanager

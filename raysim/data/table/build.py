@@ -75,7 +75,7 @@ def _emptied(
 ) -> list[str]:
     """A note on the first client that loses all its rows. A table that does is refused."""
     whose = owners.train if owners else np.zeros(parts.rows, np.int64)
-    has_no_rows = (np.bincount(whose, weights=kept) == 0) & (np.bincount(whose) > 0)
+    has_no_rows = np.bincount(whose, weights=kept) == 0
     if not has_no_rows.any():
         return []
     client = np.argmax(has_no_rows)

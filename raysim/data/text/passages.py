@@ -11,7 +11,7 @@ from raysim.data.text.files import text_files
 from raysim.data.text.tokenizer import Tokenizer, next_tokens
 from raysim.job.schema.data import Data
 from raysim.job.schema.model import Model
-from raysim.util.arrays import Array
+from raysim.util.arrays import Array, Ints
 from raysim.util.errors import InputError
 
 _SHORTEST = 2  # tokens: one to read, and one to predict
@@ -23,14 +23,9 @@ def read(data: Data, model: Model) -> Dataset:
     tokens = tokenizer.whole([*spoken.values()])
     lengths = np.array([len(each) for each in tokens])
     cuts = lengths - held_out(np.maximum(lengths, 1), data.test_fraction or 0.0)
-    parts = []
-    for texts in zip(
-        *(np.split(t, [cut]) for t, cut in zip(tokens, cuts, strict=True)), strict=True
-    ):
-        passages = [_passages(each, tokenizer.context) for each in texts]
-        owners = np.repeat(np.arange(len(texts)), [len(each) for each in passages])
-        parts.append(([row for each in passages for row in each], owners))
-    (train, owners), (test, test_owners) = parts
+    halves = [np.split(each, [cut]) for each, cut in zip(tokens, cuts, strict=True)]
+    train, owners = _passages([first for first, _ in halves], tokenizer.context)
+    test, test_owners = _passages([last for _, last in halves], tokenizer.context)
     if not train:
         raise InputError(f"{data.path}: no speaker has the {_SHORTEST} tokens that make a row.")
     rows = [*train, *test]
@@ -42,6 +37,12 @@ def read(data: Data, model: Model) -> Dataset:
     )
 
 
-def _passages(tokens: Array, context: int) -> list[Array]:
-    cut = np.split(tokens, range(context, len(tokens), context))
-    return [each for each in cut if len(each) >= _SHORTEST]
+def _passages(texts: list[Array], context: int) -> tuple[list[Array], Ints]:
+    """Of each speaker's tokens; and the speaker of each."""
+    passages, speakers = [], []
+    for speaker, tokens in enumerate(texts):
+        for passage in np.split(tokens, range(context, len(tokens), context)):
+            if len(passage) >= _SHORTEST:
+                passages.append(passage)
+                speakers.append(speaker)
+    return passages, np.array(speakers, np.int64)

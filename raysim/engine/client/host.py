@@ -19,7 +19,13 @@ from raysim.engine.messages import OwnModels, Question, Scores, Weights, Work
 from raysim.fleet.fleet import assigned_steps
 from raysim.job.schema.job import Job
 from raysim.models.builtin import build
-from raysim.models.flat import Layout, averaged, flatten, flatten_buffers, trainable
+from raysim.models.flat import (
+    Layout,
+    averaged,
+    first_trainable,
+    flatten,
+    flatten_buffers,
+)
 from raysim.models.frozen import sharing_frozen
 from raysim.models.spec import ModelSpec
 from raysim.models.task import PlainTask, task_for
@@ -50,7 +56,7 @@ class Host:
         self._rules, layout = rules_for(job), Layout(module)
         self._settings = Settings.of(job, data_summary.train_rows)
 
-        floats = next(iter(trainable(module).values())).dtype
+        floats = first_trainable(module).dtype
         inputs = torch.int64 if spec.takes_tokens else floats
         self._store = ShardStore(shards, clients, self._device, inputs, floats, spec, job.seed)
         task = task_for(job, data_summary, spec, self._device)

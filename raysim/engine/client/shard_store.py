@@ -5,8 +5,8 @@ from torch import Tensor
 
 from raysim.data.records.records import Records
 from raysim.data.shards import Part, Rows, Shards
+from raysim.models.flat import read_only
 from raysim.models.spec import ModelSpec
-from raysim.training.batches import read_only
 from raysim.training.reader import Reader
 from raysim.util.arrays import Ints
 

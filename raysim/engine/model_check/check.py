@@ -37,6 +37,7 @@ from raysim.models.cost import flops_of
 from raysim.models.flat import (
     Layout,
     averaged,
+    first_trainable,
     flatten,
     trainable,
 )
@@ -123,7 +124,7 @@ def _tried(job: Job, data_summary: DataSummary, module: nn.Module, example: Rows
 
 
 def _with_frozen(module: nn.Module) -> ModelSpec:
-    floats, weights = _floats(module), frozen(module)
+    floats, weights = first_trainable(module).dtype, frozen(module)
     others = any(each.is_floating_point() and each.dtype != floats for each in weights.values())
     return ModelSpec(frozen=as_arrays(weights), has_other_frozen=others)
 
@@ -136,10 +137,6 @@ def _as_left(spec: ModelSpec, module: nn.Module) -> dict[str, Frozen]:
     }
 
 
-def _floats(module: nn.Module) -> torch.dtype:
-    return next(iter(trainable(module).values())).dtype
-
-
 def _first_pass(
     job: Job,
     data_summary: DataSummary,
@@ -149,7 +146,7 @@ def _first_pass(
     own_task: Task | None,
 ) -> tuple[ModelSpec, Any, Tensor, Any, Callable[[], Any]]:
     """x and y as it takes them, its output, and a way to get that again. Lazy layers fill in."""
-    floats, precision, errors = _floats(module), precision_for(job, spec), []
+    floats, precision, errors = first_trainable(module).dtype, precision_for(job, spec), []
     has_tokens = data_summary.tokens and job.model.takes_integers and not spec.takes_names
 
     def run(x: Any, y: Tensor, labels: Labels | None) -> Any:

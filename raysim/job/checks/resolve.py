@@ -8,7 +8,7 @@ from raysim.job.schema.data import resolve_data
 from raysim.job.schema.job import DeadlineRule, Job
 from raysim.job.schema.model import resolve_model
 from raysim.job.schema.presets import COMPUTE_KEYS
-from raysim.job.schema.segment import Segment
+from raysim.job.schema.segment import Segment, is_listed_by_client
 from raysim.job.schema.values import KeyProblem, Table, filled, is_reference
 from raysim.job.user_code.sources import gather
 from raysim.util.errors import InputError, suggest
@@ -131,8 +131,7 @@ def _check_segment(name: str, segment: Segment) -> None:
             f"segments.{name}.clients", "is missing. Give a number: this data names no clients."
         )
     for key, value in segment.keys_with_gates().items():
-        is_per_client = isinstance(value, list) and key not in ("labels", "require")
-        if is_per_client and len(value) != segment.clients:
+        if is_listed_by_client(key, value) and len(value) != segment.clients:
             raise KeyProblem(
                 f"segments.{name}.{key}",
                 f"lists {len(value)} values for {segment.clients} clients. "

@@ -183,6 +183,11 @@ class Segment(Table):
         return [("require", gate) for gate in self.require or []] + relaxed
 
 
+def is_listed_by_client(key: str, value: Any) -> bool:
+    """Whether a key of a segment, or of one of its gates, has a list with each client's value."""
+    return isinstance(value, list) and key not in ("labels", "require")
+
+
 def client_names(segments: dict[str, Segment]) -> list[str]:
     """Where the data names none: a lone client is named after its segment, and others numbered."""
     return [
