@@ -2,6 +2,9 @@
 
     python benchmarks/compare.py [WORKLOAD ...] [--repeats 3] [--only raysim,flower,pfl,pooled]
 
+`in-process` is `raysim run --actors 0`. `pfl` has torch's fused optimisers for momentum and Adam,
+and `pfl-unfused` has the default ones. The workloads with a user's own model run against pfl only.
+
 This process loads neither torch nor NumPy: pages shared with it would flatter raysim's PSS.
 """
 
@@ -12,16 +15,16 @@ import json
 import os
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import environments
-from figures import WARM_UP, Trial, disagreements, tables
+from figures import WARM_UP, Trial, against_floors, disagreements, tables
 from trials import CONTESTANTS, CORES, Task, export, run_trial
 from workloads import WORKLOADS
 
 ROOT = Path(__file__).resolve().parents[1]
-ROUNDS = 12
-ACCURACY_ROUNDS = {"lenet": 40}  # After 12 it is still guessing, which would prove nothing.
+ROUNDS = 8  # in the repeats after the first, which only take the time
 
 
 def parse() -> argparse.Namespace:
@@ -30,8 +33,8 @@ def parse() -> argparse.Namespace:
     add("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(WORKLOADS))
     add("--only", default=",".join(CONTESTANTS), help="default: %(default)s")
     add("--repeats", type=int, default=3)
-    add("--rounds", type=int, help=f"for the peers and the accuracy; default: {ROUNDS}")
-    add("--raysim-rounds", type=int, default=100, help="more, since they are short")
+    add("--rounds", type=int, help="for the peers and the accuracy; default: by workload")
+    add("--raysim-rounds", type=int, help="more, since they are short; default: by workload")
     add("--tolerance", type=float, default=0.05, help="the widest gap in accuracy that passes")
     add("--peers", type=Path, default=ROOT / ".peers", help="the folder of their environments")
     add("--prepare", action="store_true", help="build those environments, and stop")
@@ -46,6 +49,13 @@ def parse() -> argparse.Namespace:
         parser.error(f"--rounds must be at least {WARM_UP + 2}")
     if options.repeats < 1:
         parser.error("--repeats must be at least 1")
+    options.only = [
+        name
+        for name in options.only
+        if any(name in WORKLOADS[each].contestants for each in options.workloads)
+    ]
+    if not options.only:
+        parser.error("none of those contestants runs these workloads")
     return options
 
 
@@ -65,6 +75,22 @@ def save(options: argparse.Namespace, cores: list[int], trials: list[Trial]) -> 
     options.json.write_text(json.dumps(raw, indent=1, default=str))
 
 
+def trials_of(name: str, pythons: dict[str, Path], options: argparse.Namespace) -> Iterator[Trial]:
+    workload = WORKLOADS[name]
+    entered = [each for each in options.only if each in workload.contestants]
+    if not entered:
+        return
+    scored = options.rounds or workload.scored
+    raysim_rounds = max(options.raysim_rounds or workload.raysim_rounds, scored)
+    with tempfile.TemporaryDirectory() as folder:
+        task = Task(name, Path(folder), scored, raysim_rounds)
+        export(task)
+        for repeat, place in itertools.product(range(options.repeats), range(len(entered))):
+            contestant = entered[(repeat + place) % len(entered)]  # Nobody always goes first.
+            rounds = options.rounds or (ROUNDS if repeat else scored)
+            yield run_trial(contestant, pythons[contestant], task, repeat, rounds)
+
+
 def main() -> None:
     options = parse()
     pythons = {name: environments.python(name, options.peers) for name in options.only}
@@ -72,17 +98,12 @@ def main() -> None:
         return
     cores, trials = keep_to_cores(), []
     for workload in options.workloads:
-        with tempfile.TemporaryDirectory() as folder:
-            scored = options.rounds or ACCURACY_ROUNDS.get(workload, ROUNDS)
-            task = Task(workload, Path(folder), scored, max(options.raysim_rounds, scored))
-            export(task)
-            for repeat, place in itertools.product(range(options.repeats), range(len(pythons))):
-                name = options.only[(repeat + place) % len(pythons)]  # Nobody always goes first.
-                rounds = options.rounds or (ROUNDS if repeat else scored)  # Long ones run once.
-                trials.append(run_trial(name, pythons[name], task, repeat, rounds))
-                print(f"{workload}, {name}: {trials[-1].round_ms:.1f} ms", file=sys.stderr)
-                save(options, cores, trials)
+        for trial in trials_of(workload, pythons, options):
+            trials.append(trial)
+            print(f"{workload}, {trial.contestant}: {trial.round_ms:.1f} ms", file=sys.stderr)
+            save(options, cores, trials)
     print(tables(trials))
+    print(against_floors(trials, {name: each.floor for name, each in WORKLOADS.items()}))
     print(f"The raw figures are in {options.json}.")
     if faults := disagreements(trials, options.tolerance):
         sys.exit("\n".join(faults))

@@ -33,17 +33,9 @@ Figure = Callable[[Trial], float | None]
 
 
 def tables(trials: list[Trial]) -> str:
-    ours = {
-        (each.workload, each.repeat): each.round_ms
-        for each in trials
-        if each.contestant == "raysim"
-    }
-
-    def ratio(trial: Trial) -> float:
-        return trial.round_ms / ours[trial.workload, trial.repeat]
-
+    ratio, ours = _over_raysim(trials), any(each.contestant == "raysim" for each in trials)
     federated = [each for each in trials if each.contestant != "pooled"]
-    peers = [each for each in federated if ours and each.contestant != "raysim"]
+    peers = [each for each in federated if ours and each.contestant not in ("raysim", "in-process")]
     pooled = [each for each in trials if ours and each.contestant == "pooled"]
     scored = ", ".join(dict.fromkeys(f"{each.scored} for {each.workload}" for each in trials))
     parts = [
@@ -57,6 +49,18 @@ def tables(trials: list[Trial]) -> str:
     return "\n".join(["Each cell is the median over the repeats, and their range.\n", *parts])
 
 
+def against_floors(trials: list[Trial], floors: dict[str, float]) -> str:
+    """A table of pfl's time per round over raysim's, beside the least that it should be."""
+    if not {"raysim", "pfl"} <= {each.contestant for each in trials}:
+        return ""
+    lines = [["Workload", "pfl ÷ raysim", "Floor", "The median reaches it"], ["---"] * 4]
+    for workload, row in _grouped(trials, _over_raysim(trials)).items():
+        ratios, floor = row["pfl"], floors[workload]
+        is_reached = statistics.median(ratios) >= floor
+        lines.append([workload, spread(ratios, 2), f"{floor:g}", "yes" if is_reached else "no"])
+    return _markdown("Against the floors", lines)
+
+
 def disagreements(trials: list[Trial], tolerance: float) -> list[str]:
     """A line for each workload whose median accuracies are too far apart, or too low to tell."""
     faults = []
@@ -68,6 +72,16 @@ def disagreements(trials: list[Trial], tolerance: float) -> list[str]:
         elif max(medians.values()) - min(medians.values()) > tolerance:
             faults.append(f"{workload}: the accuracies differ by more than {tolerance}: {told}.")
     return faults
+
+
+def _over_raysim(trials: list[Trial]) -> Callable[[Trial], float]:
+    """A trial's time per round over raysim's in the same repeat."""
+    ours = {
+        (each.workload, each.repeat): each.round_ms
+        for each in trials
+        if each.contestant == "raysim"
+    }
+    return lambda trial: trial.round_ms / ours[trial.workload, trial.repeat]
 
 
 def _grouped(trials: list[Trial], figure: Figure) -> dict[str, dict[str, list[float]]]:
@@ -85,7 +99,12 @@ def _table(title: str, trials: list[Trial], figure: Figure, digits: int) -> str:
     names = list(dict.fromkeys(each.contestant for each in trials))
     lines = [["Workload", *names], ["---"] * (1 + len(names))]
     for workload, row in _grouped(trials, figure).items():
-        lines.append([workload, *(spread(row[name], digits) for name in names)])
+        cells = [spread(row[name], digits) if name in row else "" for name in names]
+        lines.append([workload, *cells])
+    return _markdown(title, lines)
+
+
+def _markdown(title: str, lines: list[list[str]]) -> str:
     return f"### {title}\n\n" + "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 from figures import spread
-from workloads import WORKLOADS, Workload
+from workloads import BUILT_IN, Workload
 
 import raysim
 
@@ -49,7 +49,7 @@ def seconds_a_row(run: raysim.Run, batch_size: int) -> float:
 
 
 def compare(name: str, repeats: int) -> str:
-    workload, times = WORKLOADS[name], dict[str, list[float]]()
+    workload, times = BUILT_IN[name], dict[str, list[float]]()
     job = workload.job(ROUNDS[name]) | {"variants": variants(workload)}
     with tempfile.TemporaryDirectory() as folder:
         sweep = raysim.sweep(job, folder, seeds=repeats, actors=2, progress=False)
@@ -63,12 +63,12 @@ def compare(name: str, repeats: int) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(WORKLOADS))
+    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(BUILT_IN))
     parser.add_argument("--repeats", type=int, default=3)
     asked = parser.parse_args()
     print("| Workload | Even, µs a row | Unequal and partial | FedProx | SCAFFOLD | Own model |")
     print("|---" * 6 + "|")
-    for name in asked.workloads or WORKLOADS:
+    for name in asked.workloads or BUILT_IN:
         print(compare(name, asked.repeats), flush=True)
 
 

@@ -15,7 +15,7 @@ from watch import Command, watch
 from workloads import WORKLOADS
 
 CORES = 2
-POOLED_ROUNDS = 20
+POOLED_ROUNDS = 12
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 SCRIPTS = Path(__file__).resolve().parent / "contestants"
 
@@ -44,12 +44,12 @@ def export(task: Task) -> None:
 
 
 def run_trial(contestant: str, python: Path, task: Task, repeat: int, rounds: int) -> Trial:
-    """`rounds` is for the peers: raysim's are in its job."""
+    """`rounds` is for all but raysim on Ray, whose rounds are in its job."""
     # In /tmp, since the paths of Ray's sockets must be short.
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
         scratch = Path(folder)
         watched = watch(CONTESTANTS[contestant](python, task, scratch, rounds), scratch / "log")
-        if contestant == "raysim":
+        if contestant in ("raysim", "in-process"):
             reader = [python, SCRIPTS / "raysim_result.py", scratch, str(task.scored)]
             subprocess.run(reader, check=True)
         result = json.loads((scratch / "result.json").read_text())
@@ -72,6 +72,11 @@ def _raysim(python: Path, task: Task, scratch: Path, rounds: int) -> list[Comman
     return [Command([python, "-m", "raysim", "run", task.job, *options], NO_GPU)]
 
 
+def _in_process(python: Path, task: Task, scratch: Path, rounds: int) -> list[Command]:
+    options = ["--out", scratch / "run", "--actors", "0", f"--set=rounds={rounds}"]
+    return [Command([python, "-m", "raysim", "run", task.job, *options], NO_GPU)]
+
+
 def _flower(python: Path, task: Task, scratch: Path, rounds: int) -> list[Command]:
     variables = {
         "FLWR_HOME": str(scratch),
@@ -87,6 +92,13 @@ def _flower(python: Path, task: Task, scratch: Path, rounds: int) -> list[Comman
 
 
 def _pfl(python: Path, task: Task, scratch: Path, rounds: int) -> list[Command]:
+    """torch's fused optimisers are its fastest, except for plain SGD, where they gain nothing."""
+    is_fused = bool(WORKLOADS[task.workload].optimizer)
+    commands = _pfl_unfused(python, task, scratch, rounds)
+    return [Command([*c.words, "fused"], c.variables) if is_fused else c for c in commands]
+
+
+def _pfl_unfused(python: Path, task: Task, scratch: Path, rounds: int) -> list[Command]:
     variables = _peer(scratch) | {
         # Only their number matters: the workers meet through a file.
         "PFL_WORKER_ADDRESSES": ",".join(f"localhost:{8000 + rank}" for rank in range(CORES)),
@@ -107,4 +119,11 @@ def _peer(scratch: Path, threads: int = 1) -> dict[str, str]:
     return NO_GPU | pools | {"HOME": str(scratch), "PYTHONPATH": ""}
 
 
-CONTESTANTS = {"raysim": _raysim, "flower": _flower, "pfl": _pfl, "pooled": _pooled}
+CONTESTANTS = {
+    "raysim": _raysim,
+    "flower": _flower,
+    "pfl": _pfl,
+    "pfl-unfused": _pfl_unfused,
+    "pooled": _pooled,
+    "in-process": _in_process,
+}

@@ -31,6 +31,9 @@ def main(job_file: Path, file: Path) -> None:
         cohort=job.round.clients,
         batch_size=job.local.batch_size,
         lr=job.local.lr,
+        optimizer=job.local.optimizer,
+        momentum=job.local.momentum,
+        weight_decay=job.local.weight_decay,
     )
 
 

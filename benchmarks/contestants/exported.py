@@ -2,7 +2,8 @@
 
 import functools
 import json
-from collections.abc import Iterator
+import runpy
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +28,12 @@ LAYERS = {
 }
 
 
+def _model(kind: str) -> nn.Module:
+    """`kind` is as in raysim's job: a built-in name, or a file and a function in it."""
+    file, _, name = kind.rpartition(":")
+    return runpy.run_path(file)[name]() if file else nn.Sequential(*LAYERS[name]())
+
+
 class Exported:
     def __init__(self, file: Path) -> None:
         self._file = np.load(file)
@@ -34,7 +41,7 @@ class Exported:
         self.lr = float(self._file["lr"])
         self._starts, self._counts = self._file["starts"].tolist(), self._file["counts"].tolist()
         self.clients = len(self._counts)
-        self.model = nn.Sequential(*LAYERS[str(self._file["model"])]())
+        self.model = _model(str(self._file["model"]))
         weights = torch.from_numpy(self._file["weights"])
         parts = weights.split([each.numel() for each in self.model.parameters()])
         for parameter, part in zip(self.model.parameters(), parts, strict=True):
@@ -46,8 +53,18 @@ class Exported:
         return torch.from_numpy(self._file["x"]), torch.from_numpy(self._file["y"])
 
     @functools.cached_property
-    def _optimizer(self) -> torch.optim.SGD:
-        return torch.optim.SGD(self.model.parameters(), lr=self.lr)
+    def _optimizer(self) -> torch.optim.Optimizer:
+        """It outlasts a client, so `step` suits only plain SGD, which has no state."""
+        return self.optimizer_maker()(self.model.parameters(), lr=self.lr)
+
+    def optimizer_maker(self, **options: bool) -> Callable[..., torch.optim.Optimizer]:
+        """A function of the parameters and `lr`. `options` are further ones of torch's."""
+        make, keys = torch.optim.Adam, {"weight_decay": float(self._file["weight_decay"])}
+        if self._file["optimizer"] == "sgd":
+            make, keys = torch.optim.SGD, keys | {"momentum": float(self._file["momentum"])}
+        return lambda parameters, lr: make(
+            [each for each in parameters if each.requires_grad], lr=lr, **keys, **options
+        )
 
     def cohorts(self) -> Iterator[list[int]]:
         """The same in every process."""
@@ -72,6 +89,7 @@ class Exported:
     @torch.no_grad()
     def accuracy(self) -> float:
         """In small batches, so that it does not set the peak of memory."""
+        self.model.eval()
         x, y = torch.from_numpy(self._file["test_x"]), torch.from_numpy(self._file["test_y"])
         guesses = torch.cat([self.model(batch / 255).argmax(1) for batch in x.split(250)])
         return (guesses == y).float().mean().item()

@@ -1,11 +1,15 @@
 """One process of a workload on pfl, with its own FederatedAveraging and in-memory datasets.
 
-python pfl_worker.py SHARDS SCRATCH ROUNDS
+python pfl_worker.py SHARDS SCRATCH ROUNDS [fused]
+
+pfl leaves buffers alone, so BatchNorm is scored with the statistics of the latest clients.
 """
 
 import itertools
+import os
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -24,9 +28,13 @@ from torch import Tensor, distributed, nn
 from torch.nn import functional
 
 
-class Classifier(nn.Sequential):
+class Classifier(nn.Module):
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__()
+        self.module = module
+
     def loss(self, x: Tensor, y: Tensor) -> Tensor:
-        return functional.cross_entropy(self(x), y)
+        return functional.cross_entropy(self.module(x), y)
 
     def metrics(self, x: Tensor, y: Tensor) -> dict[str, Any]:
         """None, since pfl always evaluates in its first round."""
@@ -42,7 +50,7 @@ class RoundEnds(TrainingProcessCallback):
         return False, Metrics()
 
 
-def joined_model(module: nn.Module, scratch: Path) -> Any:
+def joined_model(module: nn.Module, local_optimizer: Callable[..., Any], scratch: Path) -> Any:
     """pfl joins its workers on this import, at a store that listens on every address.
 
     Meeting through a file keeps them off the LAN. The rounds use Gloo either way.
@@ -51,12 +59,15 @@ def joined_model(module: nn.Module, scratch: Path) -> Any:
     with mock.patch.object(distributed, "init_process_group", lambda **own: join(**own | meeting)):
         from pfl.model.pytorch import PyTorchModel
 
-    return PyTorchModel(module, torch.optim.SGD, torch.optim.SGD(module.parameters(), lr=1.0))
+    return PyTorchModel(module, local_optimizer, torch.optim.SGD(module.parameters(), lr=1.0))
 
 
-def main(shards: Path, scratch: Path, rounds: int) -> None:
+def main(shards: Path, scratch: Path, rounds: int, is_fused: bool) -> None:
     task, ends = Exported(shards), RoundEnds()
-    model = joined_model(Classifier(*task.model), scratch)
+    # pfl makes a new optimiser for each client, so no state passes from one to the next.
+    optimizer = task.optimizer_maker(fused=True) if is_fused else task.optimizer_maker()
+    model = joined_model(Classifier(task.model), optimizer, scratch)
+    torch.manual_seed(distributed.get_rank())
     # pfl's own random sampler may pick a client twice in a round.
     invited = itertools.chain.from_iterable(task.cohorts())
     clients = FederatedDataset(
@@ -79,8 +90,9 @@ def main(shards: Path, scratch: Path, rounds: int) -> None:
     )
     if distributed.get_rank() == 0:
         write_result(scratch, ends.moments, task.accuracy())
-    distributed.destroy_process_group()
+    distributed.barrier()
+    os._exit(0)  # Gloo's threads sometimes abort the interpreter while it shuts down.
 
 
 if __name__ == "__main__":
-    main(*map(Path, sys.argv[1:3]), int(sys.argv[3]))
+    main(*map(Path, sys.argv[1:3]), int(sys.argv[3]), is_fused=sys.argv[4:] == ["fused"])

@@ -21,7 +21,7 @@ def main(scratch: Path, rounds: int) -> None:
     result = {
         "ends": ends.tolist(),
         "evaluated": accuracy.index.tolist(),
-        "accuracy": float(accuracy[rounds]),
+        "accuracy": float(accuracy[rounds]) if rounds in accuracy else None,
     }
     (scratch / "result.json").write_text(json.dumps(result))
 
