@@ -1,6 +1,7 @@
 """The caller's side: it hands jobs to the actors, watches over them, and replaces the lost."""
 
 import contextlib
+import functools
 import signal
 import sys
 import threading
@@ -22,6 +23,7 @@ from raysim.cluster.pins import hosts_of, pinned
 from raysim.cluster.placement import RESERVED_BYTES, Node, Placement, place
 from raysim.cluster.runtime.attached import check_out_is_kept
 from raysim.cluster.startup import Placer, Startup
+from raysim.cluster.teams import teams_of
 from raysim.data.shards import Shards
 from raysim.data.sources.function import Recipe, Survey
 from raysim.engine.backends.backend import Actors, Listeners
@@ -148,16 +150,23 @@ class RayBackend:
         setup, job = self._setup, self._setup.job
         pool.fill(self._run_threads)
         hosts, calls = hosts_of(job, pool.placement), {}
+        teams = teams_of(job, self._shards, pool.placement, pool.nodes)
+        holders = np.arange(pool.placement.actors) if teams is None else teams
+
+        @functools.cache
+        def shards_of(team: int) -> Ref:
+            return _put(self._shards.only(np.flatnonzero(holders[hosts] == team)))
+
         # One object for all, so that a node holds the model's frozen weights once.
         shared = _put(replace(setup, recorded=Recorded()))
         for at in range(len(pool.actors)) if only is None else only:
             if at == 0:
                 every = self.resources.checkpoint_every
                 recorded = _put(setup.recorded)
-                calls[at] = pool.driver.load.remote(shared, recorded, pool.clients, hosts, every)
+                load = pool.driver.load.remote
+                calls[at] = load(shared, recorded, pool.clients, hosts, teams, every)
             else:
-                own = np.flatnonzero(hosts == at - 1)
-                shards = _put(self._shards.only(own))
+                own, shards = np.flatnonzero(hosts == at - 1), shards_of(holders[at - 1])
                 calls[at] = pool.actors[at].load.remote(shared, shards, own, self._run_threads)
         loaded = dict(enumerate(self._actors)) | dict(
             zip(calls, self._await([*calls.values()]), strict=True)

@@ -136,6 +136,12 @@ class StoredShards:
     def nbytes(self) -> int:
         return sum(rows.x.nbytes + rows.y.nbytes for rows in (self.train, self.test))
 
+    @property
+    def has_lists(self) -> bool:
+        """Whether some rows are in Python lists, which processes cannot share as they do arrays."""
+        inputs = [rows.x for rows in (self.train, self.test) if isinstance(rows.x, Records)]
+        return any(source.has_lists for x in inputs for source in x.sources)
+
     def rows(self, part: Part, clients: Ints) -> Rows:
         positions = np.searchsorted(self.clients, clients)
         assert np.array_equal(self.clients[positions], clients), "another actor's client"
@@ -155,6 +161,8 @@ class StoredShards:
         return total
 
     def only(self, clients: Ints) -> "StoredShards":
+        if np.array_equal(clients, self.clients):
+            return self
         train, test = self.rows("train", clients), self.rows("test", clients)
         return StoredShards(clients, train.copied(), test.copied())
 

@@ -74,6 +74,19 @@ class Work:
 
 
 @dataclass(frozen=True)
+class Effort:
+    """What training costs, in rows. It is estimated from sizes, and never from a timing."""
+
+    batch_rows: Ints  # [clients] for the whole fleet
+    least_gain: float  # for which it is worth handing some of an actor's clients to another
+
+    def costs(self, work: Work) -> Floats:
+        """[clients]"""
+        costs: Floats = work.steps * self.batch_rows[work.clients].astype(float)
+        return costs
+
+
+@dataclass(frozen=True)
 class Scores:
     """How the model did on each client's test rows."""
 
@@ -101,6 +114,9 @@ class Clients(Protocol):
 
     def ask(self, question: Question, model: Weights, number: int, clients: Ints) -> Array:
         """[clients] One number from each."""
+
+    def balance_by(self, effort: Effort) -> None:
+        """From now on any actor that can read a client's shard may train it."""
 
     def train(self, sent: Weights, work: Work, measure: bool) -> list[Reply]: ...
 

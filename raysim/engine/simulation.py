@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from raysim.engine.balance import can_balance, effort_of
 from raysim.engine.client.host import first_model
 from raysim.engine.clock import VirtualClock
 from raysim.engine.evaluation.personal import personalize
@@ -44,6 +45,8 @@ class Simulation:
         self._show = show
         self._module = build(job, setup.data_summary, setup.model_spec)
         self._model = first_model(self._module)
+        if can_balance(job):
+            clients.balance_by(effort_of(job, setup.data_summary.train_rows, self._module))
         self._files = ModelFiles(setup.folder, self._module, job.model.save_base is not False)
         self._can_resume = bool(checkpoint_every)
         self._timeline = timeline = timeline_for(setup, self._module, self._heed_stop)

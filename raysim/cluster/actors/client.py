@@ -54,7 +54,7 @@ class ClientActor:
     async def load(
         self, setup: Setup, shards: Shards, clients: Ints, threads: int
     ) -> dict[str, Any]:
-        """Take on a job's clients, in place of any earlier ones."""
+        """Take on a job's clients, in place of any earlier ones. `shards` may have others too."""
         import torch
 
         from raysim.engine.client.device import computing
@@ -79,9 +79,9 @@ class ClientActor:
         about = {"clients": len(clients), "device": self._device, "threads": threads}
         return {"role": "client", **location(), **about, **self._resources}
 
-    async def train(self, sent: Weights, work: Work, measure: bool) -> Reply:
+    async def train(self, sent: Weights, parts: list[Work], measure: bool) -> list[Reply]:
         with self._stop.busy(), self._computing():
-            return self._host.train(sent, work, measure)
+            return [self._host.train(sent, work, measure) for work in parts]
 
     async def ask(self, question: Question, model: Weights, number: int, clients: Ints) -> Array:
         with self._stop.busy(), self._computing():

@@ -40,6 +40,7 @@ class DriverActor:
         recorded: Recorded,
         actors: list[Actor],
         hosts: Ints,
+        teams: Ints | None,
         checkpoint_every: float | None,
     ) -> dict[str, Any]:
         from raysim.engine.simulation import Simulation
@@ -55,7 +56,7 @@ class DriverActor:
             wall = AsyncWallClock if is_asynchronous else SyncWallClock
             clock = wall(clients, job.time_scale)
         else:
-            clients = RemoteClients(actors, hosts, self._stop)
+            clients = RemoteClients(actors, hosts, self._stop, teams)
             clock = VirtualClock(clients)
         self._mailbox = Mailbox(self._stop)
         self._simulation = Simulation(setup, clients, clock, self._stop, checkpoint_every)

@@ -44,7 +44,7 @@ class ActorPool:
         self._group = placement_group(
             [bundle] * placement.actors, "SPREAD", bundle_label_selector=labels or None
         )
-        self._nodes: set[str] = set()
+        self.nodes: list[str] = []  # where each client actor is, once that has been granted
 
     @property
     def driver(self) -> Actor:
@@ -57,11 +57,12 @@ class ActorPool:
     def is_granted(self) -> bool:
         if not self._group.wait(_GRANT_SECONDS):
             return False
-        self._nodes = {*ray.util.placement_group_table(self._group)["bundles_to_node_id"].values()}
+        nodes = ray.util.placement_group_table(self._group)["bundles_to_node_id"]
+        self.nodes = [nodes[at] for at in range(self.placement.actors)]
         return True
 
     def has_lost_a_node(self) -> bool:
-        return not self._nodes <= live_nodes()
+        return not set(self.nodes) <= live_nodes()
 
     def fill(self, threads: int) -> None:
         """Start the actors that are missing, and see them come up."""

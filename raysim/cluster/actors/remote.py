@@ -18,7 +18,9 @@ from ray.exceptions import (
     RayTaskError,
 )
 
+from raysim.engine.balance import parts_of, trainers_of
 from raysim.engine.messages import (
+    Effort,
     OwnModels,
     Question,
     Scores,
@@ -42,9 +44,16 @@ _INLINE_BYTES = 64 * 1024
 
 
 class RemoteClients:
-    def __init__(self, actors: list[Actor], hosts: Ints, stop: threading.Event) -> None:
-        """`hosts` is [clients]: the place of each one's actor."""
-        self._actors, self._hosts, self.stop = actors, hosts, stop
+    def __init__(
+        self, actors: list[Actor], hosts: Ints, stop: threading.Event, teams: Ints | None = None
+    ) -> None:
+        """`hosts` is [clients]: the place of each one's actor.
+
+        `teams` is [actors], and those with the same number can read each other's shards. With none,
+        a round's work is not even cut.
+        """
+        self._actors, self._hosts, self.stop, self._teams = actors, hosts, stop, teams
+        self._effort: Effort | None = None
 
     def actor_of(self, client: int) -> Actor:
         return self._actors[self._hosts[client]]
@@ -61,14 +70,21 @@ class RemoteClients:
         answers[np.argsort(self._hosts[clients], kind="stable")] = np.concatenate(parts)
         return answers
 
+    def balance_by(self, effort: Effort) -> None:
+        self._effort = None if self._teams is None else effort
+
     def train(self, sent: Weights, work: Work, measure: bool) -> list[Reply]:
+        parts = parts_of(work, self._hosts[work.clients], len(self._actors), self._effort)
+        trainers = trainers_of(parts, self._teams, self._effort)
+        given: dict[int, list[Work]] = {}
+        for part, at in zip(parts, trainers, strict=True):
+            given.setdefault(at, []).append(part.work)
         shared = share(sent)
-        return self._gather(
-            lambda: [
-                actor.train.remote(shared, work.of(own), measure)
-                for actor, own in self._owning(work.clients)
-            ]
+        answers = self._gather(
+            lambda: [self._actors[at].train.remote(shared, given[at], measure) for at in given]
         )
+        replies = dict(zip(given, map(iter, answers), strict=True))
+        return [next(replies[at]) for at in trainers]
 
     def evaluate(self, model: Weights) -> list[Scores]:
         shared = share(model)

@@ -23,6 +23,11 @@ class Source:
     def is_in_memory(self) -> bool:
         return False
 
+    @property
+    def has_lists(self) -> bool:
+        """Whether `only` leaves out rows that are held as Python objects."""
+        return False
+
     def only(self, numbers: Ints) -> tuple["Source", Ints]:
         """A source that has at least these rows, and their numbers in it."""
         return self, numbers
@@ -57,8 +62,15 @@ class Columns(Source):
 
     @property
     def is_in_memory(self) -> bool:
-        inputs = self.x.values() if isinstance(self.x, Mapping) else [self.x]
-        return not any(isinstance(each, Mapped) for each in (*inputs, self.y))
+        return not any(isinstance(each, Mapped) for each in self._columns)
+
+    @property
+    def has_lists(self) -> bool:
+        return self.is_in_memory and not all(isinstance(each, np.ndarray) for each in self._columns)
+
+    @property
+    def _columns(self) -> list[Any]:
+        return [*(self.x.values() if isinstance(self.x, Mapping) else [self.x]), self.y]
 
     def only(self, numbers: Ints) -> tuple[Source, Ints]:
         if not self.is_in_memory:

@@ -16,10 +16,11 @@ from raysim.data.shards import Shards
 from raysim.data.sources.function import Recipe, Survey
 from raysim.engine.backends.backend import Actors, Listeners
 from raysim.engine.backends.memory import check_state_fits, check_updates_fit, update_bytes
+from raysim.engine.balance import parts_of
 from raysim.engine.client.device import computing, repeatable
 from raysim.engine.client.host import Host
 from raysim.engine.clock import SleepingClock, VirtualClock
-from raysim.engine.messages import OwnModels, Question, Scores, StateChunk, Weights, Work
+from raysim.engine.messages import Effort, OwnModels, Question, Scores, StateChunk, Weights, Work
 from raysim.engine.setup import Setup
 from raysim.engine.simulation import Simulation
 from raysim.job.schema.cluster import Resources
@@ -64,6 +65,8 @@ class InProcess:
         job, self._setup, self._stop = setup.job, setup, threading.Event()
         dealt = [np.arange(at, job.clients, self._host_count) for at in range(self._host_count)]
         own = shards.made if isinstance(shards, Recipe) else shards.only
+        self._effort: Effort | None = None
+        self._stays = isinstance(shards, Recipe) or self._device == "cuda"
         summary, spec = setup.data_summary, setup.model_spec
         with computing(self._device, job):
             self.hosts = [
@@ -102,10 +105,14 @@ class InProcess:
                 answers[own] = host.answer(question, model, number, clients[own])
         return answers
 
+    def balance_by(self, effort: Effort) -> None:
+        """Several hosts then cut a round's work as actors do, so that it rounds the same."""
+        self._effort = None if self._stays or len(self.hosts) == 1 else effort
+
     def train(self, sent: Weights, work: Work, measure: bool) -> list[Reply]:
+        parts = parts_of(work, work.clients % self._host_count, len(self.hosts), self._effort)
         with self._computing():
-            owning = self._owning(work.clients)
-            return [host.train(sent, work.of(own), measure) for host, own in owning]
+            return [self.hosts[part.owner].train(sent, part.work, measure) for part in parts]
 
     def commit(self, number: int, accepted: Ints) -> None:
         for at, host in enumerate(self.hosts):
