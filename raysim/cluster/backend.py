@@ -53,25 +53,25 @@ class RayBackend:
     def __init__(self, resources: Resources, threads: int | None = None) -> None:
         """`threads` for each actor follow from its CPUs, unless a resumed run had others."""
         self.resources, self._threads = resources, threads
-        self._startup = Startup(resources)
+        self.startup = Startup(resources)
         self._actors: Actors = []
 
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as undo:
-            undo.callback(self._startup.close)
-            self._startup.open()
+            undo.callback(self.startup.close)
+            self.startup.open()
             undo.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._startup.close()
+        self.startup.close()
 
     def survey(self, recipe: Recipe) -> list[Survey]:
         """Have each actor make its own clients' shards. Only their sizes come back."""
         placer = self._placer(recipe.job, self.resources)
-        self._startup.check(placer)
+        self.startup.check(placer)
         with self._failures():
-            pool = self._startup.pool_for(placer)
+            pool = self.startup.pool_for(placer)
             pool.fill(self._threads_of(pool))
             hosts, shared = hosts_of(recipe.job, pool.placement), _put(recipe)
             return self._await(
@@ -83,14 +83,14 @@ class RayBackend:
 
     def check(self, setup: Setup, shards: Shards) -> None:
         check_out_is_kept(setup.folder)
-        self._startup.check(self._placer_for(setup, shards, self.resources))
+        self.startup.check(self._placer_for(setup, shards, self.resources))
         check_updates_fit(setup)
 
     def load(self, setup: Setup, shards: Shards) -> Actors:
         """Hand a job to the actors, starting them if need be."""
         self._setup, self._shards, self._actors = setup, shards, []
         with self._failures():
-            pool = self._startup.pool_for(self._placer_for(setup, shards, self.resources))
+            pool = self.startup.pool_for(self._placer_for(setup, shards, self.resources))
             # Sums depend on how the clients are hosted, and rounding on the threads.
             self._size, self._run_threads = pool.placement.actors, self._threads_of(pool)
             self._losses, self._furthest = 0, 0
@@ -102,7 +102,7 @@ class RayBackend:
 
     def run(self, listeners: Listeners) -> Ending:
         """Run the loaded job. On Ctrl-C the driver saves the rounds that it has finished."""
-        with self._failures(), _termination_as_exit():
+        with self._failures(), termination_as_exit():
             while True:
                 running = self._pool.driver.run.remote(listeners.callback is not None)
                 try:
@@ -117,8 +117,8 @@ class RayBackend:
 
     @property
     def _pool(self) -> ActorPool:
-        assert self._startup.pool
-        return self._startup.pool
+        assert self.startup.pool
+        return self.startup.pool
 
     def _threads_of(self, pool: ActorPool) -> int:
         had = self._threads if pool.placement.actors == self.resources.actors else None
@@ -235,7 +235,7 @@ class RayBackend:
 
     def _halt(self, running: Ref) -> None:
         """Cancel all work, and give the driver time to save."""
-        actors = self._startup.pool.actors if self._startup.pool else []
+        actors = self.startup.pool.actors if self.startup.pool else []
         for actor in filter(None, actors):
             ray.wait([actor.halt.options(concurrency_group="watch").remote()], timeout=0.2)
         if actors and not ray.wait([running], timeout=STOP_SECONDS)[0]:
@@ -248,8 +248,8 @@ class RayBackend:
             self._losses, pool = losses, self._pool
             if pool.has_lost_a_node():
                 driver, pool.actors[0] = pool.driver, None  # It is on this node, and stays.
-                self._startup.shut_down()
-                pool = self._startup.pool_for(self._placer_for(self._setup, self._shards, same))
+                self.startup.shut_down()
+                pool = self.startup.pool_for(self._placer_for(self._setup, self._shards, same))
                 pool.actors[0] = driver
             try:
                 if not driver_goes_on:
@@ -277,17 +277,17 @@ class RayBackend:
         except RayError as error:
             cause = cause_of(error)
             if isinstance(cause, MachineError):
-                self._startup.shut_down()  # An actor whose GPU has failed is of no more use.
+                self.startup.shut_down()  # An actor whose GPU has failed is of no more use.
             if isinstance(cause, InputError | RunError):
                 raise type(cause)(str(cause)) from None
             if isinstance(cause, OSError):
                 raise cause from None
-            self._startup.shut_down()  # The next job gets new actors.
+            self.startup.shut_down()  # The next job gets new actors.
             raise RunError(plain(error)) from error
 
 
 @contextlib.contextmanager
-def _termination_as_exit() -> Iterator[None]:
+def termination_as_exit() -> Iterator[None]:
     """So that a program of the user's that is told to terminate saves its run first."""
     is_main = threading.current_thread() is threading.main_thread()
     if not is_main or signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL:

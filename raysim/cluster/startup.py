@@ -48,7 +48,7 @@ class Startup(contextlib.ExitStack):
 
     def check(self, place: Placer) -> None:
         """Refuse what could not be met even if nobody else used the machines."""
-        place(self._nodes(only_free=False))
+        place(self.nodes(only_free=False))
 
     def pool_for(self, place: Placer) -> ActorPool:
         """The present pool, if it will do, or else a new one whose actors have not started."""
@@ -61,7 +61,7 @@ class Startup(contextlib.ExitStack):
         until = time.monotonic() + self._resources.wait
         while True:
             try:
-                self._seen = self._nodes(only_free=True)
+                self._seen = self.nodes(only_free=True)
                 self.pool = ActorPool(placement := place(self._seen))
                 if self.pool.is_granted():
                     return self.pool
@@ -82,7 +82,7 @@ class Startup(contextlib.ExitStack):
     def start_ray(self) -> None:
         """Start a private Ray, unless there is one to use."""
         if not ray.is_initialized():
-            (machine,) = self._nodes(only_free=True)
+            (machine,) = self.nodes(only_free=True)
             with kept_to(self._resources.cpus):
                 self.enter_context(local_ray(int(machine.cpus), int(machine.gpus)))
 
@@ -91,7 +91,7 @@ class Startup(contextlib.ExitStack):
         if pool:
             pool.shut_down()
 
-    def _nodes(self, only_free: bool) -> list[Node]:
+    def nodes(self, only_free: bool) -> list[Node]:
         if not self._is_private:
             return rays_nodes(only_free)
         self._seen = self._seen or [this_machine(self._resources)]

@@ -43,9 +43,18 @@ class InProcess:
 
     trains = True
 
-    def __init__(self, resources: Resources, threads: int | None = None, hosts: int = 1) -> None:
-        """With several `hosts`, clients are dealt to them as they would be to so many actors."""
-        self.resources, self._host_count = resources, hosts
+    def __init__(
+        self,
+        resources: Resources,
+        threads: int | None = None,
+        hosts: int = 1,
+        stop: threading.Event | None = None,
+    ) -> None:
+        """With several `hosts`, clients are dealt to them as they would be to so many actors.
+
+        Setting `stop` ends a run at its next step, with the rounds that it has finished saved.
+        """
+        self.resources, self._host_count, self._given_stop = resources, hosts, stop
         cpus = resources.cpus_per_actor or min(
             MOST_THREADS_BY_DEFAULT, resources.cpus or usable_cpus()
         )
@@ -62,7 +71,7 @@ class InProcess:
         check_updates_fit(setup)
 
     def load(self, setup: Setup, shards: Shards) -> Actors:
-        job, self._setup, self._stop = setup.job, setup, threading.Event()
+        job, self._setup, self._stop = setup.job, setup, self._given_stop or threading.Event()
         dealt = [np.arange(at, job.clients, self._host_count) for at in range(self._host_count)]
         own = shards.made if isinstance(shards, Recipe) else shards.only
         self._effort: Effort | None = None
