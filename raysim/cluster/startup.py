@@ -3,11 +3,12 @@
 import contextlib
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import ray
 
 from raysim.cluster.actors.pool import ActorPool
+from raysim.cluster.forking.handle import FOR_TRAINING, fork_server
 from raysim.cluster.placement import Node, Placement
 from raysim.cluster.runtime.attached import attached_ray, submitted_address
 from raysim.cluster.runtime.local import local_ray
@@ -33,7 +34,8 @@ class Startup(contextlib.ExitStack):
         self._seen: list[Node] = []  # as they were before this pool took its part
         self.pool: ActorPool | None = None
 
-    def open(self) -> None:
+    def open(self, modules: Sequence[str] = FOR_TRAINING) -> None:
+        """A private Ray's workers import `modules` from now on, while the caller reads data."""
         self.enter_context(_OWN_RAY)
         address = self._resources.address or submitted_address()
         self._is_private = not ray.is_initialized() and address in (None, "local")
@@ -43,7 +45,9 @@ class Startup(contextlib.ExitStack):
                 raise InputError("address: this program has called ray.init already. Remove one.")
         elif address and not self._is_private:
             self.enter_context(attached_ray(address))
-        if not self._is_private:  # A private Ray takes its actors with it.
+        if self._is_private:
+            self._launcher = self.enter_context(fork_server(modules))
+        else:  # A private Ray takes its actors with it.
             self.callback(self.shut_down)
 
     def check(self, place: Placer) -> None:
@@ -84,7 +88,7 @@ class Startup(contextlib.ExitStack):
         if not ray.is_initialized():
             (machine,) = self.nodes(only_free=True)
             with kept_to(self._resources.cpus):
-                self.enter_context(local_ray(int(machine.cpus), int(machine.gpus)))
+                self.enter_context(local_ray(int(machine.cpus), int(machine.gpus), self._launcher))
 
     def shut_down(self) -> None:
         pool, self.pool = self.pool, None

@@ -17,8 +17,8 @@ from raysim.cluster.actors.client import ClientActor
 from raysim.cluster.actors.driver import DriverActor
 from raysim.cluster.actors.remote import Actor, Ref
 from raysim.cluster.placement import Placement
-from raysim.cluster.runtime.local import signals_deferred
 from raysim.cluster.runtime.nodes import live_nodes
+from raysim.cluster.runtime.processes import signals_deferred
 from raysim.job.checks.resolve import MAX_WALL_COHORT
 from raysim.util.errors import MachineError, RunError
 

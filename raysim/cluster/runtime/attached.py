@@ -19,8 +19,10 @@ from raysim.cluster.runtime.address import reach
 from raysim.cluster.runtime.local import (
     SUBMITTED_JOB,
     connect,
-    end,
     ray_environment,
+)
+from raysim.cluster.runtime.processes import (
+    end,
     scratch_folder,
     signals_deferred,
     with_descendants,

@@ -22,7 +22,8 @@ from ray._private.node import Node
 from ray._private.parameter import RayParams
 
 from raysim.cluster.runtime.admission import admitted_nodes
-from raysim.cluster.runtime.local import bare_agent, end, with_descendants
+from raysim.cluster.runtime.local import bare_agent
+from raysim.cluster.runtime.processes import end, with_descendants
 from raysim.util.errors import InputError
 
 LABEL = "raysim/guest"

@@ -10,11 +10,8 @@ import logging
 import os
 import secrets
 import shutil
-import signal
 import subprocess
 import sys
-import tempfile
-import threading
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -26,22 +23,37 @@ from ray._private import node, ray_constants, services, utils
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 from ray.job_config import JobConfig
 
+from raysim.cluster.forking.handle import FOR_TRAINING, fork_server
+from raysim.cluster.runtime.processes import (
+    PRIVATE_RAY,
+    end,
+    scratch_folder,
+    signals_deferred,
+    with_descendants,
+)
+from raysim.cluster.runtime.shortcuts import shortcuts
 from raysim.util.errors import RunError
 
-_SOCKET_FOLDER_LIMIT = 20  # Ray's socket paths add 85 bytes to it, and may have 103 to 107.
 SUBMITTED_JOB = "RAY_JOB_CONFIG_JSON_ENV_VAR"  # Set by `ray job submit`; ray.init obeys it.
 
 
 @contextlib.contextmanager
-def local_ray(cpus: int, gpus: int | None = None) -> Iterator[None]:
-    """Run a Ray with so many CPUs. `gpus=None` leaves Ray to find them."""
+def local_ray(
+    cpus: int, gpus: int | None = None, launcher: list[str] | None = None
+) -> Iterator[None]:
+    """Run a Ray with so many CPUs. `gpus=None` leaves Ray to find them.
+
+    `launcher` is from a `fork_server` that was started earlier, to be ready the sooner.
+    """
     settings = {
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        **PRIVATE_RAY,
         # Given no token, Ray would write one into the user's home.
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
         SUBMITTED_JOB: None,
     }
     with contextlib.ExitStack() as stack:
+        if launcher is None:
+            launcher = stack.enter_context(fork_server(FOR_TRAINING))
         with signals_deferred():
             stack.enter_context(ray_environment(settings))
             scratch = scratch_folder()
@@ -50,7 +62,7 @@ def local_ray(cpus: int, gpus: int | None = None) -> Iterator[None]:
             stack.callback(_stop, started)
             before = set(psutil.Process().children(recursive=True))
             try:
-                _start(cpus, gpus, scratch)
+                _start(cpus, gpus, scratch, launcher)
             finally:
                 started |= set(psutil.Process().children(recursive=True)) - before
         yield
@@ -85,7 +97,7 @@ def bare_agent() -> contextlib.AbstractContextManager[object]:
     return mock.patch.object(utils, "get_dashboard_dependency_error", ImportError)
 
 
-def _start(cpus: int, gpus: int | None, scratch: str) -> None:
+def _start(cpus: int, gpus: int | None, scratch: str, launcher: list[str]) -> None:
     # Apart, Ray outlives a signal to our process group, so the run can still be saved. Linux ends
     # it if we are killed; elsewhere Ray relies on the group for that.
     apart = functools.partial(subprocess.Popen, start_new_session=True)
@@ -98,10 +110,16 @@ def _start(cpus: int, gpus: int | None, scratch: str) -> None:
         mock.patch.object(services, "ConsolePopen", apart)
         if sys.platform == "linux"
         else contextlib.nullcontext(),
+        shortcuts(launcher) if launcher else contextlib.nullcontext({}) as options,
     ):
         try:
             connect(
-                "local", num_cpus=cpus, num_gpus=gpus, include_dashboard=False, _temp_dir=scratch
+                "local",
+                num_cpus=cpus,
+                num_gpus=gpus,
+                include_dashboard=False,
+                _temp_dir=scratch,
+                **options,
             )
         except Exception as error:
             raise RunError(f"Ray did not start: {error}") from error
@@ -115,38 +133,6 @@ def _stop(started: set[psutil.Process]) -> None:
             ray.shutdown()
         finally:
             end(family)
-
-
-def with_descendants(processes: set[psutil.Process]) -> set[psutil.Process]:
-    """The processes and their descendants. Ask before ending any: an orphan cannot be traced."""
-    family = set(processes)
-    for process in processes:
-        with contextlib.suppress(psutil.Error):
-            family.update(process.children(recursive=True))
-    return family
-
-
-def end(processes: set[psutil.Process]) -> None:
-    for process in processes:
-        with contextlib.suppress(psutil.Error):
-            process.kill()
-    for _ in range(100):
-        if not any(map(_is_alive, processes)):
-            break
-        psutil.wait_procs(processes, timeout=0.05)
-
-
-def _is_alive(process: psutil.Process) -> bool:
-    with contextlib.suppress(psutil.Error):
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    return False
-
-
-def scratch_folder() -> str:
-    """A folder for Ray's logs and sockets. It also hides this Ray from other programs."""
-    usual = tempfile.gettempdir()
-    is_short = len(usual) + len("/rs12345678") <= _SOCKET_FOLDER_LIMIT or os.name == "nt"
-    return tempfile.mkdtemp(prefix="rs", dir=usual if is_short else "/tmp")
 
 
 @contextlib.contextmanager
@@ -170,26 +156,3 @@ def _set_variables(settings: Mapping[str, str | None]) -> None:
         else:
             os.environ[name] = value
     AuthenticationTokenLoader.instance().reset_cache()  # It holds the previous Ray's token.
-
-
-@contextlib.contextmanager
-def signals_deferred() -> Iterator[None]:
-    """Hold Ctrl-C and SIGTERM back until the block ends, and undo any handler set within it.
-
-    Interrupted halfway through starting or stopping, Ray leaves processes behind.
-    """
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    held: list[int] = []
-    handlers: dict[int, Any] = {
-        number: signal.signal(number, lambda received, _: held.append(received))
-        for number in (signal.SIGINT, signal.SIGTERM)
-    }
-    try:
-        yield
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler or signal.SIG_DFL)
-        if held:
-            signal.raise_signal(held[0])
