@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from raysim.engine.backends.backend import Backend
+from raysim.experiment.batch.batch import Batch
+from raysim.experiment.batch.sharing import checked_parallel
 from raysim.experiment.callbacks import Callbacks, as_one, checked_callbacks
 from raysim.experiment.prepare import prepare
 from raysim.experiment.resume import as_it_began, hosting_of, job_to_resume
@@ -110,6 +112,8 @@ def sweep(
     vary: Mapping[str, Iterable[Any]] | None = None,
     seeds: int = 1,
     plan: bool = False,
+    parallel: int | str = "auto",
+    report: bool = True,
     model: Any = None,
     data: Any = None,
     loss: Any = None,
@@ -131,17 +135,21 @@ def sweep(
         vary: Values by dotted key, such as `{"round.deadline": [30, 60, "none"]}`.
         seeds: How many seeds, counting up from the job's.
         plan: Plan each run instead of training it.
+        parallel: At most how many runs go at once. With `"auto"`, one for each CPU. Fewer go if
+            the memory would not hold so many.
+        report: Whether each run gets its report.html.
     """
     source = JobSource.read(job).changed(overrides or {})
     given = Objects(model, data, loss, metrics, rules, selector, schedule)
     points, listening = points_of(source, vary or {}, seeds, given), checked_callbacks(callbacks)
-    resources = load_resources(cluster, actors, address)
+    resources, at_once = load_resources(cluster, actors, address), checked_parallel(parallel)
     if not plan:
         check_installed(name for point in points for name in point.job.tracking or ())
     identity = identity_of(source, points, not plan, given)
     folder = Path(f"runs/{job_name(job)}-sweep-{identity}" if out is None else out)
     with _backend(None if plan else resources) as backend:
-        run_sweep(backend, points, folder, identity, progress, data, listening)
+        batch = Batch(backend, resources, data, at_once, report, progress)
+        run_sweep(batch, points, folder, identity, listening)
 
     from raysim.audit.sweep import Sweep
 

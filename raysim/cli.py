@@ -143,6 +143,12 @@ def sweep(
     ] = None,
     seeds: Annotated[int, typer.Option(metavar="N", help="How many seeds, from the job's.")] = 1,
     plan: Annotated[bool, typer.Option("--plan", help="Plan the runs; train nothing.")] = False,
+    parallel: Annotated[
+        str, typer.Option(metavar="auto|N", help="At most how many runs go at once.")
+    ] = "auto",
+    no_report: Annotated[
+        bool, typer.Option("--no-report", help="Leave out each run's report.html.")
+    ] = False,
     out: Out = None,
     settings: Settings = None,
     cluster: ClusterFile = None,
@@ -158,6 +164,8 @@ def sweep(
             vary=parse_varied(vary or []),
             seeds=seeds,
             plan=plan,
+            parallel=parallel,
+            report=not no_report,
             cluster=cluster,
             actors=actors,
             address=address,

@@ -4,18 +4,18 @@ import errno
 import shlex
 from pathlib import Path
 
-from raysim.engine.backends.backend import Actors, Backend, Listeners
+from raysim.engine.backends.backend import Backend
 from raysim.engine.messages import Callback
 from raysim.experiment.prepare import Prepared
+from raysim.experiment.stages import DrawReport, Play, Stages, WaitForOthers, run_alone
 from raysim.experiment.start import keep_start
 from raysim.experiment.trackers.tracking import Tracking
+from raysim.experiment.twins import SharedTwins, key_of
 from raysim.job.user_code.tracebacks import described, is_users
 from raysim.job.variants import ideal_twin, pooled_twin
-from raysim.report.plots.loading import load_matplotlib
-from raysim.report.terminal.progress import progress_bar
 from raysim.results import checkpoint
 from raysim.results.folder import INFO, JOB, TWINS, RunFolder
-from raysim.results.progress import Ending, Progress
+from raysim.results.progress import Ending
 from raysim.util.errors import DivergedError, InputError, MachineError, RunError
 
 _TASK_CHANGED = "Your model, loss or metrics changed between the run's start and a resume."
@@ -45,23 +45,33 @@ def carry_on(
     report: bool,
     callback: Callback | None = None,
 ) -> None:
+    run_alone(backend, stages_of(backend, prepared, folder, label, report, callback), progress)
+
+
+def stages_of(
+    backend: Backend,
+    prepared: Prepared,
+    folder: RunFolder,
+    label: str,
+    report: bool,
+    callback: Callback | None = None,
+    twins: SharedTwins | None = None,
+) -> Stages:
     """Run a job as far as it goes, and leave run.json and its trackers saying how it ended."""
     tracking = Tracking(folder, prepared.written.tracking if backend.trains else None)
     try:
         _describe(backend, prepared, folder)
         tracking.start()
-        ending = _play(backend, prepared, folder, label, progress, tracking.after(callback))
+        ending: Ending = yield Play(prepared, folder, label, tracking.after(callback))
         folder.add_notes(ending.notes)
         folder.update(**ending.facts)
-        if backend.trains and ending.progress.rounds:
-            _run_twins(backend, prepared, folder, ending.progress.rounds, progress, report)
+        if backend.trains and (rounds := ending.progress.rounds):
+            shared = twins or SharedTwins()
+            yield from _twin_stages(backend, prepared, folder, rounds, report, shared)
         if report:
-            load_matplotlib()
-            from raysim.report.page import write_report
-
-            write_report(folder.path)
+            yield DrawReport(folder.path)
         folder.end(ending.status)
-    except (KeyboardInterrupt, SystemExit) as stop:
+    except (KeyboardInterrupt, SystemExit, GeneratorExit) as stop:
         folder.end("interrupted")
         _say_where(stop, folder.path, backend)
         raise
@@ -92,54 +102,34 @@ def _describe(backend: Backend, prepared: Prepared, folder: RunFolder) -> None:
             keep_start(folder.path, prepared)
 
 
-def _play(
-    backend: Backend,
-    prepared: Prepared,
-    folder: RunFolder,
-    label: str,
-    progress: bool,
-    callback: Callback | None,
-) -> Ending:
-    # A bar that redraws itself would write over a debugger's prompt.
-    redraws = backend.resources.actors != 0
-    with progress_bar(prepared.job, label, progress, redraws) as (move, say):
-
-        def watch(now: Progress) -> None:
-            move(now)
-            if now.warning and now.warning not in folder.info["notes"]:
-                say(now.warning)
-                folder.add_notes([now.warning])
-
-        def recovered(loss: str, actors: Actors) -> None:
-            say(f"{loss}. It has been replaced.")
-            folder.update(actors=actors, losses=[*folder.info.get("losses", []), loss])
-
-        actors = backend.load(prepared.setup(folder.path), prepared.shards)
-        folder.update(status="running", actors=actors)
-        if any(actor.get("gpus") and actor["device"] == "cpu" for actor in actors):
-            folder.add_notes(["torch found no CUDA device, so training ran on the CPU."])
-        return backend.run(Listeners(watch, recovered, callback))
-
-
-def _run_twins(
+def _twin_stages(
     backend: Backend,
     prepared: Prepared,
     folder: RunFolder,
     rounds: int,
-    progress: bool,
     report: bool,
-) -> None:
+    shared: SharedTwins,
+) -> Stages:
     untracked = prepared.written.model_copy(update={"tracking": None})
     for name in dict.fromkeys(untracked.audit.twins):
         job = (ideal_twin if name == "ideal" else pooled_twin)(untracked, rounds)
         path = folder.path / TWINS / name
         try:
             twin = prepared.changed(job)
+            key = key_of(twin)
+            while shared.is_training(key):
+                yield WaitForOthers()
+            if shared.copy_to(key, path):
+                continue
             backend.check(twin.setup(path), twin.shards)
             if not (is_begun := (path / INFO).exists()):
                 (path / JOB).unlink(missing_ok=True)  # The run was killed as this twin began.
-            with RunFolder.again(path) if is_begun else RunFolder.new(path, job, True) as own:
-                carry_on(backend, twin, own, f"{name} twin", progress, report)
+            with (
+                shared.training(key, path),
+                RunFolder.again(path) if is_begun else RunFolder.new(path, job, True) as own,
+            ):
+                own.update(twin_inputs=key[1])
+                yield from stages_of(backend, twin, own, f"{name} twin", report)
         except (InputError, RunError) as error:
             if isinstance(error, MachineError) or isinstance(error.__cause__, OSError):
                 raise

@@ -1,28 +1,27 @@
-"""A job over its variants, varied keys and seeds, on one backend."""
+"""A job over its variants, varied keys and seeds."""
 
 import contextlib
 import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from raysim.engine.backends.backend import Backend
 from raysim.engine.messages import Row
+from raysim.experiment.batch.batch import Batch, Entry
 from raysim.experiment.callbacks import as_one
-from raysim.experiment.prepare import Prepared, prepare
-from raysim.experiment.resume import as_it_began
-from raysim.experiment.run import carry_on
 from raysim.experiment.sweep_inputs import InputWatch
+from raysim.experiment.twins import SharedTwins
 from raysim.job.load import JobSource
 from raysim.job.overrides import plain
+from raysim.job.schema.job import Job
 from raysim.job.user_code.fingerprint import fingerprint
 from raysim.job.user_code.objects import Objects, keys_saying_python
 from raysim.job.variants import as_overrides
-from raysim.report.terminal.console import console, printable
-from raysim.results import checkpoint
+from raysim.report.terminal.console import console
 from raysim.results import sweep as folders
-from raysim.results.folder import INFO, RunFolder, check_free, read_info
+from raysim.results.folder import INFO, check_free, read_info
 from raysim.results.locks import sole_sweep
 from raysim.results.sweep import Point
 from raysim.util.errors import InputError, RunError
@@ -70,87 +69,48 @@ def identity_of(source: JobSource, points: list[Point], trains: bool, objects: O
 
 
 def run_sweep(
-    backend: Backend,
+    batch: Batch,
     points: list[Point],
     folder: Path,
     identity: str,
-    progress: bool,
-    data: Any,
     callbacks: list[Callable[[Row], Any]],
 ) -> None:
-    inputs = InputWatch(folder, points, backend.survey)
+    inputs = InputWatch(folder, points, batch.backend.survey)
     with contextlib.ExitStack() as held:
         # A refused sweep leaves no folder behind, and a second copy is refused before any wait.
         if was_there := (folder / folders.MANIFEST).exists():
             held.enter_context(sole_sweep(folder))
         inputs.check()
-        _check_settings(backend, _waiting(folder, points), folder, data)
+        waiting = [point for point in points if not _is_whole(folder / point.folder)]
+        batch = replace(batch, before_reading=inputs.check, twins=SharedTwins(folder.glob("*")))
+        batch.check(_one_for_each_setting(waiting), folder)
         if not was_there:
             check_free(folder)
             folder.mkdir(parents=True, exist_ok=True)
             held.enter_context(sole_sweep(folder))
         folders.record(folder, identity, points)
-        _run_waiting(backend, points, folder, inputs, progress, data, callbacks)
-
-
-def _waiting(folder: Path, points: list[Point]) -> list[Point]:
-    return [point for point in points if not _is_whole(folder / point.folder)]
-
-
-def _check_settings(backend: Backend, points: list[Point], folder: Path, data: Any) -> None:
-    """Files and resources are checked for every setting now, not hours into the sweep."""
-    for point in points:
-        if point.values["seed"] == points[0].values["seed"]:
-            prepared = prepare(point.job, data, backend.survey)
-            backend.check(prepared.setup(folder), prepared.shards)
-
-
-def _run_waiting(
-    backend: Backend,
-    points: list[Point],
-    folder: Path,
-    inputs: InputWatch,
-    progress: bool,
-    data: Any,
-    callbacks: list[Callable[[Row], Any]],
-) -> None:
-    waiting = _waiting(folder, points)
-    if progress and len(waiting) < len(points):
-        skipped = len(points) - len(waiting)
-        console(stderr=True).print(f"Skipping {skipped} of {len(points)} runs: already finished.")
-
-    failures = []
-    for number, point in enumerate(waiting, 1):
-        label = printable(f"{number}/{len(waiting)} {point.label}")
-        inputs.check()
+        if batch.progress and (skipped := len(points) - len(waiting)):
+            said = f"Skipping {skipped} of {len(points)} runs: already finished."
+            console(stderr=True).print(said)
+        entries = [
+            Entry(point.job, folder / point.folder, point.label, as_one(callbacks, point.values))
+            for point in waiting
+        ]
         try:
-            prepared = prepare(point.job, data, backend.survey)
-            path, callback = folder / point.folder, as_one(callbacks, point.values)
-            with contextlib.ExitStack() as held:
-                prepared, run = _begun(held, path, prepared, backend.trains, point.label)
-                carry_on(backend, prepared, run, label, progress, True, callback)
-        except (InputError, RunError) as error:
-            failures.append(f"{point.label}: {error}")
+            failures = batch.run(entries)
         except KeyboardInterrupt as stop:
             stop.__notes__ = [f"The finished runs are in {folder}. The same command goes on."]
             raise
     if failures:
-        listed = "\n".join(failures)
+        listed = "\n".join(f"{entry.name}: {error}" for entry, error in failures.items())
         raise RunError(f"{len(failures)} of {len(points)} runs in {folder} failed:\n{listed}")
 
 
-def _begun(
-    held: contextlib.ExitStack, path: Path, prepared: Prepared, trains: bool, name: str
-) -> tuple[Prepared, RunFolder]:
-    """An interrupted run goes on from its checkpoint. Any other attempt is kept aside."""
-    if (path / INFO).exists():
-        run = held.enter_context(RunFolder.again(path))
-        if run.info["status"] in ("running", "interrupted") and checkpoint.latest(path):
-            with contextlib.suppress(InputError):  # Its checkpoint is damaged.
-                return as_it_began(run, prepared), run
-        run.close()
-    folders.set_aside(path)
-    return prepared, held.enter_context(RunFolder.new(path, prepared.written, trains, name))
+def _one_for_each_setting(points: list[Point]) -> list[Job]:
+    firsts: dict[str, Job] = {}
+    for point in points:
+        firsts.setdefault(folders.digest(point.values | {"seed": None}), point.job)
+    return [*firsts.values()]
 
 
 def _check_not_replaced(labelled: list[str], own: JobSource, whole: JobSource) -> None:

@@ -3,6 +3,7 @@
 import glob
 from pathlib import Path
 
+from raysim.experiment.batch.batch import BatchRefused
 from raysim.experiment.inputs import Surveyor, data_digest, read_data, trace_files, traces_digest
 from raysim.job.load import load_job
 from raysim.job.schema.job import Job
@@ -23,7 +24,7 @@ class InputWatch:
         stamps = [stamp for path in sorted(self._paths) for stamp in _stamps(path)]
         if stamps == self._checked:
             return
-        self._checked, seen = stamps, set[tuple[str, ...]]()
+        is_first, self._checked, seen = self._checked is None, stamps, set[tuple[str, ...]]()
         listed = read_manifest(self._folder)["runs"] if (self._folder / MANIFEST).exists() else []
         for run in (self._folder / each["folder"] for each in listed):
             if not ((run / INFO).exists() and (had := read_info(run / INFO).get("digests"))):
@@ -34,19 +35,20 @@ class InputWatch:
                 continue  # Its files are gone, so no run of this sweep reads them.
             if (reads := (job.data.source, *_paths_of(job))) not in seen:
                 seen.add(reads)
-                self._compare(job, had)
+                self._compare(job, had, is_first)
 
-    def _compare(self, job: Job, had: dict[str, str]) -> None:
+    def _compare(self, job: Job, had: dict[str, str], is_first: bool) -> None:
         changed = "traces" if had["traces"] != traces_digest(job) else None
-        # Objects from Python are part of what makes two sweeps one study.
-        if job.data.path or is_reference(job.data.source):
+        # Objects from Python are part of what makes two sweeps one study. A data function has no
+        # files to watch, so it is surveyed only before the workers take the actors' place.
+        if job.data.path or (is_first and is_reference(job.data.source)):
             try:
                 now = data_digest(*read_data(job, None, self._survey)[1:])
             except InputError:
                 now = None
             changed = "data" if now != had["data"] else changed
         if changed:
-            raise InputError(
+            raise BatchRefused(
                 f"{self._folder}: the {changed} that its job names has changed since its earlier "
                 "runs, so new ones could not be compared with them. Put the files back, or give "
                 "another --out."

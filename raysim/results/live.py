@@ -17,7 +17,6 @@ import pyarrow.parquet as pq
 
 from raysim.results import personal
 from raysim.results.folder import CHECKPOINT, MODEL, sync
-from raysim.results.migration import with_schema
 from raysim.results.tables import FINAL, to_arrow, write_parquet
 from raysim.util.errors import InputError
 
@@ -66,7 +65,16 @@ def _add_new_columns(folder: Path, schema: pa.Schema) -> None:
         with contextlib.suppress(pa.ArrowInvalid):  # A torn part is about to be cut off.
             if set(schema.names) - set(pq.read_schema(part).names):
                 rows = pq.read_table(pa.BufferReader(part.read_bytes()))
-                write_parquet(part, with_schema(rows, schema), durable=True)
+                write_parquet(part, _with_schema(rows, schema), durable=True)
+
+
+def _with_schema(part: pa.Table, schema: pa.Schema) -> pa.Table:
+    """Some rows of a growing table. Of what survived, only the clip's part is known."""
+    known = dict(zip(part.column_names, part.columns, strict=True))
+    if "clip_factor" in known:
+        known.setdefault("survived", known["clip_factor"])
+    columns = [known.get(field.name, pa.nulls(len(part), field.type)) for field in schema]
+    return pa.Table.from_arrays(columns, schema=schema)
 
 
 class _Parts:

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from raysim.fleet.fleet import Fleet
 from raysim.fleet.long_run.expected import expected_eligibility
@@ -13,15 +12,6 @@ from raysim.job.schema.job import Job
 from raysim.util.arrays import Floats
 
 _GATE_KEYS = ("clients", "availability", "dropout", "time_zone", "require", "gates", "relax")
-
-
-def with_schema(part: pa.Table, schema: pa.Schema) -> pa.Table:
-    """Some rows of a growing table. Of what survived, only the clip's part is known."""
-    known = dict(zip(part.column_names, part.columns, strict=True))
-    if "clip_factor" in known:
-        known.setdefault("survived", known["clip_factor"])
-    columns = [known.get(field.name, pa.nulls(len(part), field.type)) for field in schema]
-    return pa.Table.from_arrays(columns, schema=schema)
 
 
 def after_failure(after_interruption: Floats, updates: pd.DataFrame) -> Floats:

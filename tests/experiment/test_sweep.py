@@ -25,7 +25,7 @@ def _no_reports(monkeypatch):
 
 
 def planned(job=JOB, **keys):
-    return raysim.sweep(job, "out", plan=True, progress=False, **keys)
+    return raysim.sweep(job, "out", plan=True, parallel=1, progress=False, **keys)
 
 
 @pytest.mark.usefixtures("shared_ray")

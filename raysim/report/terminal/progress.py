@@ -1,10 +1,11 @@
-"""The progress bar. Where the output is not a terminal, a line for each tenth instead."""
+"""Progress bars. Where the output is not a terminal, a line for each tenth instead."""
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from dataclasses import dataclass
 
-from rich import progress as bars
+from rich import progress as rich
 from rich.console import Console
 
 from raysim.fleet.ticks import describe
@@ -12,11 +13,48 @@ from raysim.job.schema.job import Job
 from raysim.results.progress import Progress
 
 
+class Bar:
+    """One run's."""
+
+    def __init__(self, display: rich.Progress, job: Job, label: str) -> None:
+        self._display, self._job, self._label, self._tenths = display, job, label, 0
+        self._task = display.add_task(label, total=1, state="starting the actors")
+
+    def move(self, progress: Progress) -> None:
+        job, console = self._job, self._display.console
+        done = max(
+            progress.rounds / (job.rounds or math.inf),
+            progress.seconds / (job.duration or math.inf),
+        )
+        if progress.personalized is not None:
+            done = progress.personalized
+        self._display.update(self._task, completed=done, state=_state(job, progress))
+        is_live = console.is_terminal or console.is_jupyter
+        if not is_live and self._tenths != int(done * 10) and 0 < int(done * 10) < 10:
+            self._tenths = int(done * 10)
+            self.say(f"{self._label} {done:4.0%} {_state(job, progress)}")
+
+    def say(self, line: str) -> None:
+        """Print a line above the bars."""
+        self._display.console.print(line)
+
+    def remove(self, last: Progress | None) -> None:
+        """Make room for other runs' bars, and leave a line if the run came to its end."""
+        self._display.remove_task(self._task)
+        if last:
+            self.say(f"{self._label} done: {_state(self._job, last)}")
+
+
+@dataclass(frozen=True)
+class Bars:
+    _display: rich.Progress
+
+    def add(self, job: Job, label: str) -> Bar:
+        return Bar(self._display, job, label)
+
+
 @contextlib.contextmanager
-def progress_bar(
-    job: Job, label: str, shown: bool, redraws: bool = True
-) -> Iterator[tuple[Callable[[Progress], None], Callable[[str], None]]]:
-    """Yields the function that moves the bar, and one that prints a line above it."""
+def progress_bars(shown: bool, redraws: bool = True) -> Iterator[Bars]:
     live = None if redraws else False
     console = Console(
         stderr=True,
@@ -27,33 +65,16 @@ def progress_bar(
         force_terminal=live,
         force_jupyter=live,
     )
-    bar = bars.Progress(
-        bars.TextColumn("{task.description}", markup=False),
-        bars.BarColumn(bar_width=20),
-        bars.TextColumn("{task.fields[state]}", markup=False),
-        bars.TimeElapsedColumn(),
+    with rich.Progress(
+        rich.TextColumn("{task.description}", markup=False),
+        rich.BarColumn(bar_width=20),
+        rich.TextColumn("{task.fields[state]}", markup=False),
+        rich.TimeElapsedColumn(),
         console=console,
         refresh_per_second=4,
         disable=not shown,
-    )
-    task = bar.add_task(label, total=1, state="starting the actors")
-    is_live, tenths = console.is_terminal or console.is_jupyter, 0
-
-    def move(progress: Progress) -> None:
-        nonlocal tenths
-        done = max(
-            progress.rounds / (job.rounds or math.inf),
-            progress.seconds / (job.duration or math.inf),
-        )
-        if progress.personalized is not None:
-            done = progress.personalized
-        bar.update(task, completed=done, state=_state(job, progress))
-        if not is_live and tenths != int(done * 10) and 0 < int(done * 10) < 10:
-            tenths = int(done * 10)
-            console.print(f"{label} {done:4.0%} {_state(job, progress)}")
-
-    with bar:
-        yield move, console.print
+    ) as display:
+        yield Bars(display)
 
 
 def _state(job: Job, progress: Progress) -> str:

@@ -1,0 +1,1 @@
+"""Worker actors, each of which takes a whole run at a time."""

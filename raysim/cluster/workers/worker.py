@@ -1,0 +1,159 @@
+"""One worker as the caller sees it: starting, idle, or at work on a call."""
+
+import time
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray.exceptions import RayError
+
+from raysim.cluster.actors.heartbeat import Monitor
+from raysim.cluster.actors.pool import Lost, plain
+from raysim.cluster.actors.remote import LOSSES, Ref, cause_of
+from raysim.cluster.actors.shipping import Parcel
+from raysim.cluster.workers.actor import WorkerActor
+from raysim.cluster.workers.call import Answer, Call
+from raysim.cluster.workers.mirror import Changes, Mirror
+from raysim.cluster.workers.sizing import Size
+from raysim.util.errors import InputError, MachineError, RunError
+
+_MIRROR_SECONDS = 1.0
+_KILLED = "it was killed, ran out of memory, or its node went away"
+_actor: Any = ray.remote(concurrency_groups={"watch": 1, "callbacks": 2, "files": 1})(WorkerActor)  # type: ignore[call-overload]
+
+
+@dataclass
+class Attempt:
+    """A call, and how it has fared on this worker and on earlier ones."""
+
+    call: Call
+    losses: int = 0  # in a row, with the call getting no further
+    furthest: int = 0  # updates
+    error: BaseException | None = None  # for which the caller is stopping it
+
+
+class Worker:
+    def __init__(self, size: Size, trains: bool, hang_timeout: float) -> None:
+        options = {"num_cpus": size.cpus, "memory": size.memory or None}
+        threads = size.threads if trains else None
+        self._actor = _actor.options(**options, enable_task_events=False).remote(threads)
+        self._hang_timeout, self._cpus = hang_timeout, size.cpus
+        self.where: dict[str, Any] = {}  # once it has started
+        self.attempt: Attempt | None = None
+        self._answer: Ref = self._actor.where.remote()
+        self._number = 0  # of its latest call
+        self._row: Ref = None
+        self._changes: Ref = None
+
+    @property
+    def awaited(self) -> list[Ref]:
+        return [ref for ref in (self._answer, self._row, self._changes) if ref]
+
+    def begin(self, attempt: Attempt) -> None:
+        call = attempt.call
+        is_here = self.where["node"] == ray.get_runtime_context().get_node_id()
+        folder: Path | Changes = call.folder.resolve() if call.folder else Path()
+        self._is_mirrored = bool(call.folder) and not is_here
+        if call.folder and self._is_mirrored:
+            folder = Mirror(call.folder).changes()
+        work = ray.put(Parcel((call.function, call.arguments)))
+        call.started({**self.where, "cpus": self._cpus})
+        self._number += 1
+        self._answer = self._actor.call.remote(
+            self._number, work, folder, call.callback is not None
+        )
+        self._monitor, self._mirrored = Monitor([self._actor], self._hang_timeout), time.monotonic()
+        self.attempt = attempt
+        if call.callback:
+            self._ask_for_row(None)
+
+    def look(self, ready: set[Ref]) -> Answer | None:
+        """Deal with what it has sent. Returns its call's answer, if any. Raises `Lost`."""
+        if not self.attempt:
+            if self._answer in ready:
+                self._come_up()
+            return None
+        attempt = self.attempt
+        try:
+            if self._answer in ready:
+                return self._end(attempt)
+            self._watch(attempt, ready)
+        except RayError as error:
+            if isinstance(cause := cause_of(error), LOSSES):
+                raise Lost(self._loss(_KILLED)) from None
+            self.attempt = self._answer = self._row = self._changes = None
+            return Answer(error=cause if isinstance(cause, InputError) else RunError(plain(error)))
+        except Lost:
+            raise
+        except Exception as error:  # A callback raised, or the caller's disk is full.
+            attempt.error = attempt.error or error
+        return None
+
+    def kill(self) -> None:
+        ray.kill(self._actor)
+
+    def _come_up(self) -> None:
+        try:
+            where, self._answer = ray.get([self._answer])[0], None
+        except RayError as error:
+            if getattr(error, "actor_init_failed", False):
+                raise MachineError(f"A worker could not start. {plain(error)}") from None
+            raise Lost("A worker was lost as it started") from None
+        if where["raysim"] != (ours := metadata.version("raysim-fl")):
+            raise MachineError(
+                f"The node at {where['address']} has raysim {where['raysim']}, and this one "
+                f"{ours}. Install the same on both."
+            )
+        self.where = where
+
+    def _watch(self, attempt: Attempt, ready: set[Ref]) -> None:
+        call = attempt.call
+        for how in self._monitor.look().values():
+            raise Lost(self._loss(how))
+        if self._changes in ready:
+            self._take_changes(call)
+        is_due = self._is_mirrored and time.monotonic() > self._mirrored + _MIRROR_SECONDS
+        if is_due and not self._changes:
+            self._changes = self._actor.changes.options(concurrency_group="files").remote()
+        row, answer = None, None
+        if self._row in ready:
+            asked, self._row = self._row, None
+            row = ray.get([asked])[0]
+        if attempt.error:
+            # Again at every look, as the call may not have begun when the first one arrived.
+            self._actor.halt.options(concurrency_group="watch").remote(self._number)
+            return
+        if row and call.callback:
+            answer = call.callback(row)
+        if call.callback and not self._row:
+            self._ask_for_row(answer)
+        if progress := self._monitor.progress:
+            call.progress(progress)
+            if progress.accepted > attempt.furthest:
+                attempt.losses, attempt.furthest = 0, progress.accepted
+
+    def _ask_for_row(self, answer: bool | None) -> None:
+        exchange = self._actor.exchange.options(concurrency_group="callbacks")
+        self._row = exchange.remote(self._number, answer)
+
+    def _take_changes(self, call: Call) -> None:
+        asked, self._changes, self._mirrored = self._changes, None, time.monotonic()
+        if asked and call.folder:
+            ray.get([asked])[0].apply(call.folder)
+
+    def _end(self, attempt: Attempt) -> Answer:
+        answer: Answer
+        answer, last = ray.get([self._answer])[0]
+        try:
+            self._take_changes(attempt.call)
+            if attempt.call.folder:
+                last.apply(attempt.call.folder)
+        except OSError as error:
+            answer = Answer(error=error)
+        self.attempt = self._answer = self._row = None
+        return Answer(error=attempt.error) if attempt.error else answer
+
+    def _loss(self, how: str) -> str:
+        return f"A worker was lost (process {self.where['pid']}): {how}"

@@ -1,0 +1,43 @@
+"""What a worker does for each stage of a run. Each function imports only what it needs."""
+
+from dataclasses import replace
+
+from raysim.cluster.workers.call import Context
+from raysim.data.shards import Shards
+from raysim.data.sources.function import Recipe, Survey
+from raysim.engine.backends.backend import Backend, Listeners
+from raysim.engine.setup import Setup
+from raysim.job.schema.cluster import Resources
+from raysim.report.drawing import draw_report
+from raysim.results.progress import Ending
+
+
+def survey(context: Context, recipe: Recipe) -> list[Survey]:
+    return recipe.survey_here()
+
+
+def train(
+    context: Context, setup: Setup, shards: Shards, resources: Resources, threads: int
+) -> Ending:
+    from raysim.engine.backends.in_process import InProcess
+
+    return _play(context, InProcess(resources, threads, stop=context.stop), setup, shards)
+
+
+def plan(context: Context, setup: Setup, shards: Shards) -> Ending:
+    from raysim.engine.backends.planner import Planner
+
+    return _play(context, Planner(), setup, shards)
+
+
+def draw(context: Context) -> None:
+    draw_report(context.folder)
+
+
+def _play(context: Context, backend: Backend, setup: Setup, shards: Shards) -> Ending:
+    backend.load(replace(setup, folder=context.folder), shards)
+    listeners = Listeners(context.progress, lambda *_: None, context.callback)
+    if not backend.trains:  # A plan gives no sign of life while it works out its audit.
+        return backend.run(listeners)
+    with context.stop.busy():
+        return backend.run(listeners)
