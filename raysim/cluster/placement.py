@@ -12,6 +12,7 @@ from raysim.util.errors import InputError
 from raysim.util.machine import GIB, MOST_THREADS_BY_DEFAULT
 
 ACTOR_BYTES = GIB // 4  # a Python process with Ray and torch loaded
+FORKED_ACTOR_BYTES = GIB // 8  # one that shares them with the others
 RESERVED_BYTES = GIB  # the driver actor and Ray's own processes
 MODEL_COPIES = 6  # that an actor may hold at once
 SMALL_FLEET = 8
@@ -23,6 +24,7 @@ class Node:
     gpus: float
     memory: float
     labels: dict[str, str] = field(default_factory=dict)
+    actor_bytes: int = ACTOR_BYTES
 
     def has(self, labels: dict[str, str]) -> bool:
         return labels.items() <= self.labels.items()
@@ -53,7 +55,8 @@ def place(
         raise InputError("Ray has no free CPU for the client actors. Free some, or give it more.")
     free = sum(node.memory for node in nodes)
     copies = MODEL_COPIES * model_bytes
-    fixed, each = RESERVED_BYTES + data_bytes + copies, ACTOR_BYTES + copies
+    fixed = RESERVED_BYTES + data_bytes + copies
+    each = max(node.actor_bytes for node in nodes) + copies
     if 2 * copies > free:
         raise InputError(
             f"model: at {model_bytes / GIB:,.1f} GiB it needs about {2 * copies / GIB:,.1f} GiB to "

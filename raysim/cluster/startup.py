@@ -8,11 +8,11 @@ from collections.abc import Callable, Sequence
 import ray
 
 from raysim.cluster.actors.pool import ActorPool
-from raysim.cluster.forking.handle import FOR_TRAINING, fork_server
+from raysim.cluster.forking.handle import FOR_TRAINING
 from raysim.cluster.placement import Node, Placement
 from raysim.cluster.runtime.attached import attached_ray, submitted_address
-from raysim.cluster.runtime.local import local_ray
-from raysim.cluster.runtime.nodes import kept_to, rays_nodes, this_machine
+from raysim.cluster.runtime.local import PrivateRay
+from raysim.cluster.runtime.nodes import rays_nodes, this_machine
 from raysim.job.schema.cluster import Resources
 from raysim.util.errors import InputError, MachineError
 
@@ -24,8 +24,8 @@ _OWN_RAY = threading.RLock()
 class Startup(contextlib.ExitStack):
     """A Ray that is already initialised is used and left running.
 
-    Otherwise a cluster is joined at once, or a private Ray starts with the first job. Either is
-    left when this is closed.
+    Otherwise a cluster is joined at once, or a private Ray begins to start. Either is left when
+    this is closed.
     """
 
     def __init__(self, resources: Resources) -> None:
@@ -46,7 +46,10 @@ class Startup(contextlib.ExitStack):
         elif address and not self._is_private:
             self.enter_context(attached_ray(address))
         if self._is_private:
-            self._launcher = self.enter_context(fork_server(modules))
+            machine = this_machine(self._resources)
+            private = PrivateRay(int(machine.cpus), int(machine.gpus), self._resources.cpus)
+            self._private = self.enter_context(private)
+            private.begin(modules)
         else:  # A private Ray takes its actors with it.
             self.callback(self.shut_down)
 
@@ -84,11 +87,9 @@ class Startup(contextlib.ExitStack):
             time.sleep(0.5)
 
     def start_ray(self) -> None:
-        """Start a private Ray, unless there is one to use."""
+        """Wait for the private Ray, unless there is one to use."""
         if not ray.is_initialized():
-            (machine,) = self.nodes(only_free=True)
-            with kept_to(self._resources.cpus):
-                self.enter_context(local_ray(int(machine.cpus), int(machine.gpus), self._launcher))
+            self._private.connect()
 
     def shut_down(self) -> None:
         pool, self.pool = self.pool, None

@@ -12,7 +12,6 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from raysim.cluster.actors.pool import plain
 from raysim.cluster.actors.remote import cause_of
 from raysim.cluster.actors.site import Refusal, SiteActor
-from raysim.cluster.forking.handle import FOR_ANY
 from raysim.cluster.runtime.attached import check_out_is_kept
 from raysim.cluster.runtime.processes import signals_deferred
 from raysim.cluster.startup import Startup
@@ -66,7 +65,7 @@ def site_actors(job: CompletionJob, out: Path) -> Iterator[SiteActors]:
             f"{free / GIB:.1f} GiB is free. Complete fewer at a time."
         )
     with Startup(Resources()) as startup:
-        startup.open(FOR_ANY)
+        startup.open(modules=())
         startup.start_ray()
         with contextlib.closing(SiteActors()) as sites:
             yield sites

@@ -1,6 +1,9 @@
-"""A private Ray's workers, forked from one process that has imported torch.
+"""A private Ray that starts in the background, and forks its workers from one process.
 
-Each would otherwise spend seconds on its imports, and hold a copy of all that they make. Ray starts
-`launcher.py` in place of a worker, and that asks `server.py` for a fork. `handle.py` is the
-caller's side. tests/cluster/test_forking.py notices if a new Ray makes this ineffective.
+Each worker would otherwise spend seconds importing torch, and hold a copy of all that this makes.
+The caller (`handle.py`) starts the fork server (`server.py`), whose first fork starts Ray
+(`head.py`). In place of each worker Ray starts `launcher.py`, which asks the server for a fork.
+
+This rests on how one release of Ray starts its processes, so any other starts in its own way.
+tests/cluster/test_forking.py fails on another release, until `handle.py` names that as tried.
 """

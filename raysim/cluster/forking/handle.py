@@ -1,76 +1,83 @@
-"""Start the fork server, and have a Ray that is starting use it."""
+"""The caller's side: it starts the fork server, which starts Ray, and at last ends them all."""
 
 import contextlib
+import json
 import os
-import shutil
-import socket
+import signal
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import psutil
+import ray
 
-from raysim.cluster.runtime import shortcuts
-from raysim.cluster.runtime.processes import (
-    PRIVATE_RAY,
-    end,
-    scratch_folder,
-    signals_deferred,
-    with_descendants,
-)
+from raysim.cluster.runtime.processes import end, signals_deferred, with_descendants
+from raysim.util.errors import RunError
 
-# What the workers need, by the kind of actor.
-FOR_ANY = ("ray",)
+TRIED_RELEASE = "2.61"
+# What a private Ray's workers import beforehand, if they are to train.
 FOR_TRAINING = (
-    *FOR_ANY,
     "raysim.engine.simulation",
     "raysim.cluster.actors.client",
     "raysim.cluster.actors.driver",
 )
-# NumPy and Arrow would each start threads as they are imported, which a fork would lack.
-_ONE_THREAD = {
-    "OMP_NUM_THREADS": "1",
-    "OPENBLAS_NUM_THREADS": "1",
-    "JE_ARROW_MALLOC_CONF": "background_thread:false",
-}
 # The caller may have found raysim by a path that a new interpreter does not have.
 _SERVER = (
     "import sys; sys.path.insert(0, sys.argv[1]); import raysim; del sys.path[0]; "
-    "from raysim.cluster.forking.server import main; main(*sys.argv[2:])"
+    "from raysim.cluster.forking.server import main; main(sys.argv[2])"
 )
 
 
-@contextlib.contextmanager
-def fork_server(modules: Sequence[str]) -> Iterator[list[str]]:
-    """The words to put before a worker's command. The server imports while the caller goes on.
+def can_fork() -> bool:
+    """Only on Linux, as other systems' libraries do not survive a fork."""
+    return sys.platform == "linux" and ray.__version__.startswith(f"{TRIED_RELEASE}.")
 
-    There are none where Ray must start its workers in its own way.
+
+@contextlib.contextmanager
+def forking_ray(
+    cpus: int, gpus: int | None, modules: Sequence[str], scratch: str, variables: Mapping[str, str]
+) -> Iterator[Callable[[], str]]:
+    """Ray starts while the caller goes on. What this gives waits for it, and returns its address.
+
+    `scratch` is a folder that only this user can enter. `variables` is Ray's whole environment.
     """
-    if not shortcuts.apply_here():
-        yield []
-        return
+    request = json.dumps({"scratch": scratch, "cpus": cpus, "gpus": gpus, "modules": modules})
     with contextlib.ExitStack() as stack:
-        with signals_deferred(), socket.socket(socket.AF_UNIX) as listener:
-            folder = scratch_folder()  # which only this user can enter
-            stack.callback(shutil.rmtree, folder, ignore_errors=True)
-            listener.bind(address := f"{folder}/forks")
-            listener.listen(socket.SOMAXCONN)
-            words = [str(Path(__file__).parents[3]), str(listener.fileno()), *modules]
+        with signals_deferred():
             server = subprocess.Popen(
-                [sys.executable, "-P", "-c", _SERVER, *words],
-                env=os.environ | PRIVATE_RAY | _ONE_THREAD,
+                [sys.executable, "-P", "-c", _SERVER, Path(__file__).parents[3], request],
+                env=variables,
                 stdin=subprocess.PIPE,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                pass_fds=[listener.fileno()],
-                start_new_session=True,  # So Ctrl-C at the terminal does not reach it.
+                stdout=subprocess.PIPE,
+                stderr=stack.enter_context(Path(scratch, "server.log").open("w")),
+                # Apart, Ray outlives a signal to our process group, so the run can still be saved.
+                start_new_session=True,
             )
             stack.enter_context(server)
             stack.callback(_stop, psutil.Process(server.pid))
-        yield [sys.executable, "-I", "-S", str(Path(__file__).with_name("launcher.py")), address]
+
+        def address() -> str:
+            assert server.stdout
+            answer = json.loads(server.stdout.readline() or "{}")
+            if "address" not in answer:
+                log = Path(scratch, "server.log").read_text(errors="replace")
+                reason = answer.get("error") or log.strip().rpartition("\n")[2]
+                raise RunError(f"Ray did not start: {reason}")
+            return str(answer["address"])
+
+        yield address
 
 
 def _stop(server: psutil.Process) -> None:
+    """Ray's own processes are in the server's group, even if that has died. Workers are not."""
     with signals_deferred():
-        end(with_descendants({server}))
+        group = set()
+        for process in psutil.process_iter():
+            with contextlib.suppress(OSError):
+                if os.getpgid(process.pid) == server.pid:
+                    group.add(process)
+        family = with_descendants(group)
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(server.pid, signal.SIGKILL)  # also any that has only just started
+        end(family)

@@ -7,6 +7,7 @@ context. That is what makes a fork of it as good as a new process.
 import contextlib
 import gc
 import importlib
+import json
 import marshal
 import os
 import resource
@@ -18,14 +19,32 @@ import sys
 import threading
 from pathlib import Path
 
+# NumPy and Arrow would each start threads as they are imported, which a fork would lack.
+_ONE_THREAD = {
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "JE_ARROW_MALLOC_CONF": "background_thread:false",
+}
 
-def main(descriptor: str, *modules: str) -> None:
-    # A search for garbage would write to every page that the workers are to share.
-    gc.disable()
-    for name in modules:
+
+def main(request: str) -> None:
+    gc.disable()  # A search for garbage would write to every page that the workers are to share.
+    from raysim.cluster.forking import head
+
+    wanted, channel = json.loads(request), os.dup(1)
+    os.dup2(2, 1)  # Ray prints too.
+    listener, address = socket.socket(socket.AF_UNIX), f"{wanted['scratch']}/forks"
+    listener.bind(address)
+    listener.listen(socket.SOMAXCONN)  # Launchers wait there until the imports are done.
+    if os.fork() == 0:
+        listener.close()
+        head.main(channel, wanted["scratch"], address, wanted["cpus"], wanted["gpus"])
+    os.close(channel)
+    os.environ.update(_ONE_THREAD)
+    for name in wanted["modules"]:
         importlib.import_module(name)
     gc.freeze()
-    if launcher := _serve(socket.socket(fileno=int(descriptor))):
+    if launcher := _serve(listener):
         gc.enable()
         _become_worker(launcher)
 
@@ -40,9 +59,6 @@ def _serve(listener: socket.socket) -> socket.socket | None:
             listener.close()
             return launcher
         launcher.close()
-    address = Path(listener.getsockname())
-    address.unlink()
-    address.parent.rmdir()
     return None
 
 
@@ -79,7 +95,6 @@ def _take_place_of(pid: int, variables: dict[bytes, bytes], streams: list[int]) 
         del os.environb[name]
     os.environb.update(variables)
     os.chdir(f"/proc/{pid}/cwd")
-    os.sched_setaffinity(0, os.sched_getaffinity(pid))
     resource.setrlimit(resource.RLIMIT_NOFILE, resource.prlimit(pid, resource.RLIMIT_NOFILE))
     signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
     # By this Ray has the kernel end a worker, and not Ray itself, when memory runs out.

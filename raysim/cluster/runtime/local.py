@@ -12,7 +12,7 @@ import secrets
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -23,49 +23,87 @@ from ray._private import node, ray_constants, services, utils
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 from ray.job_config import JobConfig
 
-from raysim.cluster.forking.handle import FOR_TRAINING, fork_server
-from raysim.cluster.runtime.processes import (
-    PRIVATE_RAY,
-    end,
-    scratch_folder,
-    signals_deferred,
-    with_descendants,
-)
-from raysim.cluster.runtime.shortcuts import shortcuts
+from raysim.cluster.forking.handle import FOR_TRAINING, can_fork, forking_ray
+from raysim.cluster.runtime.nodes import kept_to
+from raysim.cluster.runtime.processes import end, scratch_folder, signals_deferred, with_descendants
 from raysim.util.errors import RunError
 
 SUBMITTED_JOB = "RAY_JOB_CONFIG_JSON_ENV_VAR"  # Set by `ray job submit`; ray.init obeys it.
+_NO_STATISTICS = {"RAY_USAGE_STATS_ENABLED": "0"}
 
 
 @contextlib.contextmanager
-def local_ray(
-    cpus: int, gpus: int | None = None, launcher: list[str] | None = None
-) -> Iterator[None]:
-    """Run a Ray with so many CPUs. `gpus=None` leaves Ray to find them.
+def local_ray(cpus: int, gpus: int | None = None) -> Iterator[None]:
+    """Run a Ray with so many CPUs. `gpus=None` leaves Ray to find them."""
+    with PrivateRay(cpus, gpus) as private:
+        private.begin()
+        private.connect()
+        yield
 
-    `launcher` is from a `fork_server` that was started earlier, to be ready the sooner.
-    """
-    settings = {
-        **PRIVATE_RAY,
-        # Given no token, Ray would write one into the user's home.
-        "RAY_AUTH_TOKEN": secrets.token_hex(32),
-        SUBMITTED_JOB: None,
-    }
-    with contextlib.ExitStack() as stack:
-        if launcher is None:
-            launcher = stack.enter_context(fork_server(FOR_TRAINING))
+
+class PrivateRay(contextlib.ExitStack):
+    """Call `begin` early and `connect` when Ray is needed. Ray ends when this is closed."""
+
+    def __init__(self, cpus: int, gpus: int | None, cores: int | None = None) -> None:
+        """Under Linux, Ray's processes keep to so many `cores`."""
+        super().__init__()
+        self._cpus, self._gpus, self._cores = cpus, gpus, cores
+        self._address: Callable[[], str] | None = None
+        self._variables = {
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+            # Given no token, Ray would write one into the user's home.
+            "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        }
+
+    def begin(self, modules: Sequence[str] = FOR_TRAINING) -> None:
+        """Where it can, Ray now starts in the background, and its workers import `modules`."""
         with signals_deferred():
-            stack.enter_context(ray_environment(settings))
-            scratch = scratch_folder()
-            stack.callback(shutil.rmtree, scratch, ignore_errors=True)
+            self._scratch = scratch_folder()
+            self.callback(shutil.rmtree, self._scratch, ignore_errors=True)
+        if can_fork():
+            variables = os.environ | _NO_STATISTICS | self._variables
+            variables.pop(SUBMITTED_JOB, None)
+            with kept_to(self._cores):
+                starting = forking_ray(self._cpus, self._gpus, modules, self._scratch, variables)
+                self._address = self.enter_context(starting)
+
+    def connect(self) -> None:
+        address = self._address and self._address()
+        with (
+            signals_deferred(),
+            # Otherwise Ray listens on the LAN address. It read the variable when it was imported.
+            mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
+        ):
+            self.enter_context(ray_environment({**self._variables, SUBMITTED_JOB: None}))
             started: set[psutil.Process] = set()
-            stack.callback(_stop, started)
-            before = set(psutil.Process().children(recursive=True))
+            self.callback(_stop, started)
             try:
-                _start(cpus, gpus, scratch, launcher)
+                if address:
+                    connect(address, _temp_dir=self._scratch)
+                else:
+                    self._start_here(started)
+            except Exception as error:
+                raise RunError(f"Ray did not start: {error}") from error
+
+    def _start_here(self, started: set[psutil.Process]) -> None:
+        # Apart, Ray outlives a signal to our process group, so the run can still be saved. Linux
+        # ends it if we are killed; elsewhere Ray relies on the group for that.
+        apart = functools.partial(subprocess.Popen, start_new_session=True)
+        before = set(psutil.Process().children(recursive=True))
+        with (
+            kept_to(self._cores),
+            # Even with no dashboard, this server asks cloud metadata addresses where it is running.
+            mock.patch.object(node.Node, "start_api_server"),
+            bare_agent(),
+            mock.patch.object(services, "ConsolePopen", apart)
+            if sys.platform == "linux"
+            else contextlib.nullcontext(),
+        ):
+            try:
+                sizes = {"num_cpus": self._cpus, "num_gpus": self._gpus}
+                connect("local", include_dashboard=False, _temp_dir=self._scratch, **sizes)
             finally:
                 started |= set(psutil.Process().children(recursive=True)) - before
-        yield
 
 
 class _CallersImports(JobConfig):
@@ -97,34 +135,6 @@ def bare_agent() -> contextlib.AbstractContextManager[object]:
     return mock.patch.object(utils, "get_dashboard_dependency_error", ImportError)
 
 
-def _start(cpus: int, gpus: int | None, scratch: str, launcher: list[str]) -> None:
-    # Apart, Ray outlives a signal to our process group, so the run can still be saved. Linux ends
-    # it if we are killed; elsewhere Ray relies on the group for that.
-    apart = functools.partial(subprocess.Popen, start_new_session=True)
-    with (
-        # Otherwise Ray listens on the LAN address. It read the variable when it was imported.
-        mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
-        # Even with no dashboard, this server asks cloud metadata addresses where it is running.
-        mock.patch.object(node.Node, "start_api_server"),
-        bare_agent(),
-        mock.patch.object(services, "ConsolePopen", apart)
-        if sys.platform == "linux"
-        else contextlib.nullcontext(),
-        shortcuts(launcher) if launcher else contextlib.nullcontext({}) as options,
-    ):
-        try:
-            connect(
-                "local",
-                num_cpus=cpus,
-                num_gpus=gpus,
-                include_dashboard=False,
-                _temp_dir=scratch,
-                **options,
-            )
-        except Exception as error:
-            raise RunError(f"Ray did not start: {error}") from error
-
-
 def _stop(started: set[psutil.Process]) -> None:
     """Shut Ray down, then end whatever it left: its agents can linger for a minute."""
     with signals_deferred():
@@ -138,7 +148,7 @@ def _stop(started: set[psutil.Process]) -> None:
 @contextlib.contextmanager
 def ray_environment(settings: Mapping[str, str | None]) -> Iterator[None]:
     """Set variables for one Ray, or unset those that are None, and put the process back after."""
-    settings = {"RAY_USAGE_STATS_ENABLED": "0", **settings}
+    settings = {**_NO_STATISTICS, **settings}
     before = {name: os.environ.get(name) for name in settings}
     hook = sys.excepthook  # Ray replaces it for good.
     _set_variables(settings)

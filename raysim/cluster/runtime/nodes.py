@@ -8,7 +8,8 @@ import numpy as np
 import psutil
 import ray
 
-from raysim.cluster.placement import Node
+from raysim.cluster.forking.handle import can_fork
+from raysim.cluster.placement import ACTOR_BYTES, FORKED_ACTOR_BYTES, Node
 from raysim.job.schema.cluster import Resources
 from raysim.util.machine import free_memory, usable_cpus
 
@@ -19,7 +20,8 @@ def this_machine(resources: Resources) -> Node:
         import torch
 
         gpus = torch.cuda.device_count()
-    return Node(resources.cpus or usable_cpus(), gpus, free_memory())
+    each = FORKED_ACTOR_BYTES if can_fork() else ACTOR_BYTES
+    return Node(resources.cpus or usable_cpus(), gpus, free_memory(), actor_bytes=each)
 
 
 def live_nodes() -> set[str]:

@@ -10,8 +10,6 @@ from typing import Any
 
 import psutil
 
-# Ray reads these as it is imported.
-PRIVATE_RAY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
 _SOCKET_FOLDER_LIMIT = 20  # Ray's socket paths add 85 bytes to it, and may have 103 to 107.
 
 
