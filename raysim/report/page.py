@@ -1,6 +1,7 @@
 """report.html: one file with no scripts and no links, for one run or for several."""
 
 import base64
+import functools
 import io
 import warnings
 from collections.abc import Sequence
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import jinja2
 import matplotlib
+from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
 
 from raysim.audit.run import Run, sentences_of
@@ -60,14 +62,6 @@ def report_on(results: Sequence[Run | Sweep], out: Path | None) -> Path:
 
 
 def page(runs: Sequence[Run]) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("raysim.report", ""),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {"image": _as_image, "printable": printable}
     described = [
         {
             "name": name,
@@ -82,7 +76,20 @@ def page(runs: Sequence[Run]) -> str:
     ]
     played = [run for run in runs if len(run.rounds)]
     sections = _overlaid_sections(played) if played else []
-    return environment.get_template("page.html").render(runs=described, sections=sections)
+    return _template().render(runs=described, sections=sections)
+
+
+@functools.cache
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("raysim.report", ""),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"image": _as_image, "printable": printable}
+    return environment.get_template("page.html")
 
 
 def _overlaid_sections(runs: Sequence[Run]) -> list[Section]:
@@ -170,5 +177,6 @@ def _as_image(figure: Figure) -> str:
         warnings.catch_warnings(),
     ):
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        figure.savefig(image, format="svg", metadata={"Date": None})
+        # `savefig` would draw the whole figure once more, only to lay it out.
+        FigureCanvasSVG(figure).print_svg(image, metadata={"Date": None})
     return f"data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}"

@@ -10,7 +10,7 @@ from ray.exceptions import RayError
 
 from raysim.cluster.actors.pool import START_SECONDS, Lost
 from raysim.cluster.backend import MOST_LOSSES, STOP_SECONDS
-from raysim.cluster.runtime.local import signals_deferred
+from raysim.cluster.runtime.processes import signals_deferred
 from raysim.cluster.workers.call import Answer, Call
 from raysim.cluster.workers.sizing import Size
 from raysim.cluster.workers.worker import Attempt, Worker

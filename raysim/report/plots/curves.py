@@ -51,7 +51,7 @@ def accuracy(*runs: Run, by: Literal["round", "time"] = "round") -> Figure:
                 axes.axhline(y.iloc[-1], **line)  # Its one client has no real speed.
             else:
                 axes.plot(x, y, marker="o" if len(x) < 3 else "", **line)
-        axes.set_title("all clients" if segment is None else label(segment), fontsize=10)
+        axes.set_title("all clients" if segment is None else label(segment), fontsize=10, y=1)
     if len(runs) == 1 and has_accuracy and (first.rounds["eligible"] < len(first.clients)).any():
         seen = curve(first, None, "eligible_accuracy")
         grid[0].plot(*seen, ".", color=colour(1), markersize=4, label="eligible clients only")
@@ -60,7 +60,7 @@ def accuracy(*runs: Run, by: Literal["round", "time"] = "round") -> Figure:
     if by == "round":
         grid[0].xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
     figure.supxlabel("round" if by == "round" else f"simulated time, {unit}", fontsize=10)
-    figure.supylabel(column.replace("_", " "), fontsize=10)
+    figure.supylabel(column.replace("_", " "), fontsize=10, x=0.007)
     style.legend(figure, grid[0])
     return figure
 

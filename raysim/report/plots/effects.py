@@ -50,7 +50,7 @@ def personal(run: Run) -> Figure:
         axes.hlines(places, shared, own, color=GREY)
         axes.plot(shared, places, "o", color=GREY, markersize=9, label="shared model")
         axes.plot(own, places, "o", color=colour(0), markersize=6, label="personal models")
-        axes.set_title(title, fontsize=10)
+        axes.set_title(title, fontsize=10, y=1)
         axes.set_xlabel(score)
         axes.grid(axis="y", visible=False)
     name_rows(figure, groups, by)

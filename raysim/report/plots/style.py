@@ -1,6 +1,7 @@
 """What the plots have in common: colours, safe labels, and figures that need no pyplot."""
 
 import io
+import math
 import os
 from collections.abc import Sequence
 
@@ -9,6 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
 from raysim.audit.run import Run
+from raysim.report.plots.layout import LINE, Margins
 from raysim.report.terminal.console import printable
 from raysim.util.errors import InputError
 
@@ -32,10 +34,11 @@ class Plot(Figure):
 
 
 def panels(height: float, rows: int = 1, columns: int = 1) -> tuple[Figure, list[Axes]]:
-    figure = Plot(figsize=(WIDTH, height), layout="constrained")
+    figure = Plot(figsize=(WIDTH, height), layout=Margins(rows, columns))
     grid = figure.subplots(rows, columns, squeeze=False, sharex=True, sharey=True)
     for axes in grid.flat:
         axes.spines[["top", "right"]].set_visible(False)
+        axes.set_title("", y=1)  # Or else every drawing measures the axes to place it.
         axes.set_axisbelow(True)
         axes.grid(color="#ECEEF1")
     return figure, list(grid.flat)
@@ -50,8 +53,11 @@ def legend(figure: Figure, axes: Axes) -> None:
             if sum(map(len, names)) + 7 * len(names) < 105
             else 105 // (7 + max(map(len, names))),
         )
-        figure.set_figheight(figure.get_figheight() + 0.22 * ((len(names) - 1) // columns))
-        figure.legend(handles, names, loc="outside upper center", ncols=columns, frameon=False)
+        rows, layout = math.ceil(len(names) / columns), figure.get_layout_engine()
+        assert isinstance(layout, Margins)
+        layout.legend_rows = rows
+        figure.set_figheight(figure.get_figheight() + LINE * (rows - 1))
+        figure.legend(handles, names, loc="upper center", ncols=columns, frameon=False)
 
 
 def percent() -> FuncFormatter:
