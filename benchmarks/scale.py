@@ -1,6 +1,6 @@
 """How time and memory grow with the fleet, the rounds, a trace and the model. Linux only.
 
-    python benchmarks/scale.py [million week fleet driver actors tenfold]
+    python benchmarks/scale.py [million week fleet driver actors tenfold arrivals fedbuff]
 
 Every figure comes from the `raysim` command, in a process of its own.
 """
@@ -20,7 +20,11 @@ import psutil
 from memory import family_mib
 
 # In another process: pages shared with this one would flatter the command's PSS.
-_READ = "import raysim, sys; print(raysim.load(sys.argv[1]).rounds['wall_seconds'].tolist())"
+_READ = """
+import raysim, sys
+rounds = raysim.load(sys.argv[1]).rounds
+print([rounds["wall_seconds"].tolist(), rounds["accepted"].tolist()])
+"""
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,7 @@ class Measured:
     seconds: float  # from start to exit
     first_round: float  # seconds from the start to its end
     rounds: list[float]
+    updates: list[int]  # accepted in each round
     peak_mib: float  # summed PSS
     driver_mib: float  # the driver actor's peak resident size
 
@@ -35,6 +40,10 @@ class Measured:
     def round_ms(self) -> float:
         steady = self.rounds[3:-1]
         return 1000 * sum(steady) / len(steady)
+
+    @property
+    def update_us(self) -> float:
+        return 1e6 * sum(self.rounds[3:-1]) / sum(self.updates[3:-1])
 
 
 def measure(command: str, job: str, *flags: str, **keys: object) -> Measured:
@@ -53,10 +62,10 @@ def measure(command: str, job: str, *flags: str, **keys: object) -> Measured:
         seconds = time.time() - began
         if json.loads((out / "run.json").read_text())["status"] != "finished":
             sys.exit(Path(folder, "log").read_text())
-        rounds = json.loads(subprocess.check_output([sys.executable, "-c", _READ, out]))
+        rounds, updates = json.loads(subprocess.check_output([sys.executable, "-c", _READ, out]))
         # Counted back from the last write of the table, which comes after the last round.
         written = max(part.stat().st_mtime for part in (out / "rounds.parquet").iterdir())
-    return Measured(seconds, written - began - sum(rounds[1:]), rounds, peak, driver)
+    return Measured(seconds, written - began - sum(rounds[1:]), rounds, updates, peak, driver)
 
 
 def _drivers_peak(out: Path) -> float:
@@ -137,7 +146,37 @@ def tenfold() -> None:
             tell(f"{rows:,} trace rows", measure("plan", "phones", segments=traced))
 
 
-PARTS = {part.__name__: part for part in (million, week, fleet, driver, actors, tenfold)}
+def buffered(buffer: int) -> dict[str, object]:
+    """The keys that turn the `million` job into FedBuff, with no evaluation in the timed steps."""
+    keys = {"algorithm__name": "fedbuff", "algorithm__buffer": buffer, "evaluate__every": 0}
+    return keys | {"round__over_select": "none", "round__interval": "none"}
+
+
+def arrivals() -> None:
+    """Plans, so that only the schedule, the audit and the tables are timed."""
+    for working, rounds in ((100, 1000), ("none", 500)):
+        for clients in (10_000, 1_000_000):
+            keys = buffered(10) | sized(clients)
+            plan = measure("plan", "million", rounds=rounds, round__clients=working, **keys)
+            who = "all the eligible" if working == "none" else working
+            print(f"{clients:,} clients, {who} at work: {plan.update_us:,.0f} µs an arrival")
+
+
+def fedbuff() -> None:
+    """Against the job's own rounds, in which the server also steps on 1,000 updates."""
+    rounds = measure("run", "million", rounds=30, evaluate__every=0).update_us
+    print(f"rounds of 1,000: {rounds:,.0f} µs an update")
+    for buffer, steps in ((1000, 30), (100, 100), (10, 400)):
+        each = measure("run", "million", rounds=steps, **buffered(buffer)).update_us
+        print(
+            f"a buffer of {buffer:,}: {each:,.0f} µs an update, {each / rounds:.1f} times as much"
+        )
+
+
+PARTS = {
+    part.__name__: part
+    for part in (million, week, fleet, driver, actors, tenfold, arrivals, fedbuff)
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])

@@ -62,8 +62,8 @@ class Audit:
         }
 
     def state(self) -> dict[str, Any]:
-        return {"ledger": self.ledger.state(), "funnel": self._funnel.totals}
+        return {"ledger": self.ledger.state()} | self._funnel.state()
 
     def restore(self, state: dict[str, Any]) -> None:
         self.ledger.restore(state["ledger"])
-        self._funnel.totals |= state["funnel"]
+        self._funnel.restore(state)

@@ -1,11 +1,14 @@
 """The funnel: each client's share, followed from what it is due to what it got."""
 
+from dataclasses import dataclass
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from raysim.results.tables import FUNNEL
 from raysim.schedule.log import Outcome, RoundLog
-from raysim.util.arrays import Floats, index_of
+from raysim.util.arrays import Floats, Ints, index_of
 
 # The stages between selection and weighting, and the outcomes that are lost at each.
 _LOSSES = {
@@ -21,19 +24,29 @@ _SURVIVES = np.logical_and.accumulate(
 )
 
 
+@dataclass
+class _SharedCount:
+    """The eligible clients of several steps, whose parts are added when the count is replaced."""
+
+    time: int
+    eligible: Ints
+    fair_share: float  # of them all
+    owed: float = 0.0  # to each of them, in multiples of its own fair share
+
+    def spread(self, totals: dict[str, Floats]) -> None:
+        totals["after_gates"][self.eligible] += totals["fair_share"][self.eligible] * self.owed
+
+
 class Funnel:
     def __init__(self, fair_share: Floats) -> None:
         self.totals = {stage: np.zeros(len(fair_share)) for stage in FUNNEL}
         self.totals["fair_share"] = fair_share
+        self._count: _SharedCount | None = None
 
     def add(self, log: RoundLog) -> None:
-        totals, eligible, cohort = self.totals, log.eligible, log.clients
-
-        # One unit of share a round, split among the eligible by rows.
-        there = index_of(eligible, len(totals["fair_share"]))
-        shares = totals["fair_share"][there]
-        totals["after_gates"][there] += shares / (total := shares.sum())
-        due = totals["fair_share"][cohort] / total * len(eligible) / max(1, len(cohort))
+        totals, cohort = self.totals, log.clients
+        total, eligible = self._add_gates(log)
+        due = totals["fair_share"][cohort] / total * eligible / max(1, len(cohort))
         np.add.at(totals["after_selection"], cohort, due)
         for stage, survives in zip(_LOSSES, _SURVIVES, strict=True):
             np.add.at(totals[stage], cohort, due * survives[log.outcome])
@@ -44,11 +57,40 @@ class Funnel:
     def shares(self) -> dict[str, Floats]:
         """[clients] for each stage, scaled to total 1."""
         totals = dict(self.totals)
+        if self._count:
+            totals["after_gates"] = totals["after_gates"].copy()
+            self._count.spread(totals)
         # Only an update that would have arrived can be seen to fail. The rest would fail as often.
         failed = totals["after_interruption"] - totals["after_failure"]
         rate = ratio(failed, failed + totals["after_deadline"], otherwise=0)
         totals["after_failure"] = totals["after_interruption"] * (1 - rate)
         return {stage: scaled(total) for stage, total in totals.items()}
+
+    def state(self) -> dict[str, Any]:
+        """A shared count is saved unspread, so that a checkpoint has no effect on rounding."""
+        return {"funnel": self.totals} | ({"count": dict(vars(self._count))} if self._count else {})
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.totals |= state["funnel"]
+        self._count = _SharedCount(**state["count"]) if "count" in state else None
+
+    def _add_gates(self, log: RoundLog) -> tuple[float, int]:
+        """Split one unit among the eligible by rows. Returns their fair share and their number."""
+        fair_share, after_gates = self.totals["fair_share"], self.totals["after_gates"]
+        if log.counted_at is None:
+            there = index_of(log.eligible, len(fair_share))
+            shares = fair_share[there]
+            after_gates[there] += shares / (total := shares.sum())
+            return total, len(log.eligible)
+        if self._count is None or self._count.time != log.counted_at:
+            if self._count:
+                self._count.spread(self.totals)
+            self._count = _SharedCount(log.counted_at, log.eligible, fair_share[log.eligible].sum())
+        others = log.uncounted(log.eligible)
+        if total := self._count.fair_share + fair_share[others].sum():
+            self._count.owed += 1 / total
+            after_gates[others] += fair_share[others] / total
+        return total, len(log.eligible) + len(others)
 
 
 def scaled(values: Floats) -> Floats:

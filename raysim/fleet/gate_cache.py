@@ -1,6 +1,6 @@
 """A cache of a large segment's gates, so that only those that may have changed are read."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Protocol
 
 import numpy as np
@@ -9,7 +9,7 @@ from raysim.fleet.ticks import NEVER, SECOND
 from raysim.util.arrays import Bools, Ints
 
 # A gate's next change is rounded, and may differ by a millisecond with the time that it is read at.
-_MARGIN = SECOND // 500
+MARGIN = SECOND // 500
 _AT_ONCE = 2**14  # members, so that the arithmetic stays in the cache
 
 
@@ -37,17 +37,25 @@ class GateCache:
         if time < self._time:
             self._until[:] = 0
         self._time, stale = time, np.flatnonzero(self._until <= time)
-        for first in range(0, len(stale), _AT_ONCE):
-            self._read(stale[first : first + _AT_ONCE], time)
+        self._is_open[stale], self._until[stale] = read_together(self._gates, stale, time)
         return self._is_open
 
-    def _read(self, members: Ints, time: int) -> None:
-        """Refresh these members. One closed gate keeps a client out until that gate changes."""
-        is_open, until = np.zeros(len(members), bool), np.full(len(members), NEVER)
-        places = np.arange(len(members))
-        for gate in self._gates:
-            passes, change = gate.read(members[places], time)
+
+def read_together(
+    gates: Collection[Process], members: Ints, time: int | Ints
+) -> tuple[Bools, Ints]:
+    """Whether each member has all these gates open, and a time before which that surely holds.
+
+    One closed gate keeps a client out until that gate changes, so its other gates are not read.
+    """
+    is_open, until = np.zeros(len(members), bool), np.full(len(members), NEVER)
+    for first in range(0, len(members), _AT_ONCE):
+        places = np.arange(first, min(first + _AT_ONCE, len(members)))
+        for gate in gates:
+            own_time = time[places] if isinstance(time, np.ndarray) else time
+            passes, change = gate.read(members[places], own_time)
             until[places] = np.where(passes, np.minimum(until[places], change), change)
-            places = places[passes]
+            if not len(places := places[passes]):
+                break
         is_open[places] = True
-        self._is_open[members], self._until[members] = is_open, until - _MARGIN
+    return is_open, until - MARGIN

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from raysim.fleet.gate_cache import GateCache, Process
-from raysim.fleet.ticks import NEVER
+from raysim.fleet.gate_cache import MARGIN, GateCache, Process, read_together
+from raysim.fleet.ticks import MILLISECOND, NEVER
 from raysim.util.arrays import Bools, Ints
 
 _LARGE = 2000  # clients in a segment, from which it pays to remember their gates
@@ -54,6 +54,33 @@ class Gates:
             is_open[segment.first : segment.first + segment.size] = False
             is_open[segment.first + members] = True
         return is_open
+
+    def read(self, clients: Ints, time: int | Ints) -> tuple[Bools, Ints]:
+        """`open_at` for these clients alone, and a time before which each answer surely holds.
+
+        That time is a little early, and may have passed already.
+        """
+        is_open, until = np.ones(len(clients), bool), np.full(len(clients), NEVER)
+        for segment in self._gated:
+            members = clients - segment.first
+            if len(own := np.flatnonzero((members >= 0) & (members < segment.size))):
+                own_time = time[own] if isinstance(time, np.ndarray) else time
+                gates = segment.required.values()
+                is_open[own], until[own] = read_together(gates, members[own], own_time)
+        return is_open, until
+
+    def first_opening(self, clients: Ints, start: int, horizon: int) -> Ints:
+        """When each client first has all its gates open, or `NEVER` if not before the horizon."""
+        opening = np.full(len(clients), NEVER)
+        places, time = np.arange(len(clients)), np.full(len(clients), start)
+        while len(places):
+            is_open, until = self.read(clients[places], time)
+            opening[places[is_open]] = time[is_open]
+            # Within the margin every millisecond is read, so that `start` has no effect.
+            time = np.clip(time - time % MILLISECOND + MILLISECOND, until, until + MARGIN)
+            goes_on = ~is_open & (time < horizon)
+            places, time = places[goes_on], time[goes_on]
+        return opening
 
     def next_change(self, time: int) -> Ints:
         """[clients] A later time before which `open_at` stays as it is."""

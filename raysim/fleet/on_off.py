@@ -6,6 +6,8 @@ chance of being open is exactly sigmoid(bias + amplitude × cos), with no lag be
 
 To find a piece without walking through the earlier ones, time is first cut into blocks of one
 length. Each block draws how finely it is cut, which gives calm hours and restless ones.
+
+A gate changes only on whole milliseconds, which floats hold exactly for any run.
 """
 
 import functools
@@ -14,13 +16,10 @@ import numpy as np
 
 from raysim.fleet.gate_cache import Process
 from raysim.fleet.gate_shape import DAY_IN_MILLISECONDS, shape_of
-from raysim.fleet.ticks import NEVER, SECOND
+from raysim.fleet.ticks import MILLISECOND, NEVER
 from raysim.job.schema.segment import Gate
 from raysim.util.arrays import Bools, Floats, Ints
 from raysim.util.draws import Bits, Draws, extend, to_uniform
-
-# A gate changes only on whole milliseconds, which floats hold exactly for any run.
-_MILLISECOND = SECOND // 1000
 
 
 class OnOffProcess(Process):
@@ -51,14 +50,14 @@ class OnOffProcess(Process):
         self._phase = draws.uniform(-3, members)
 
     def is_open(self, members: Ints, time: int | Ints) -> Bools:
-        now = time // _MILLISECOND
+        now = time // MILLISECOND
         return self._is_below(self._piece(members, now)[0], self._day(members, now))
 
     def next_change(self, members: Ints, time: int | Ints) -> Ints:
         return self.read(members, time)[1]
 
     def read(self, members: Ints, time: int | Ints) -> tuple[Bools, Ints]:
-        now = time // _MILLISECOND
+        now = time // MILLISECOND
         threshold, wait = self._piece(members, now)
         day = self._day(members, now)
         return self._is_below(threshold, day), self._change(threshold, wait, now, day)
@@ -67,7 +66,7 @@ class OnOffProcess(Process):
         """Of being open, over all the luck of the pieces. `time` broadcasts with the members."""
         odds_against = self._odds_against[members]
         if self._shape.amplitude:
-            day = self._day(members, time // _MILLISECOND)
+            day = self._day(members, time // MILLISECOND)
             odds_against = odds_against * np.exp(-self._shape.amplitude * np.cos(2 * np.pi * day))
         return 1 / (1 + odds_against)
 
@@ -76,7 +75,7 @@ class OnOffProcess(Process):
         bits = draws.bits(np.arange(len(members)))
         phase, places = to_uniform(extend(bits, -1)), []
         for time in (first, second):
-            position = time // _MILLISECOND / _of(self._shape.block, members) + phase
+            position = time // MILLISECOND / _of(self._shape.block, members) + phase
             block = np.floor(position)
             places.append((block, np.floor(self._along(position - block, bits)[0])))
         same: Bools = (places[0][0] == places[1][0]) & (places[0][1] == places[1][1])
@@ -109,8 +108,8 @@ class OnOffProcess(Process):
             day = np.broadcast_to(day, threshold.shape)[crossed]
             crossing = np.minimum((half - day) % 1, (-half - day) % 1) * DAY_IN_MILLISECONDS
             wait[crossed] = np.minimum(wait[crossed], crossing)
-        change = np.minimum(now + np.maximum(np.ceil(wait), 1), NEVER // _MILLISECOND)
-        return np.where(np.isinf(threshold), NEVER, change.astype(np.int64) * _MILLISECOND)
+        change = np.minimum(now + np.maximum(np.ceil(wait), 1), NEVER // MILLISECOND)
+        return np.where(np.isinf(threshold), NEVER, change.astype(np.int64) * MILLISECOND)
 
     def _piece(self, members: Ints, now: int | Ints) -> tuple[Floats, Floats]:
         """The current piece's threshold less the client's bias, and the milliseconds left of it."""

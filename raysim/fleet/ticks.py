@@ -5,6 +5,7 @@ import numpy as np
 from raysim.util.arrays import Array, Ints
 
 SECOND = 10**9
+MILLISECOND = SECOND // 1000
 DAY = 86400 * SECOND
 # About 146 years. Two times can be added without overflowing 64 bits.
 NEVER = 2**62 - 1

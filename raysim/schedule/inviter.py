@@ -80,10 +80,12 @@ class Inviter:
         version: int,
         deadline: int | None = None,
         probes: Probes | None = None,
+        open_until: Ints | None = None,
     ) -> Invitation:
         """These clients are to train the model of step `version`, by default to the job's deadline.
 
         The draws are keyed by `opening.number`, which in a synchronous round is the same.
+        `open_until` is [clients]: a time before which no gate closes on each, if that is known.
         """
         fleet, keys, number = self.fleet, self._job.round, opening.number
         work = self._assign(version, clients)
@@ -103,7 +105,10 @@ class Inviter:
         steps = np.maximum(steps, 1)
         due = times.ticks_for(steps)
         horizon = opening.start + np.minimum(due, deadline)
-        closes = fleet.gates.first_closing(clients, opening.start, horizon)
+        closes = np.full(len(clients), NEVER)
+        unsure = slice(None) if open_until is None else open_until < horizon
+        if len(some := clients[unsure]):
+            closes[unsure] = fleet.gates.first_closing(some, opening.start, horizon[unsure])
         return Invitation(
             number=number,
             start=opening.start,

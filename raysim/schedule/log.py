@@ -43,6 +43,9 @@ class RoundLog:
     min_clients: int = 1
     dedicated: int | None = None  # the only segment that was invited, if the round was its own
     only_asked: int = 0  # clients that were sent the model for their loss, and not invited
+    # When `present` and `eligible` were counted, if the steps around this one share those arrays.
+    # They may then lack some of `clients`: see `uncounted`.
+    counted_at: int | None = None
 
     # The server fills in the rest.
     weight: Floats = field(default_factory=lambda: np.empty(0))
@@ -58,6 +61,21 @@ class RoundLog:
     @property
     def end(self) -> int:
         return self.start + self.length
+
+    def uncounted(self, counted: Ints) -> Ints:
+        """Rising: the clients that worked, but that `present` or `eligible` lacks."""
+        if self.counted_at is None:
+            return self.clients[:0]
+        clients = np.unique(self.clients)
+        if not len(counted):
+            return clients
+        missing: Ints = clients[counted.take(counted.searchsorted(clients), mode="clip") != clients]
+        return missing
+
+    @property
+    def eligible_parts(self) -> tuple[Ints, Ints]:
+        """All the eligible clients, as two rising arrays with none in common."""
+        return self.eligible, self.uncounted(self.eligible)
 
     @property
     def accepted(self) -> Bools:

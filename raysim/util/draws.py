@@ -17,6 +17,7 @@ Bits = NDArray[np.uint64]
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _FIRST = np.uint64(0xBF58476D1CE4E5B9)
 _SECOND = np.uint64(0x94D049BB133111EB)
+_ALL_BITS = 2**64 - 1
 _AT_ONCE = 2**14
 
 
@@ -31,6 +32,14 @@ def extend(bits: Bits, key: Key) -> Bits:
     return mixed
 
 
+def _extend_one(bits: int, key: int) -> int:
+    """`extend` for single numbers, on which Python's integers are ten times as fast as NumPy."""
+    mixed = ((key + 1) * int(_GOLDEN) + bits) & _ALL_BITS
+    mixed = ((mixed ^ (mixed >> 30)) * int(_FIRST)) & _ALL_BITS
+    mixed = ((mixed ^ (mixed >> 27)) * int(_SECOND)) & _ALL_BITS
+    return mixed ^ (mixed >> 31)
+
+
 def to_uniform(bits: Bits) -> Floats:
     """Hashed bits as numbers strictly between 0 and 1."""
     return ((bits >> np.uint64(12)).astype(np.int64) + 0.5) * 2.0**-52
@@ -41,12 +50,19 @@ class Draws:
 
     def __init__(self, seed: int, *purpose: str) -> None:
         digest = hashlib.blake2b(repr((seed, *purpose)).encode(), digest_size=8).digest()
-        self._root = np.array([int.from_bytes(digest, "little")], np.uint64)
+        self._root = int.from_bytes(digest, "little")
 
     def bits(self, *keys: Key) -> Bits:
         """64 bits per key. Give single numbers before arrays: each key costs a pass."""
-        bits = self._root
+        root, done = self._root, 0
         for key in keys:
+            if isinstance(key, np.ndarray) and key.shape == (1,):
+                key = key.item()
+            if not isinstance(key, int):
+                break
+            root, done = _extend_one(root, key), done + 1
+        bits = np.array([root], np.uint64)
+        for key in keys[done:]:
             bits = extend(bits, key)
         return bits
 

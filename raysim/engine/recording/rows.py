@@ -69,7 +69,7 @@ def segment_rows(log: RoundLog, fleet: Fleet) -> Columns:
     return {
         "round": np.full(count, log.number),
         "segment": np.arange(count),
-        "eligible": fleet.count_by_segment(log.eligible),
+        "eligible": sum(map(fleet.count_by_segment, log.eligible_parts)),
         "selected": fleet.by_segment(log.clients),
         "accepted": fleet.by_segment(log.clients[log.accepted]),
         "effective_weight": fleet.by_segment(log.clients, log.effective_weight),
@@ -87,7 +87,7 @@ def round_row(log: RoundLog, fleet: Fleet) -> Columns:
         "end": log.end / SECOND,
         "deadline": np.nan if log.deadline == NEVER else log.deadline / SECOND,
         "dedicated": np.array([None if own is None else fleet.segment_names[own]], object),
-        "eligible": len(log.eligible),
+        "eligible": sum(map(len, log.eligible_parts)),
         "selected": len(log.clients),
         "accepted": accepted.sum(),
         **dict(zip(OUTCOMES, counts, strict=True)),
@@ -119,7 +119,7 @@ def learning_row(
         row["drift"] = np.sqrt(np.maximum(variance, 0) * (len(rows) > 1))
     if board.scores:
         is_eligible = np.zeros(fleet.size, np.int64)
-        is_eligible[log.eligible] = 1
+        is_eligible[np.concatenate(log.eligible_parts)] = 1
         row |= board.of_all() | board.worst()
         row["eligible_accuracy"] = board.means(is_eligible, 2)["test_accuracy"][1]
     return row

@@ -57,7 +57,9 @@ def _fate(wave: Invitation, place: int) -> tuple[int, Outcome]:
     return due, Outcome.COMPLETE if is_whole else Outcome.PARTIAL
 
 
-def log_of(opening: Opening, end: int, deadline: int, ended: list[Attempt]) -> RoundLog:
+def log_of(
+    opening: Opening, end: int, deadline: int, ended: list[Attempt], counted_at: int | None
+) -> RoundLog:
     """`ended` is in the order of the clients, among whom a quick one can appear twice."""
 
     def each(read: Callable[[Invitation], Array | None], kind: type = float) -> Array:
@@ -75,13 +77,17 @@ def log_of(opening: Opening, end: int, deadline: int, ended: list[Attempt]) -> R
     )
     outcome = np.array([one.outcome for one in ended], np.int64)
     worked = np.array([one.end - one.wave.start for one in ended], np.int64)
+    present, eligible = opening.present, opening.eligible
+    if counted_at is None:
+        present, eligible = np.union1d(present, clients), np.union1d(eligible, clients)
     return RoundLog(
         number=opening.number,
         start=opening.start,
         length=end - opening.start,
         deadline=deadline,
-        present=np.union1d(opening.present, clients),
-        eligible=np.union1d(opening.eligible, clients),
+        present=present,
+        eligible=eligible,
+        counted_at=counted_at,
         clients=clients,
         outcome=outcome,
         staleness=np.array([opening.number - one.number for one in ended], np.int64),

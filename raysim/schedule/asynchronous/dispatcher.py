@@ -38,11 +38,10 @@ class AsyncDispatcher:
             return End()
         if in_flight.stalled:
             return in_flight.stalled
-        if not in_flight.attempts:
-            idle = in_flight.next_idle(end, in_flight.limit)
-            if isinstance(idle, End):
-                return idle
-        return in_flight.opening(number + 1, end)
+        finder, wave = in_flight.finder, in_flight.waves + 1
+        if not in_flight.attempts and (ending := finder.end(wave, end, in_flight.limit)):
+            return ending
+        return finder.opening(number + 1, end)
 
     def play(self, opening: Opening, timing: Timing, probes: Probes | None) -> RoundLog:
         timing.open(opening.start, list(self._in_flight.attempts))
@@ -66,16 +65,8 @@ class AsyncDispatcher:
         return {attempt.number for attempt in self._in_flight.attempts}
 
     def state(self) -> dict[str, Any]:
-        in_flight = self._in_flight
-        return {
-            "working": list(in_flight.attempts),
-            "waves": in_flight.waves,
-            "serial": in_flight.serial,
-            "own": attributes_of(self._schedule),
-        }
+        return self._in_flight.state() | {"own": attributes_of(self._schedule)}
 
     def restore(self, state: dict[str, Any]) -> None:
-        in_flight = self._in_flight
-        in_flight.attempts, in_flight.waves = state["working"], state["waves"]
-        in_flight.serial = state["serial"]
+        self._in_flight.restore(state)
         vars(self._schedule).update(state.get("own", {}))

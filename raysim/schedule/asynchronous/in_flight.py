@@ -2,14 +2,15 @@
 
 import heapq
 from collections.abc import Callable
-from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from raysim.fleet.ticks import SECOND
 from raysim.schedule.asynchronous.attempt import Attempt
+from raysim.schedule.asynchronous.finders import LARGE, Found, Sampling, Scanning
 from raysim.schedule.inviter import Inviter
-from raysim.schedule.waiting import End, Opening, Wait
+from raysim.schedule.waiting import End, Opening
 from raysim.util.arrays import Ints
 
 
@@ -28,30 +29,52 @@ class InFlight:
         self._redraw = (
             max(1, int(np.median(fleet.expected_ticks(unsure)))) if len(unsure) else SECOND
         )
+        self._busy = np.zeros(fleet.size, bool)
+        self.finder = self._new_finder(is_sampled=fleet.size >= LARGE)
 
     @property
     def clients(self) -> Ints:
         return np.array([attempt.client for attempt in self.attempts], np.int64)
 
-    def opening(self, number: int, now: int, besides: Ints | None = None) -> Opening:
-        """Who is eligible at this time."""
-        present = self.inviter.fleet.present_at(now, besides)
-        eligible = self.inviter.fleet.eligible_of(present, 0, now // self._redraw)
-        return Opening(number, now, present, eligible)
+    def idle(self, now: int, of: Ints | None = None) -> Ints:
+        """Those of these clients, or of all, that are eligible at this time and not at work."""
+        fleet = self.inviter.fleet
+        present = fleet.present_at(now) if of is None else of[fleet.gates.read(of, now)[0]]
+        return fleet.eligible_of(present[~self._busy[present]], 0, now // self._redraw)
 
-    def next_idle(self, now: int, limit: int) -> Opening | End:
-        """When a client that is not at work is next eligible, before `limit`."""
-        wait = Wait(self.inviter.fleet, 1, self._redraw, limit, self.pause, self.clients)
-        return wait.for_enough(self.waves + 1, now)
-
-    def add(self, opening: Opening, clients: Ints, version: int) -> list[Attempt]:
+    def add(self, found: Found, version: int) -> list[Attempt]:
         """These clients begin together, on the model of step `version`."""
         self.waves += 1
-        # Its attempts keep the wave alive, and these two would be as large as the fleet.
-        opening = replace(opening, present=clients, eligible=clients)
-        wave, first = self.inviter.invite(opening, clients, version), self.serial + 1
+        clients, first = found.clients, self.serial + 1
+        opening = Opening(self.waves, found.start, clients, clients)
+        wave = self.inviter.invite(opening, clients, version, open_until=found.open_until)
         added = [Attempt.of(wave, place, first + place, version) for place in range(len(clients))]
         self.serial += len(added)
+        self._busy[clients] = True
         for attempt in added:
             heapq.heappush(self.attempts, attempt)
         return added
+
+    def end_first(self) -> None:
+        attempt = heapq.heappop(self.attempts)
+        self._busy[attempt.client] = False
+        self.finder.release(attempt.client, attempt.end)
+
+    def delay_first(self, end: int) -> None:
+        heapq.heappush(self.attempts, heapq.heappop(self.attempts).delayed(end))
+
+    def state(self) -> dict[str, Any]:
+        own = {"working": list(self.attempts), "waves": self.waves, "serial": self.serial}
+        return own | self.finder.state()
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.attempts, self.waves, self.serial = state["working"], state["waves"], state["serial"]
+        self._busy[:] = False
+        self._busy[self.clients] = True
+        # A run that began by scanning goes on so, and ends as if it had never stopped.
+        self.finder = self._new_finder(is_sampled="sampling" in state)
+        self.finder.restore(state)
+
+    def _new_finder(self, is_sampled: bool) -> Scanning:
+        kind = Sampling if is_sampled else Scanning
+        return kind(self.inviter, self._busy, self._redraw, self.pause)

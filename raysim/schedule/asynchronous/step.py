@@ -1,12 +1,12 @@
 """What an asynchronous schedule is shown at each server step, and what it can do there."""
 
-import heapq
 import math
 
 import numpy as np
 
 from raysim.fleet.ticks import NEVER, SECOND, ticks
 from raysim.schedule.asynchronous.attempt import Attempt, log_of
+from raysim.schedule.asynchronous.finders import Found
 from raysim.schedule.asynchronous.in_flight import InFlight
 from raysim.schedule.dispatcher import Timing
 from raysim.schedule.inviter import among
@@ -45,15 +45,18 @@ class AsyncStep:
     @property
     def idle(self) -> Ints:
         """The clients that are eligible now, and not at work."""
-        return self._idle().eligible
+        return self._in_flight.idle(self._now)
 
     def start(self, clients: Ints) -> None:
         """Have these idle clients begin now, on the current model."""
-        idle = self._idle()
-        if (chosen := among(clients, idle.eligible)) is None:
+        given, idle = np.asarray(clients), np.empty(0, np.int64)
+        if given.dtype.kind in "iu":
+            known = np.unique(given[(given >= 0) & (given < self.fleet.size)]).astype(np.int64)
+            idle = self._in_flight.idle(self._now, known)
+        if (chosen := among(given, idle)) is None:
             raise RunError("step.start takes different clients of step.idle.")
         if len(chosen) and self._now < self._in_flight.limit and not self._is_hopeless:
-            self._launch(idle, chosen)
+            self._launch(Found(self._now, chosen))
 
     def fill(self, places: int | None = None, until: float | None = None) -> None:
         """Draw idle clients until so many are at work; by default `round.clients`, or else all.
@@ -66,14 +69,15 @@ class AsyncStep:
         places = in_flight.places if places is None else places
         while (empty := places - len(in_flight.attempts)) > 0 and not self._is_hopeless:
             next_end = in_flight.attempts[0].end if in_flight.attempts else NEVER
-            idle = in_flight.next_idle(now, min(next_end, limit))
-            if isinstance(idle, End):
+            found = in_flight.finder.find(
+                in_flight.waves + 1, empty, len(in_flight.attempts), now, min(next_end, limit)
+            )
+            if isinstance(found, End):
                 is_for_good = not in_flight.attempts and limit == in_flight.limit
-                in_flight.stalled = idle if is_for_good else None
+                in_flight.stalled = found if is_for_good else None
                 return
-            clients, _ = in_flight.inviter.select(idle.number, idle.eligible, empty, None)
-            self._launch(idle, clients)
-            now = idle.start + 1
+            self._launch(found)
+            now = found.start + 1
 
     def wait(self, until: float | None = None) -> bool:
         """Let time pass until the next piece of work ends, whether its update arrives or is lost.
@@ -85,11 +89,12 @@ class AsyncStep:
         if not attempts or attempts[0].end > limit or self._is_hopeless:
             self._wait_in_vain(limit)
             return False
-        attempt, self._idle_waits = heapq.heappop(attempts), 0
+        attempt, self._idle_waits = attempts[0], 0
         self._now = attempt.end
         if (later := self._timing.wait_for(attempt)) > attempt.end:
-            heapq.heappush(attempts, attempt.delayed(later))
+            self._in_flight.delay_first(later)
         else:
+            self._in_flight.end_first()
             self._ended.append(attempt)
             self.arrivals += attempt.arrives
             self._lost_in_a_row = 0 if attempt.arrives else self._lost_in_a_row + 1
@@ -102,7 +107,8 @@ class AsyncStep:
     def _log(self, deadline: int) -> RoundLog:
         self._ended.sort(key=lambda attempt: attempt.client)
         self._timing.close(self._ended)
-        log = log_of(self._opening, self._now, deadline, self._ended)
+        counted_at = self._in_flight.finder.counted_at(self._opening.start)
+        log = log_of(self._opening, self._now, deadline, self._ended, counted_at)
         if self._is_abandoned:
             log.outcome[log.accepted] = Outcome.ABANDONED
         return log
@@ -114,12 +120,8 @@ class AsyncStep:
             attempt.arrives for attempt in in_flight.attempts
         )
 
-    def _idle(self) -> Opening:
-        in_flight = self._in_flight
-        return in_flight.opening(in_flight.waves + 1, self._now, in_flight.clients)
-
-    def _launch(self, opening: Opening, clients: Ints) -> None:
-        for attempt in self._in_flight.add(opening, clients, self.number):
+    def _launch(self, found: Found) -> None:
+        for attempt in self._in_flight.add(found, self.number):
             self._timing.launch(attempt)
 
     def _time(self, seconds: float | None) -> int:
