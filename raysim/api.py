@@ -149,11 +149,11 @@ def sweep(
     folder = Path(f"runs/{job_name(job)}-sweep-{identity}" if out is None else out)
     with _backend(None if plan else resources) as backend:
         batch = Batch(backend, resources, data, at_once, report, progress)
-        run_sweep(batch, points, folder, identity, listening)
+        summaries = run_sweep(batch, points, folder, identity, listening)
 
-    from raysim.audit.sweep import Sweep
+    from raysim.audit.sweep import with_summaries
 
-    return Sweep(folder)
+    return with_summaries(folder, summaries)
 
 
 def resume(

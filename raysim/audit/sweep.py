@@ -38,6 +38,7 @@ class Sweep:
         self._values = values[finished].reset_index(drop=True)
         self._listed = len(listed)
         self._tables: dict[str, pd.DataFrame] = {}
+        self._summaries: dict[Path, dict[Any, Any]] = {}
 
     def __repr__(self) -> str:
         return f"<Sweep {self.path}: {len(self.runs)} of {self._listed} runs finished>"
@@ -133,7 +134,10 @@ class Sweep:
             raise InputError(f"{self.path}: none of the sweep's runs has finished.")
         if name not in self._tables:
             if name == "summary":
-                rows = pd.DataFrame([run.summary.to_dict() for run in self.runs])
+                known = self._summaries
+                rows = pd.DataFrame(
+                    [known.get(run.path) or run.summary.to_dict() for run in self.runs]
+                )
                 sizes = [1] * len(rows)
             else:
                 parts = [getattr(run, name) for run in self.runs]
@@ -143,6 +147,13 @@ class Sweep:
             rows = rows.drop(columns=values.columns, errors="ignore")
             self._tables[name] = pd.concat([values, rows], axis=1)
         return self._tables[name]
+
+
+def with_summaries(path: Path, summaries: Mapping[Path, dict[Any, Any]]) -> Sweep:
+    """The sweep, with the summaries of some of its runs known already, by their folders."""
+    sweep = Sweep(path)
+    sweep._summaries = {folder.resolve(): each for folder, each in summaries.items()}
+    return sweep
 
 
 def _column(runs: list[dict[str, Any]], key: str) -> list[Any]:

@@ -57,7 +57,10 @@ def stages_of(
     callback: Callback | None = None,
     twins: SharedTwins | None = None,
 ) -> Stages:
-    """Run a job as far as it goes, and leave run.json and its trackers saying how it ended."""
+    """Run a job as far as it goes, and leave run.json and its trackers saying how it ended.
+
+    Returns the result of `DrawReport`, if there was one.
+    """
     tracking = Tracking(folder, prepared.written.tracking if backend.trains else None)
     try:
         _describe(backend, prepared, folder)
@@ -68,9 +71,9 @@ def stages_of(
         if backend.trains and (rounds := ending.progress.rounds):
             shared = twins or SharedTwins()
             yield from _twin_stages(backend, prepared, folder, rounds, report, shared)
-        if report:
-            yield DrawReport(folder.path)
+        summary = (yield DrawReport(folder.path)) if report else None
         folder.end(ending.status)
+        return summary
     except (KeyboardInterrupt, SystemExit, GeneratorExit) as stop:
         folder.end("interrupted")
         _say_where(stop, folder.path, backend)

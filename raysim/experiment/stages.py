@@ -59,6 +59,15 @@ class Play:
 
 @dataclass(frozen=True)
 class DrawReport:
+    """A worker sends the run's summary back, as it has worked that out on the way."""
+
+    folder: Path
+
+
+@dataclass(frozen=True)
+class Summarise:
+    """The result is the run's summary."""
+
     folder: Path
 
 
@@ -67,8 +76,8 @@ class WaitForOthers:
     """Go on once another run has come further."""
 
 
-Stage = SurveyData | Play | DrawReport | WaitForOthers
-Stages = Generator[Stage, Any, None]
+Stage = SurveyData | Play | DrawReport | Summarise | WaitForOthers
+Stages = Generator[Stage, Any, Any]
 
 
 def run_alone(backend: Backend, stages: Stages, progress: bool) -> None:

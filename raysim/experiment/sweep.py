@@ -10,6 +10,7 @@ from typing import Any
 
 from raysim.engine.messages import Row
 from raysim.experiment.batch.batch import Batch, Entry
+from raysim.experiment.batch.on_workers import Summary
 from raysim.experiment.callbacks import as_one
 from raysim.experiment.sweep_inputs import InputWatch
 from raysim.experiment.twins import SharedTwins
@@ -74,7 +75,8 @@ def run_sweep(
     folder: Path,
     identity: str,
     callbacks: list[Callable[[Row], Any]],
-) -> None:
+) -> dict[Path, Summary]:
+    """Returns the summaries that were worked out on the way, by folder."""
     inputs = InputWatch(folder, points, batch.backend.survey)
     with contextlib.ExitStack() as held:
         # A refused sweep leaves no folder behind, and a second copy is refused before any wait.
@@ -104,6 +106,7 @@ def run_sweep(
     if failures:
         listed = "\n".join(f"{entry.name}: {error}" for entry, error in failures.items())
         raise RunError(f"{len(failures)} of {len(points)} runs in {folder} failed:\n{listed}")
+    return batch.summaries
 
 
 def _one_for_each_setting(points: list[Point]) -> list[Job]:

@@ -37,8 +37,11 @@ class Section:
     grids: list[Grid] = field(default_factory=list)
 
 
-def write_report(folder: Path) -> None:
-    write_atomically(folder / REPORT, page([Run(folder)]).encode())
+def write_report(folder: Path) -> Run:
+    """Returns the run, whose audit has now been worked out."""
+    run = Run(folder)
+    write_atomically(folder / REPORT, page([run]).encode())
+    return run
 
 
 def report_on(results: Sequence[Run | Sweep], out: Path | None) -> Path:

@@ -97,7 +97,8 @@ class WorkerActor:
             return
         with tempfile.TemporaryDirectory(prefix="raysim-worker-") as scratch:
             folder.apply(Path(scratch))
-            self._mirror = Mirror(Path(scratch), is_known=True)
+            self._mirror = Mirror(Path(scratch))
+            self._mirror.take_as_sent()
             yield Path(scratch)
 
 

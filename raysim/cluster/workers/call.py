@@ -28,6 +28,7 @@ class Call:
     started: Callable[[dict[str, Any]], None] = _ignore  # with where its worker runs
     progress: Callable[[Progress], None] = _ignore
     lost: Callable[[str], None] = _ignore
+    reads_weights: bool = True  # If not, a worker on another node is sent no safetensors files.
 
 
 @dataclass(frozen=True)

@@ -37,10 +37,14 @@ class Changes:
 class Mirror:
     """Watches a folder that another thread may be writing."""
 
-    def __init__(self, folder: Path, is_known: bool = False) -> None:
-        """`is_known` says that the other side has what the folder holds now."""
-        self._folder = folder
-        self._sent = self._stamps() if is_known else {}
+    def __init__(self, folder: Path, skipped: str | None = None) -> None:
+        """Files with the suffix `skipped` are left out."""
+        self._folder, self._skipped = folder, skipped
+        self._sent: Stamps = {}
+
+    def take_as_sent(self) -> None:
+        """The other side has what the folder holds now."""
+        self._sent = self._stamps()
 
     def changes(self) -> Changes:
         """Since the last ones. They give the folder as it was at one moment."""
@@ -64,7 +68,8 @@ class Mirror:
         stamps = {}
         for file in self._folder.rglob("*"):
             name = file.relative_to(self._folder)
-            if not any(part.startswith(".") for part in name.parts) and file.is_file():
+            is_hidden = any(part.startswith(".") for part in name.parts)
+            if not is_hidden and name.suffix != self._skipped and file.is_file():
                 stat = file.stat()
                 stamps[name] = (stat.st_ino, stat.st_size, stat.st_mtime_ns)
         return stamps

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from raysim.cluster.backend import RayBackend, termination_as_exit
 from raysim.cluster.startup import Startup
+from raysim.cluster.workers.actor import WorkerActor
 from raysim.cluster.workers.pool import WorkerPool
 from raysim.cluster.workers.sizing import Size, size_for
 from raysim.engine.backends.backend import Backend
@@ -12,7 +13,8 @@ from raysim.job.schema.cluster import Resources
 
 
 class Room(contextlib.ExitStack):
-    def __init__(self, backend: Backend, resources: Resources) -> None:
+    def __init__(self, backend: Backend, resources: Resources, modules: list[str]) -> None:
+        """If a private Ray has to be started, its workers import `modules` beforehand."""
         super().__init__()
         self._resources, self._trains = resources, backend.trains
         if isinstance(backend, RayBackend):
@@ -20,7 +22,7 @@ class Room(contextlib.ExitStack):
         else:
             with contextlib.ExitStack() as undo:
                 self._startup = undo.enter_context(Startup(resources))
-                self._startup.open()
+                self._startup.open([WorkerActor.__module__, *modules])
                 self.push(undo.pop_all())
 
     def size(self, most: int, each_bytes: int, may_share_cpus: bool) -> Size:

@@ -57,7 +57,7 @@ class Worker:
         folder: Path | Changes = call.folder.resolve() if call.folder else Path()
         self._is_mirrored = bool(call.folder) and not is_here
         if call.folder and self._is_mirrored:
-            folder = Mirror(call.folder).changes()
+            folder = Mirror(call.folder, None if call.reads_weights else ".safetensors").changes()
         work = ray.put(Parcel((call.function, call.arguments)))
         call.started({**self.where, "cpus": self._cpus})
         self._number += 1

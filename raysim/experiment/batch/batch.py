@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 from raysim.engine.backends.backend import Backend
 from raysim.engine.messages import Callback
-from raysim.experiment.batch import sharing
+from raysim.experiment.batch import on_workers, sharing
 from raysim.experiment.batch.surveys import prepared_by_stages
 from raysim.experiment.batch.together import Together
 from raysim.experiment.prepare import Prepared, prepare
 from raysim.experiment.resume import as_it_began
 from raysim.experiment.run import stages_of
-from raysim.experiment.stages import Stages, run_alone
+from raysim.experiment.stages import Stages, Summarise, run_alone
 from raysim.experiment.twins import SharedTwins
 from raysim.job.schema.cluster import Resources
 from raysim.job.schema.job import Job
@@ -61,6 +61,8 @@ class Batch:
 
     def __post_init__(self) -> None:
         self._worker_bytes = self._held_bytes = 1
+        #: By folder, those that workers worked out. One after another they would take long.
+        self.summaries: dict[Path, on_workers.Summary] = {}
 
     def check(self, jobs: Iterable[Job], out: Path) -> None:
         """Refuse now what would fail hours later, and find the memory that a worker needs."""
@@ -102,7 +104,7 @@ class Batch:
 
         from raysim.cluster.workers.room import Room
 
-        with Room(self.backend, self.resources) as room:
+        with Room(self.backend, self.resources, on_workers.modules(self.report)) as room:
             size = self._size(room, most)
             # A few runs on a large machine are quicker one at a time, on all of it.
             if size.workers < 2 or (is_auto and trains and size.part < 0.5):
@@ -130,9 +132,11 @@ class Batch:
                 prepared = yield from prepared_by_stages(entry.job, self.data, self.before_reading)
             with contextlib.ExitStack() as held:
                 prepared, folder = _begun(held, entry, prepared, backend.trains)
-                yield from stages_of(
+                summary = yield from stages_of(
                     backend, prepared, folder, label, self.report, entry.callback, self.twins
                 )
+            if not is_alone:
+                self.summaries[entry.folder] = summary or (yield Summarise(entry.folder))
         except BatchRefused:
             raise
         except (InputError, RunError) as error:

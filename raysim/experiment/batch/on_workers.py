@@ -1,6 +1,7 @@
 """What a worker does for each stage of a run. Each function imports only what it needs."""
 
 from dataclasses import replace
+from typing import Any
 
 from raysim.cluster.workers.call import Context
 from raysim.data.shards import Shards
@@ -10,6 +11,14 @@ from raysim.engine.setup import Setup
 from raysim.job.schema.cluster import Resources
 from raysim.report.drawing import draw_report
 from raysim.results.progress import Ending
+
+Summary = dict[Any, Any]  # `Run.summary`
+
+
+def modules(report: bool) -> list[str]:
+    """What a worker imports for a plan."""
+    reading = "raysim.report.preloaded" if report else "raysim.audit.run"
+    return [__name__, "raysim.engine.backends.planner", reading]
 
 
 def survey(context: Context, recipe: Recipe) -> list[Survey]:
@@ -30,8 +39,14 @@ def plan(context: Context, setup: Setup, shards: Shards) -> Ending:
     return _play(context, Planner(), setup, shards)
 
 
-def draw(context: Context) -> None:
-    draw_report(context.folder)
+def draw(context: Context) -> Summary:
+    return draw_report(context.folder).summary.to_dict()
+
+
+def summarise(context: Context) -> Summary:
+    from raysim.audit.run import Run
+
+    return Run(context.folder).summary.to_dict()
 
 
 def _play(context: Context, backend: Backend, setup: Setup, shards: Shards) -> Ending:

@@ -11,7 +11,15 @@ from raysim.cluster.workers.call import Answer, Call
 from raysim.engine.backends.backend import Actors, Backend
 from raysim.experiment.batch import on_workers
 from raysim.experiment.batch.sharing import OPEN_RUNS, follows_rounding
-from raysim.experiment.stages import DrawReport, Play, Stage, Stages, SurveyData, WaitForOthers
+from raysim.experiment.stages import (
+    DrawReport,
+    Play,
+    Stage,
+    Stages,
+    Summarise,
+    SurveyData,
+    WaitForOthers,
+)
 from raysim.report.terminal.progress import Bar, Bars
 from raysim.results.progress import Ending
 
@@ -79,7 +87,9 @@ class Together:
             case SurveyData():
                 return Call(on_workers.survey, (stage.recipe,))
             case DrawReport():
-                return Call(on_workers.draw, folder=stage.folder)
+                return Call(on_workers.draw, folder=stage.folder, reads_weights=False)
+            case Summarise():
+                return Call(on_workers.summarise, folder=stage.folder, reads_weights=False)
             case Play():
                 run.bar = self._bars.add(stage.prepared.job, stage.label)
                 return self._playing(stage, run.bar)
