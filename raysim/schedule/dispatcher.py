@@ -22,7 +22,10 @@ class Timing:
         return close(invitation, invitation.arrival)
 
     def open(self, start: int, working: list[Attempt]) -> None:
-        """An asynchronous step begins at this time, with this work under way."""
+        """An asynchronous step begins at this time, with this work under way.
+
+        The list changes as the step goes on.
+        """
 
     def launch(self, attempt: Attempt) -> None:
         """A client is to begin."""

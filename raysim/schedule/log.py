@@ -66,11 +66,10 @@ class RoundLog:
         """Rising: the clients that worked, but that `present` or `eligible` lacks."""
         if self.counted_at is None:
             return self.clients[:0]
-        clients = np.unique(self.clients)
-        if not len(counted):
-            return clients
-        missing: Ints = clients[counted.take(counted.searchsorted(clients), mode="clip") != clients]
-        return missing
+        missing = self.clients
+        if len(counted):
+            missing = missing[counted.take(counted.searchsorted(missing), mode="clip") != missing]
+        return np.unique(missing) if len(missing) > 1 else missing
 
     @property
     def eligible_parts(self) -> tuple[Ints, Ints]:

@@ -42,6 +42,8 @@ def _extend_one(bits: int, key: int) -> int:
 
 def to_uniform(bits: Bits) -> Floats:
     """Hashed bits as numbers strictly between 0 and 1."""
+    if bits.shape == (1,):
+        return np.array([((bits.item() >> 12) + 0.5) * 2.0**-52])
     return ((bits >> np.uint64(12)).astype(np.int64) + 0.5) * 2.0**-52
 
 
@@ -72,7 +74,8 @@ class Draws:
     def normal(self, *keys: Key) -> Floats:
         bits = self.bits(*keys)
         radius = np.sqrt(-2 * np.log(to_uniform(bits)))
-        normal: Floats = radius * np.cos(2 * np.pi * to_uniform(extend(bits, 0)))
+        more = self.bits(*keys, 0) if bits.size == 1 else extend(bits, 0)
+        normal: Floats = radius * np.cos(2 * np.pi * to_uniform(more))
         return normal
 
     def smallest(self, count: int, *keys: Key) -> Ints:

@@ -39,3 +39,12 @@ def test_the_smallest_tickets_are_those_of_a_full_sort(count, among):
     assert sorted(draws.smallest(count, 9, keys)) == sorted(
         np.argsort(draws.uniform(9, keys))[:count]
     )
+
+
+@pytest.mark.parametrize("key", [0, 1, -3, 2**40, 2**63 - 1])
+def test_a_single_key_gives_the_bits_that_it_has_in_an_array(key):
+    draws = Draws(3, "noise")
+    expected = draws.bits(np.array([key, 5]), 9)[:1]
+    for single in (key, np.int64(key), np.array([key])):
+        assert np.array_equal(draws.bits(single, 9), expected)
+        assert draws.normal(9, single)[0] == draws.normal(9, np.array([key, 5]))[0]

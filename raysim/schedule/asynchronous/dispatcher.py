@@ -44,7 +44,7 @@ class AsyncDispatcher:
         return finder.opening(number + 1, end)
 
     def play(self, opening: Opening, timing: Timing, probes: Probes | None) -> RoundLog:
-        timing.open(opening.start, list(self._in_flight.attempts))
+        timing.open(opening.start, self._in_flight.attempts)
         step = AsyncStep(opening, self._in_flight, timing)
         self._schedule.play(step)
         log = step._log(self._deadline)
@@ -62,7 +62,7 @@ class AsyncDispatcher:
         """Nothing here depends on the weights."""
 
     def versions_in_use(self) -> set[int]:
-        return {attempt.number for attempt in self._in_flight.attempts}
+        return set(self._in_flight.versions)
 
     def state(self) -> dict[str, Any]:
         return self._in_flight.state() | {"own": attributes_of(self._schedule)}

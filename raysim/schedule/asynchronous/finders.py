@@ -15,6 +15,7 @@ from raysim.schedule.waiting import End, Opening, Wait
 from raysim.util.arrays import Bools, Ints
 
 LARGE = 10_000  # clients in a fleet, from which it is sampled
+_MOST_SAMPLED = 0.05  # of the fleet in one draw; for more, reading all of it is as cheap
 _COUNTED_A_SECOND = 5000  # clients, so a million are counted every 200 simulated seconds
 
 
@@ -88,7 +89,8 @@ class Sampling(Scanning):
 
     def find(self, wave: int, count: int, working: int, now: int, limit: int) -> Found | End:
         last = min(limit, END_OF_TIME)
-        if now < last and not self._are_few and (drawn := self._candidates.draw(count, now)):
+        is_sampled = now < last and not self._are_few and count < self._fleet.size * _MOST_SAMPLED
+        if is_sampled and (drawn := self._candidates.draw(count, now)):
             return Found(now, *drawn)
         look = now
         while look < last:

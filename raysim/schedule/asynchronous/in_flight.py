@@ -1,6 +1,7 @@
 """The work that is under way, in the order in which it will end."""
 
 import heapq
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -21,6 +22,7 @@ class InFlight:
         """`places` is how many work at once by default. No work starts from `limit` on."""
         self.inviter, self.places, self.limit, self.pause = inviter, places, limit, pause
         self.attempts: list[Attempt] = []  # a heap
+        self.versions: Counter[int] = Counter()  # how many work on the model of each step
         self.waves = self.serial = 0
         self.stalled: End | None = None
         # A client that is unavailable stays so for about as long as its work would take.
@@ -51,6 +53,7 @@ class InFlight:
         added = [Attempt.of(wave, place, first + place, version) for place in range(len(clients))]
         self.serial += len(added)
         self._busy[clients] = True
+        self.versions[version] += len(added)
         for attempt in added:
             heapq.heappush(self.attempts, attempt)
         return added
@@ -58,6 +61,9 @@ class InFlight:
     def end_first(self) -> None:
         attempt = heapq.heappop(self.attempts)
         self._busy[attempt.client] = False
+        self.versions[attempt.number] -= 1
+        if not self.versions[attempt.number]:
+            del self.versions[attempt.number]
         self.finder.release(attempt.client, attempt.end)
 
     def delay_first(self, end: int) -> None:
@@ -69,6 +75,7 @@ class InFlight:
 
     def restore(self, state: dict[str, Any]) -> None:
         self.attempts, self.waves, self.serial = state["working"], state["waves"], state["serial"]
+        self.versions = Counter(attempt.number for attempt in self.attempts)
         self._busy[:] = False
         self._busy[self.clients] = True
         # A run that began by scanning goes on so, and ends as if it had never stopped.
