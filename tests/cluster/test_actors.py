@@ -8,7 +8,9 @@ import pytest
 import ray
 
 import raysim
+from raysim.cluster.actors.packing import packed, unpacked
 from raysim.cluster.backend import RayBackend
+from raysim.engine.messages import Weights
 from raysim.experiment.prepare import prepare
 from raysim.job.load import load_job
 from raysim.job.schema.cluster import Resources
@@ -78,3 +80,16 @@ def test_an_actor_holds_its_share_while_it_lives():
             raysim.RunError, match=r"no room within 1 s.* GPUs do not fit on the 0.75"
         ):
             raysim.run("phones", cluster="busy.toml", progress=False)
+
+
+@pytest.mark.parametrize(("values", "is_packed"), [(1000, True), (10**6, False)])
+def test_only_a_message_that_fits_in_a_call_is_packed(values, is_packed):
+    message = packed(Weights(np.arange(values, dtype=np.float32)))
+    assert isinstance(message, bytes) == is_packed
+    assert unpacked(message).parameters.tolist() == list(range(values))
+
+
+@pytest.mark.parametrize("hidden", [1000, 5000], ids=["within the call", "through the store"])
+def test_a_larger_model_trains_as_it_does_in_this_process(on_ray, simulate, hidden):
+    keys = {"rounds": 2, "model": {"kind": "mlp", "hidden": [hidden]}}
+    assert_same_results(on_ray("phones", keys), simulate("phones", keys, hosts=2))

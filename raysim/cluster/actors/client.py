@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from raysim.cluster.actors.heartbeat import Heartbeat, StopSignal
+from raysim.cluster.actors.packing import packed, unpacked
 from raysim.cluster.actors.process import location, set_up_process
 from raysim.cluster.wall_clock.delays import Delays
 from raysim.cluster.wall_clock.held import Held
@@ -79,9 +80,12 @@ class ClientActor:
         about = {"clients": len(clients), "device": self._device, "threads": threads}
         return {"role": "client", **location(), **about, **self._resources}
 
-    async def train(self, sent: Weights, parts: list[Work], measure: bool) -> list[Reply]:
+    async def train(
+        self, sent: Weights | bytes, parts: list[Work] | bytes, measure: bool
+    ) -> list[Reply] | bytes:
+        model = unpacked(sent)
         with self._stop.busy(), self._computing():
-            return [self._host.train(sent, work, measure) for work in parts]
+            return packed([self._host.train(model, work, measure) for work in unpacked(parts)])
 
     async def ask(self, question: Question, model: Weights, number: int, clients: Ints) -> Array:
         with self._stop.busy(), self._computing():

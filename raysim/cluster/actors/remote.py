@@ -18,6 +18,7 @@ from ray.exceptions import (
     RayTaskError,
 )
 
+from raysim.cluster.actors.packing import inline_bytes, packed, unpacked
 from raysim.engine.balance import parts_of, trainers_of
 from raysim.engine.messages import (
     Effort,
@@ -79,11 +80,15 @@ class RemoteClients:
         given: dict[int, list[Work]] = {}
         for part, at in zip(parts, trainers, strict=True):
             given.setdefault(at, []).append(part.work)
-        shared = share(sent)
+        # Each call has a copy of a model that is sent within it, so that suits only a few calls.
+        is_inline = sent.nbytes <= max(_INLINE_BYTES, inline_bytes() * min(1, 4 / len(given)))
+        shared = packed(sent) if is_inline else ray.put(sent)
         answers = self._gather(
-            lambda: [self._actors[at].train.remote(shared, given[at], measure) for at in given]
+            lambda: [
+                self._actors[at].train.remote(shared, packed(given[at]), measure) for at in given
+            ]
         )
-        replies = dict(zip(given, map(iter, answers), strict=True))
+        replies = {at: iter(unpacked(each)) for at, each in zip(given, answers, strict=True)}
         return [next(replies[at]) for at in trainers]
 
     def evaluate(self, model: Weights) -> list[Scores]:

@@ -10,6 +10,7 @@ import shutil
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 from unittest import mock
@@ -32,6 +33,13 @@ _SETTINGS = {
     "task_events_report_interval_ms": 0,
     "event_stats": False,
 }
+# Settings that Python code reads too. The node's processes inherit them.
+_VARIABLES = {
+    # So the node closes its agents' input as it ends, however it ends.
+    "RAY_enable_pipe_based_agent_to_parent_health_check": "1",
+    # On one machine, a model of this size is sooner copied into a call than put in the store.
+    "RAY_max_direct_call_object_size": str(2**20),
+}
 _core: Any = ray._raylet
 
 
@@ -51,9 +59,9 @@ def main(channel: int, scratch: str, forks: str, cpus: int, gpus: int | None) ->
 
 
 def _started(scratch: str, forks: str, cpus: int, gpus: int | None) -> Node:
-    # So the node closes its agents' input as it ends, however it ends.
-    os.environ["RAY_enable_pipe_based_agent_to_parent_health_check"] = "1"  # noqa: SIM112
-    start, get_node = services.start_ray_process, services.get_node
+    os.environ.update(_VARIABLES)
+    start = services.start_ray_process
+    get_node: Callable[[str, str], Any] = services.get_node
 
     def start_changed(command: list[str], kind: str, **options: Any) -> Any:
         return start(_raylet(command, forks) if kind == "raylet" else command, kind, **options)
