@@ -148,7 +148,7 @@ def sweep(
     identity = identity_of(source, points, not plan, given)
     folder = Path(f"runs/{job_name(job)}-sweep-{identity}" if out is None else out)
     with _backend(None if plan else resources) as backend:
-        batch = Batch(backend, resources, data, at_once, report, progress)
+        batch = Batch(backend, data, at_once, report, progress, plans_on=resources)
         summaries = run_sweep(batch, points, folder, identity, listening)
 
     from raysim.audit.sweep import with_summaries

@@ -1,6 +1,7 @@
 """Claiming a run's folder, and keeping its run.json."""
 
 import contextlib
+import functools
 import hashlib
 import itertools
 import json
@@ -159,7 +160,7 @@ class RunFolder(contextlib.ExitStack):
             "name": name,
             "trainer": job.local.trainer if trained else None,
             "created": datetime.now(UTC).isoformat(timespec="seconds"),
-            "versions": _versions(),
+            "versions": dict(_versions()),
             "actors": [],
             "notes": [],
         }
@@ -228,6 +229,7 @@ class RunFolder(contextlib.ExitStack):
         self.update(notes=self.info["notes"] + notes)
 
 
+@functools.cache
 def _versions() -> dict[str, str]:
     packages = ("raysim-fl", "ray", "torch", "numpy", "pandas", "pyarrow")
     found = {name.removesuffix("-fl"): metadata.version(name) for name in packages}

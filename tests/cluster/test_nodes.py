@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import raysim
+from raysim.results import checkpoint
 from tests.cluster import nodes
 from tests.cluster.nodes import ADDRESSES, DISK, PYTHON, RAY, RAYSIM, finish, has_rounds, until
 from tests.support import weights
@@ -138,6 +139,20 @@ def test_the_cluster_gives_the_laptops_result(lab, alone, machine):
     assert_no_trace(lab["laptop"])
 
 
+def test_even_loads_on_one_node_give_the_result_of_two_nodes_that_cannot_share(lab):
+    keys = ['model={kind="mlp",hidden=[1000,1000]}', "algorithm.name=fedavg", "rounds=6"]
+    changes = [f"--set={key}" for key in (*keys, "local.steps=8", "round.deadline=none")]
+    here = [*RAYSIM, "run", "job.toml", "--cluster", "two.toml", "--out", "one-node"]
+    lab["head"].check(*here, *changes)
+    lab["head"].check(*joining(lab, "two-nodes"), *changes)
+    one, two = (raysim.load(lab.desk / name) for name in ("one-node", "two-nodes"))
+    accepted = one.updates.query("outcome == 'complete'")
+    surplus = (1 - 2 * (accepted["client"] % 2)).groupby(accepted["round"]).sum()
+    assert surplus.abs().max() >= 2  # so that some round's work was cut
+    assert set(places(two)[1:]) == WORKERS
+    assert_same(two, one)
+
+
 def test_two_runs_from_one_machine_do_not_share_a_fate(lab, alone):
     short = lab["laptop"].start(*joining(lab, "short"), "--set", "rounds=1")
     until(lambda: list(lab["laptop"].disk.glob("rs*/session_2*/sockets/raylet")), short)
@@ -245,6 +260,38 @@ with attached_ray("{lab.address}"):
     assert laptop.run(*PYTHON, "-c", script)[1] == "joined\n"
     until(lambda: len(laptop.processes()) == 2)
     assert_no_trace(laptop)
+
+
+def test_a_sweep_on_several_nodes_keeps_its_folders_and_checkpoints_on_the_callers(lab, alone):
+    (lab.desk / "sweep.toml").write_text('cpus_per_actor = 3\ncheckpoint_every = "1s"')
+    command = [*joining(lab, "study", "sweep.toml"), "--seeds", 2, "--parallel", 2]
+    command[command.index("run")] = "sweep"
+    brakes = [lab[name].disk / "brake" for name in ("a", "b")]
+
+    def runs():
+        return [raysim.load(file.parent) for file in sorted(lab.desk.glob("study/*/run.json"))]
+
+    for brake in brakes:
+        brake.touch()
+    running = lab["head"].start(*command)
+    until(lambda: sum(bool(checkpoint.latest(run.path)) for run in runs()) == 2, running)
+    assert {place for run in runs() for place in places(run)} == WORKERS
+    (caller,) = [each for each in lab["head"].processes() if "sweep" in each.cmdline()[:5]]
+    caller.kill()
+    finish(running)
+    early = [run.rounds["wall_seconds"][0] for run in runs()]
+    for brake in brakes:
+        brake.unlink()
+
+    lab["head"].check(*command)
+    first, second = runs()
+    assert [first.rounds["wall_seconds"][0], second.rounds["wall_seconds"][0]] == early
+    assert len(second.rounds) == ROUNDS
+    assert "<h1>seed=1</h1>" in (second.path / "report.html").read_text()
+    timeline = ["round", "client", "outcome", "seconds", "weight"]
+    pd.testing.assert_frame_equal(first.updates[timeline], alone.updates[timeline])
+    for name, value in weights(alone).items():
+        np.testing.assert_allclose(weights(first)[name], value, atol=1e-5)
 
 
 def test_a_run_outlives_a_worker_node(lab, alone):

@@ -114,10 +114,13 @@ def test_an_interrupted_run_is_closed_and_goes_on(name):
 
 @pytest.mark.slow
 @every_tracker
-def test_each_run_of_a_sweep_is_a_run_of_its_own(name):
+@pytest.mark.parametrize("where", [{"actors": 0}, {"parallel": 2, "report": False}])
+def test_each_run_of_a_sweep_is_a_run_of_its_own(name, where, request):
+    if "parallel" in where:
+        request.getfixturevalue("shared_ray")
     job = JOB | {"tracking": name, "variants": {"slow": {"local.lr": 0.25}, "plain": {}}}
     for _ in range(2):  # The second time all are skipped.
-        raysim.sweep(job, "study", actors=0, progress=False)
+        raysim.sweep(job, "study", progress=False, **where)
     plain, slow = sorted(getattr(stores, name)(), key=lambda run: run.parameters["variant"])
     assert_has_rounds(plain, 3, evaluated=[2, 3])
     assert slow.curves["update_norm"] == [(1, 2), (2, 1.5), (3, 1.125)]

@@ -61,10 +61,10 @@ class WorkerPool:
         self._queue.append(Attempt(call))
         self._hand_out()
 
-    def wait(self) -> list[tuple[Call, Answer]]:
-        """The calls that have ended. It returns within a moment, even if there is none."""
+    def answers(self, wait: bool) -> list[tuple[Call, Answer]]:
+        """Of the calls that have ended. It waits for a moment at most, so there may be none."""
         if not self._answers:
-            self._look()
+            self._look(_POLL_SECONDS if wait else 0)
             self._hand_out()
         if self.ready:
             self._had_one = time.monotonic()
@@ -81,7 +81,7 @@ class WorkerPool:
                 worker.attempt.error = Stopped()
         until = time.monotonic() + STOP_SECONDS
         while self.calls and time.monotonic() < until:
-            self._look()
+            self._look(_POLL_SECONDS)
 
     def _new_worker(self) -> Worker:
         return Worker(self.size, self._trains, self._resources.hang_timeout)
@@ -95,10 +95,10 @@ class WorkerPool:
                 except (InputError, OSError) as error:
                     self._answers.append((attempt.call, Answer(error=error)))
 
-    def _look(self) -> None:
+    def _look(self, seconds: float) -> None:
         ready = set()
         awaited = [ref for worker in self._workers for ref in worker.awaited]
-        if awaited and ray.wait(awaited, timeout=_POLL_SECONDS)[0]:
+        if awaited and ray.wait(awaited, timeout=seconds)[0]:
             ready = set(ray.wait(awaited, num_returns=len(awaited), timeout=0)[0])
         for at, worker in enumerate(self._workers):
             attempt = worker.attempt

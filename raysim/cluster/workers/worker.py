@@ -19,7 +19,7 @@ from raysim.cluster.workers.mirror import Changes, Mirror
 from raysim.cluster.workers.sizing import Size
 from raysim.util.errors import InputError, MachineError, RunError
 
-_MIRROR_SECONDS = 1.0
+_WATCH_SECONDS, _MIRROR_SECONDS = 0.2, 1.0
 _KILLED = "it was killed, ran out of memory, or its node went away"
 _actor: Any = ray.remote(concurrency_groups={"watch": 1, "callbacks": 2, "files": 1})(WorkerActor)  # type: ignore[call-overload]
 
@@ -64,7 +64,8 @@ class Worker:
         self._answer = self._actor.call.remote(
             self._number, work, folder, call.callback is not None
         )
-        self._monitor, self._mirrored = Monitor([self._actor], self._hang_timeout), time.monotonic()
+        self._monitor = Monitor([self._actor], self._hang_timeout)
+        self._watched = self._mirrored = time.monotonic()
         self.attempt = attempt
         if call.callback:
             self._ask_for_row(None)
@@ -79,7 +80,12 @@ class Worker:
         try:
             if self._answer in ready:
                 return self._end(attempt)
-            self._watch(attempt, ready)
+            if self._changes in ready:
+                self._take_changes(attempt.call)
+            if self._row in ready:
+                self._answer_row(attempt)
+            if time.monotonic() > self._watched + _WATCH_SECONDS:
+                self._watch(attempt)
         except RayError as error:
             if isinstance(cause := cause_of(error), LOSSES):
                 raise Lost(self._loss(_KILLED)) from None
@@ -108,31 +114,25 @@ class Worker:
             )
         self.where = where
 
-    def _watch(self, attempt: Attempt, ready: set[Ref]) -> None:
-        call = attempt.call
+    def _watch(self, attempt: Attempt) -> None:
+        self._watched = now = time.monotonic()
         for how in self._monitor.look().values():
             raise Lost(self._loss(how))
-        if self._changes in ready:
-            self._take_changes(call)
-        is_due = self._is_mirrored and time.monotonic() > self._mirrored + _MIRROR_SECONDS
-        if is_due and not self._changes:
+        if self._is_mirrored and not self._changes and now > self._mirrored + _MIRROR_SECONDS:
             self._changes = self._actor.changes.options(concurrency_group="files").remote()
-        row, answer = None, None
-        if self._row in ready:
-            asked, self._row = self._row, None
-            row = ray.get([asked])[0]
         if attempt.error:
-            # Again at every look, as the call may not have begun when the first one arrived.
+            # Again each time, as the call may not have begun when the first one arrived.
             self._actor.halt.options(concurrency_group="watch").remote(self._number)
-            return
-        if row and call.callback:
-            answer = call.callback(row)
-        if call.callback and not self._row:
-            self._ask_for_row(answer)
-        if progress := self._monitor.progress:
-            call.progress(progress)
+        elif progress := self._monitor.progress:
+            attempt.call.progress(progress)
             if progress.accepted > attempt.furthest:
                 attempt.losses, attempt.furthest = 0, progress.accepted
+
+    def _answer_row(self, attempt: Attempt) -> None:
+        asked, self._row = self._row, None
+        row, callback = ray.get([asked])[0], attempt.call.callback
+        if callback and not attempt.error:
+            self._ask_for_row(callback(row) if row else None)
 
     def _ask_for_row(self, answer: bool | None) -> None:
         exchange = self._actor.exchange.options(concurrency_group="callbacks")

@@ -50,16 +50,18 @@ class Batch:
     """Call `check` with every kind of job, and then `run`."""
 
     backend: Backend  # for the runs that go one at a time
-    resources: Resources
     data: Any = None  # what was handed to `raysim.run`
     parallel: sharing.Parallel = "auto"
     report: bool = True
     progress: bool = True
+    #: Where the workers of plans go. Those that train go where the backend's actors would.
+    plans_on: Resources = field(default_factory=Resources)
     twins: SharedTwins = field(default_factory=SharedTwins)
     #: Called before a run reads its files. It may raise `BatchRefused`.
     before_reading: Callable[[], None] = lambda: None
 
     def __post_init__(self) -> None:
+        self._resources = self.backend.resources if self.backend.trains else self.plans_on
         self._worker_bytes = self._held_bytes = 1
         #: By folder, those that workers worked out. One after another they would take long.
         self.summaries: dict[Path, on_workers.Summary] = {}
@@ -88,7 +90,7 @@ class Batch:
         return {entry: self._failures[entry] for entry in entries if entry in self._failures}
 
     def _why_alone(self, job: Job) -> str | None:
-        return sharing.why_alone(job, self.resources, self.backend.trains)
+        return sharing.why_alone(job, self._resources, self.backend.trains)
 
     def _run_together(self, able: list[Entry]) -> set[Entry]:
         """Returns those that it ran."""
@@ -104,7 +106,7 @@ class Batch:
 
         from raysim.cluster.workers.room import Room
 
-        with Room(self.backend, self.resources, on_workers.modules(self.report)) as room:
+        with Room(self.backend, self._resources, on_workers.modules(self.report)) as room:
             size = self._size(room, most)
             # A few runs on a large machine are quicker one at a time, on all of it.
             if size.workers < 2 or (is_auto and trains and size.part < 0.5):
@@ -154,7 +156,7 @@ def _begun(
     path = entry.folder
     if (path / INFO).exists():
         run = held.enter_context(RunFolder.again(path))
-        if run.info["status"] in ("running", "interrupted") and checkpoint.latest(path):
+        if run.info["status"] in ("starting", "running", "interrupted") and checkpoint.latest(path):
             with contextlib.suppress(InputError):  # Its checkpoint is damaged.
                 return as_it_began(run, prepared), run
         run.close()

@@ -46,14 +46,14 @@ class Together:
         upcoming, workers = iter(runs), self._pool.size.workers
         try:
             while True:
-                while self._pool.calls < workers and len(self._open) < OPEN_RUNS * workers:
-                    if (stages := next(upcoming, None)) is None:
-                        break
+                has_room = self._pool.calls < workers and len(self._open) < OPEN_RUNS * workers
+                # One at a time, so that the others are served while each reads its data.
+                if stages := next(upcoming, None) if has_room else None:
                     self._open.append(run := _Open(stages))
                     self._advance(run, Answer())
-                if not self._open:
+                elif not self._open:
                     return
-                self._take(self._pool.wait())
+                self._take(self._pool.answers(wait=not stages))
         except BaseException:
             with contextlib.ExitStack() as closing:
                 for run in self._open:
