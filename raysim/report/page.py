@@ -181,5 +181,5 @@ def _as_image(figure: Figure) -> str:
     ):
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         # `savefig` would draw the whole figure once more, only to lay it out.
-        FigureCanvasSVG(figure).print_svg(image, metadata={"Date": None})
+        FigureCanvasSVG(figure).print_svg(image, metadata={"Date": None})  # type: ignore[no-untyped-call]
     return f"data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}"
