@@ -1,7 +1,8 @@
 """What differs between the clocks: whether time is really spent, and when clients train."""
 
 import threading
-from collections.abc import Mapping
+from collections import deque
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
@@ -29,8 +30,11 @@ class VirtualClock(Timing):
     def collect(self, log: RoundLog, measure: bool) -> Reply:
         """The accepted clients' weighted uploads, with their updates' norms if `measure`."""
         total = Reply(log.clients)
-        for places, work in Work.of_accepted(log):
-            for reply in self._replies(places, work, measure):
+        # An asynchronous step has a part for each version of the model, and they all begin at once.
+        parts = deque((*part, self._replies(*part, measure)) for part in Work.of_accepted(log))
+        while parts:
+            places, work, replies = parts.popleft()
+            for reply in replies:
                 total.add(reply, places[work.clients.searchsorted(reply.clients)])
         return total
 
@@ -41,8 +45,8 @@ class VirtualClock(Timing):
         """What the user should know about how time was kept."""
         return []
 
-    def _replies(self, places: Ints, work: Work, measure: bool) -> list[Reply]:
-        return self._clients.train(self._sent[work.number], work, measure)
+    def _replies(self, places: Ints, work: Work, measure: bool) -> Iterable[Reply]:
+        return self._clients.start_training(self._sent[work.number], work, measure)
 
 
 class SleepingClock(VirtualClock):

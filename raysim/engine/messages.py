@@ -120,6 +120,9 @@ class Clients(Protocol):
 
     def train(self, sent: Weights, work: Work, measure: bool) -> list[Reply]: ...
 
+    def start_training(self, sent: Weights, work: Work, measure: bool) -> Iterator[Reply]:
+        """As `train`, but it waits only when the replies are read, so that calls can overlap."""
+
     def commit(self, number: int, accepted: Ints) -> None:
         """The round is committed, so these clients keep their new state."""
 

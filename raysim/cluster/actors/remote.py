@@ -75,6 +75,9 @@ class RemoteClients:
         self._effort = None if self._teams is None else effort
 
     def train(self, sent: Weights, work: Work, measure: bool) -> list[Reply]:
+        return [*self.start_training(sent, work, measure)]
+
+    def start_training(self, sent: Weights, work: Work, measure: bool) -> Iterator[Reply]:
         parts = parts_of(work, self._hosts[work.clients], len(self._actors), self._effort)
         trainers = trainers_of(parts, self._teams, self._effort)
         given: dict[int, list[Work]] = {}
@@ -83,13 +86,15 @@ class RemoteClients:
         # Each call has a copy of a model that is sent within it, so that suits only a few calls.
         is_inline = sent.nbytes <= max(_INLINE_BYTES, inline_bytes() * min(1, 4 / len(given)))
         shared = packed(sent) if is_inline else ray.put(sent)
-        answers = self._gather(
-            lambda: [
-                self._actors[at].train.remote(shared, packed(given[at]), measure) for at in given
-            ]
-        )
-        replies = {at: iter(unpacked(each)) for at, each in zip(given, answers, strict=True)}
-        return [next(replies[at]) for at in trainers]
+        calls = [self._actors[at].train.remote(shared, packed(given[at]), measure) for at in given]
+
+        def in_order() -> Iterator[Reply]:
+            answers = self._gather(lambda: calls)
+            replies = {at: iter(unpacked(each)) for at, each in zip(given, answers, strict=True)}
+            for at in trainers:
+                yield next(replies[at])
+
+        return in_order()
 
     def evaluate(self, model: Weights) -> list[Scores]:
         shared = share(model)

@@ -123,6 +123,9 @@ class InProcess:
         with self._computing():
             return [self.hosts[part.owner].train(sent, part.work, measure) for part in parts]
 
+    def start_training(self, sent: Weights, work: Work, measure: bool) -> Iterator[Reply]:
+        yield from self.train(sent, work, measure)
+
     def commit(self, number: int, accepted: Ints) -> None:
         for at, host in enumerate(self.hosts):
             host.states.commit(number, accepted[accepted % self._host_count == at])
