@@ -44,10 +44,10 @@ def flatten(module: nn.Module) -> Tensor:
     return torch.cat([each.detach().reshape(-1) for each in trainable(module).values()])
 
 
-def flatten_buffers(buffers: dict[str, Tensor]) -> Tensor:
-    """[buffers] A copy."""
-    pieces = [each.detach().reshape(-1).double() for each in buffers.values()]
-    return torch.cat(pieces) if pieces else torch.empty(0, dtype=torch.float64)
+def flatten_buffers(buffers: dict[str, Tensor], *leading: int) -> Tensor:
+    """[*leading, buffers] A copy."""
+    pieces = [each.detach().reshape(*leading, -1).double() for each in buffers.values()]
+    return torch.cat(pieces, -1) if pieces else torch.empty(*leading, 0, dtype=torch.float64)
 
 
 class Layout(Parameters):
@@ -58,12 +58,12 @@ class Layout(Parameters):
         self._buffers = {name: (each.shape, each.dtype) for name, each in averaged(module).items()}
 
     def buffers(self, flat: Tensor) -> dict[str, Tensor]:
-        """[buffers] as new tensors of their own types."""
-        pieces = flat.split_with_sizes([shape.numel() for shape, _ in self._buffers.values()])
+        """[..., buffers] as new tensors of their own types."""
+        pieces = flat.split_with_sizes([shape.numel() for shape, _ in self._buffers.values()], -1)
         return {
             name: (piece if kind.is_floating_point else piece.round())
-            .to(kind, copy=True)
-            .view(shape)
+            .to(kind, copy=True, memory_format=torch.contiguous_format)
+            .view((*flat.shape[:-1], *shape))
             for (name, (shape, kind)), piece in zip(self._buffers.items(), pieces, strict=True)
         }
 

@@ -44,7 +44,7 @@ class CrossEntropy:
     def of_rows(self, output: Any, y: Tensor) -> Tensor:
         scores = classes_last(main_output(output, self.key), self.classes_second)
         label = y if y.ndim == 1 else y.clamp(min=0)
-        return row_means(-scores.log_softmax(-1).gather(-1, label[..., None])[..., 0], y)
+        return row_means(-scores.log_softmax(-1).gather(-1, label.unsqueeze(-1)).squeeze(-1), y)
 
     def with_gradient(self, output: Tensor, y: Tensor, real: Tensor) -> tuple[Tensor, Tensor]:
         log_chances, label = output.log_softmax(-1), y[..., None]

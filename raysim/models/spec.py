@@ -2,7 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from raysim.data.shards import DataSummary
 from raysim.job.schema.job import Job
@@ -30,6 +30,24 @@ class Frozen:
     is_written: bool = False  # whether the module changes it all the same, so it cannot be shared
 
 
+class Mask(NamedTuple):
+    """How the mask of one dropout lies when a client trains alone."""
+
+    order: tuple[int, ...]  # of its axes in memory, the outermost first
+    rows_axis: int | None
+
+
+@dataclass(frozen=True)
+class Mapped:
+    """What a stack needs to know to run the module's own `forward`."""
+
+    linear: dict[str, int]  # weights that only linear layers use, and their rows for each row
+    unreached: frozenset[str]  # the parameters that get no gradient
+    masks: tuple[Mask, ...]  # in the order of the calls
+    values_per_row: int = 1  # that autograd keeps
+    pads: bool = False  # whether rows do not affect one another, so a short batch can be padded
+
+
 @dataclass(frozen=True)
 class ModelSpec:
     weights: bytes | None = None  # safetensors to start from, in place of the seeded ones
@@ -52,6 +70,7 @@ class ModelSpec:
     ranks_two: bool = True  # whether its output for a row is no more than two classes need
     target_formats: dict[str, TargetFormat] = field(default_factory=dict)  # by the function's key
     looped_because: str | None = None
+    mapped: Mapped | None = None  # if it is stacked, and is not a plain chain of layers
     notes: tuple[str, ...] = ()
 
     @property

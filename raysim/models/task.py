@@ -37,7 +37,7 @@ class Task:
                 f"{type(self).__name__}.forward must return the loss, as one value or one for "
                 "each row, and then the outputs"
             )
-        return made[0].expand(len(y)), made[1]
+        return made[0] if made[0].ndim else made[0].expand(len(y)), made[1]
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,10 @@ from raysim.util.errors import InputError, suggest
 # noise. Any other hook, and so any new one, needs the rule to declare `keeps_privacy`.
 _PRIVATE_HOOKS = {
     *("kept_parameters", "upload_bytes", "chooses_rows", "rows", "initial_model", "loss_term"),
-    *("gradient_shift", "gradient", "upload", "step", "record", "personal_models", "notes"),
+    *("gradient_shift", "gradient", "as_optimizer", "upload", "step", "record"),
+    *("personal_models", "notes"),
 }
+_OPTIMIZER_KEYS = ({"weight_decay", "momentum"}, {"weight_decay", "betas", "eps"})
 _USES_STATE = ("initial_model", "loss_term", "gradient_shift", "gradient", "upload")
 
 
@@ -65,6 +67,13 @@ def _slip(rule: Rule, job: Job) -> str | None:
         return "has client_state, and no hook on the client to use it."
     if overrides(rule, "personal_models") and not rule.client_state:
         return "has personal_models, and no client_state to make them from."
+    if (keys := rule.as_optimizer()) is not None:
+        if not overrides(rule, "gradient"):
+            return (
+                "has as_optimizer, and no gradient hook to do the same where steps are not fused."
+            )
+        if not (isinstance(keys, dict) and any(keys.keys() <= each for each in _OPTIMIZER_KEYS)):
+            return "must give as_optimizer only weight_decay, and momentum or else betas and eps."
     chooses_rows = overrides(rule, "chooses_rows")
     if chooses_rows != overrides(rule, "rows"):
         return "needs both chooses_rows and rows, or neither."

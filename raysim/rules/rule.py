@@ -106,6 +106,14 @@ class Rule(Method):
         """[clients, parameters] The direction of one step. It may be changed in place."""
         return gradient
 
+    def as_optimizer(self) -> dict[str, Any] | None:
+        """If `gradient` does just what torch's SGD or Adam does, the keywords for that.
+
+        They are `weight_decay`, and `momentum` or else `betas` and `eps`. Fused steps are then
+        taken wherever they can be, and `gradient` is not called.
+        """
+        return None
+
     def upload(self, update: Tensor, local: Local) -> Tensor:
         """[clients, parameters] What the clients send, once their steps are done."""
         return update

@@ -5,6 +5,8 @@ with a short batch if the rows do not divide evenly. So a client sees the same b
 stack and on any actor.
 """
 
+import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -19,6 +21,7 @@ from raysim.util.arrays import Bools, Ints, offsets, ranges
 from raysim.util.draws import Draws, extend
 
 _ROWS_PLANNED_AT_ONCE = 2**20
+_VALUES_TAKEN_AT_ONCE = 2**17
 
 
 @dataclass(frozen=True)
@@ -75,19 +78,29 @@ class Group:
             real = real.to(torch.promote_types(self.inputs, torch.float32))
             sizes = is_real.sum(-1)
             share = real / real.sum(-1, keepdim=True)
-            for step, at_work in enumerate((self.steps > steps[:, None]).sum(axis=1).tolist()):
-                if isinstance(self.x, Reader):
-                    some = planned[step, :at_work], is_real[step, :at_work]
-                    x, y = self._read(self.x, *some, first + step)
-                else:
-                    rows = index[step, :at_work]
-                    x, y = take(self.x, rows, self.inputs), take(self.y, rows)
-                if self.augment:
-                    keys = (first + step, self.clients[:at_work, None], np.arange(self.width))
-                    x = augmented(x, self.augment.bits(self.number, *keys))
-                yield Batch(
-                    x, y, real[step, :at_work], share[step, :at_work], sizes[step, :at_work]
+            at_work = (self.steps > steps[:, None]).sum(axis=1).tolist()
+            if isinstance(self.x, Reader):
+                rows: Iterator[tuple[Any, Tensor]] = (
+                    self._read(self.x, planned[step, :count], is_real[step, :count], first + step)
+                    for step, count in enumerate(at_work)
                 )
+            else:
+                rows = self._taken(self.x, index, at_work)
+            for step, (x, y), *own in zip(steps.tolist(), rows, real, share, sizes, strict=True):
+                if self.augment:
+                    keys = (step, self.clients[: len(y), None], np.arange(self.width))
+                    x = augmented(x, self.augment.bits(self.number, *keys))
+                is_whole = at_work[step - first] == len(self.clients)
+                yield Batch(x, y, *(own if is_whole else (each[: len(y)] for each in own)))
+
+    def _taken(self, x: Tensor, index: Tensor, at_work: list[int]) -> Iterator[tuple[Any, Tensor]]:
+        """Each step's x and y. Small ones are taken several at once, which costs as much as one."""
+        most, step = max(1, _VALUES_TAKEN_AT_ONCE // (index[0].numel() * math.prod(x.shape[1:]))), 0
+        for count, same in itertools.groupby(at_work):
+            end = step + len(list(same))
+            for rows in index[step:end, :count].split(most):
+                yield from zip(take(x, rows, self.inputs), take(self.y, rows), strict=True)
+            step = end
 
     def _read(self, reader: Reader, rows: Ints, is_real: Bools, step: int) -> tuple[Any, Tensor]:
         """[clients, width, ...] Each real row is read once, and a client's last fills its batch."""
@@ -113,6 +126,8 @@ class Group:
         keys = extend(np.repeat(seeds, sizes), rows) >> np.uint64(22)
         keys |= np.repeat(np.arange(len(sizes), dtype=np.uint64) << np.uint64(42), sizes)
         shuffled = rows[np.argsort(keys)]
+        # A shard that is one batch keeps its order, as above, so dropout falls on the same rows.
+        shuffled = np.where(np.repeat(per_epoch[owner] == 1, sizes), rows, shuffled)
         begins = offsets(sizes)[offsets(epochs) + epoch - epoch[0]]
         return self.starts[:, None] + shuffled[begins[..., None] + place * is_real], is_real
 

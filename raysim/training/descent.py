@@ -7,18 +7,23 @@ from dataclasses import replace
 from torch import Tensor
 
 from raysim.job.schema.method import overrides
+from raysim.job.user_code.seeding import ClientDraws
 from raysim.rules.rule import Rule, having
 from raysim.rules.views import Forward, Local, Vectors
 from raysim.training.batches import Batch
-from raysim.training.loop import LoopGradients
-from raysim.training.trainer import LossTally, Trainer
+from raysim.training.trainer import LossTally, Optimizer, Trainer
 
 
 def descend(
-    trainer: Trainer, local: Local, buffers: Vectors, batches: Iterator[Batch], rules: list[Rule]
+    trainer: Trainer,
+    local: Local,
+    buffers: Vectors,
+    draws: ClientDraws,
+    batches: Iterator[Batch],
+    rules: list[Rule],
 ) -> Tensor:
     """Move `local.model` through its steps. Returns the losses of `LossTally.means`."""
-    differentiate = trainer.at(local.model, buffers)
+    differentiate = trainer.at(local.model, buffers, draws)
     tally, penalising = LossTally(local.start, len(local.model)), having(rules, "loss_term")
     steering = [
         (rule, *shift_of(rule, local), overrides(rule, "gradient"))
@@ -27,9 +32,9 @@ def descend(
     for step, batch in enumerate(batches, 1):
         at_work = local.at_step(step, len(batch.y))
         term = functools.partial(_term, penalising, at_work) if penalising else None
-        gradient, losses = differentiate(batch, term)
-        if isinstance(differentiate, LoopGradients) and differentiate.unreached is not None:
-            at_work = replace(at_work, unreached=differentiate.unreached)
+        gradient, losses, unreached = differentiate(batch, term)
+        if unreached is not None:
+            at_work = replace(at_work, unreached=unreached)
         for rule, pull, offset, has_gradient in steering:
             if pull:
                 gradient.add_(at_work.model - local.start, alpha=pull)
@@ -41,6 +46,21 @@ def descend(
         at_work.model.sub_(masked, alpha=local.lr)
         tally.add(losses, batch)
     return tally.means()
+
+
+def optimizer_of(rules: list[Rule]) -> Optimizer | None:
+    """What their `gradient` hooks come to, at a rate of 0; or `None` if one must see the steps."""
+    if having(rules, "initial_model", "parameter_mask", "loss_term"):
+        return None
+    made = Optimizer(0.0)
+    for rule in having(rules, "gradient_shift", "gradient"):
+        keys = rule.as_optimizer() if overrides(rule, "gradient") else {}
+        if keys is None or made.momentum or made.betas:  # Nothing may follow either of these.
+            return None
+        decay = made.decay + keys.get("weight_decay", 0.0)
+        rest = {key: value for key, value in keys.items() if key != "weight_decay"}
+        made = Optimizer(0.0, decay=decay, **rest)
+    return made
 
 
 def shift_of(rule: Rule, local: Local) -> tuple[float, Tensor | None]:

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,7 +11,7 @@ from torch import Tensor
 
 from raysim.job.schema.job import Job
 from raysim.job.schema.job import Local as LocalKeys
-from raysim.job.user_code.seeding import seeded
+from raysim.job.user_code.seeding import ClientDraws, seeded
 from raysim.models.flat import Layout, flatten_buffers
 from raysim.models.parameters import Parameters
 from raysim.rules.algorithms.fedprox import FedProx
@@ -20,15 +20,13 @@ from raysim.rules.masks import mask_of
 from raysim.rules.rule import Rule, having
 from raysim.rules.survival import is_measured, surviving_part
 from raysim.rules.views import Local, Vectors
-from raysim.training.batches import Batch, Group
-from raysim.training.descent import checked, descend, shift_of
+from raysim.training.at_work import AtWork, Batches, Received
+from raysim.training.batches import Group
+from raysim.training.descent import checked, optimizer_of, shift_of
 from raysim.training.reply import BUFFERS, LOSS_RMS, SURVIVED, UPDATE, UPLOAD, Reply
 from raysim.training.stacked.trainer import StackedTrainer
 from raysim.training.trainer import Trainer
 from raysim.util.arrays import Array, Ints
-
-_GRADIENT_ROWS = 1024
-Batches = Callable[[], Iterator[Batch]]  # the same ones at every call
 
 
 @dataclass(frozen=True)
@@ -52,15 +50,6 @@ class Settings:
     @property
     def batch_size(self) -> int:
         return 2**62 if self.keys.batch_size == "all" else self.keys.batch_size
-
-
-@dataclass(frozen=True)
-class Received:
-    """What the server sent, on the device."""
-
-    start: Tensor
-    buffers: Tensor
-    broadcast: Vectors
 
 
 @dataclass(frozen=True)
@@ -96,15 +85,16 @@ class LocalTraining:
         self._keeps_some = parameters.shared_size < parameters.size
         self._needs_updates = bool(self._uploading or self._sends_each or self._keeps_some)
         # A stack can take its steps as the gradient passes back, unless a rule must see them.
-        sees_steps = having(rules, "gradient", "initial_model", "parameter_mask", "loss_term")
-        self._fused = trainer if isinstance(trainer, StackedTrainer) and not sees_steps else None
-        # Model-sized vectors that a client touches at each step. Fused, that is at most an offset.
+        self._optimizer = optimizer_of(rules) if isinstance(trainer, StackedTrainer) else None
+        # Model-sized vectors that a client touches at each step. Fused SGD needs none of its own.
         states = sum(len(rule.client_state) for rule in rules)
         steering = len(having(rules, "gradient", "gradient_shift")) + self._is_masked
-        self._copies = int(self._needs_updates) if self._fused else 2 + steering + states
+        self._copies = 2 + steering + states
+        if self._optimizer:
+            self._copies = self._needs_updates + (3 if self._optimizer.betas else 0)
 
-    def group_size(self, steps: Ints, widths: Ints) -> int:
-        return self._trainer.group_size(steps, widths, self._copies)
+    def group_size(self, waiting: Group) -> int:
+        return self._trainer.group_size(waiting, self._copies)
 
     @torch.no_grad()
     def train(
@@ -116,50 +106,66 @@ class LocalTraining:
         weights: Tensor,
         measure: bool,
     ) -> Reply:
-        local = functools.cache(lambda: self._local(received, group, batches, remembered))
-        with self._seeded(group, received.start):
-            if self._fused is None:
-                return self._stepwise(local(), received, batches, weights, measure)
-            return self._in_one_pass(local, received.start, group, batches, weights, measure)
+        at_work = self._at_work(received, group, batches)
+        local = functools.cache(lambda: self._local(at_work, remembered))
+        buffers = at_work.buffers()
+        with self._seeded(at_work):
+            if self._optimizer and isinstance(at_work.trainer, StackedTrainer):
+                reply = self._in_one_pass(at_work, local, buffers, weights, measure)
+            else:
+                reply = self._stepwise(at_work, local(), buffers, weights, measure)
+        if buffers:
+            rows = self._settings.rows[group.clients]
+            shares = np.ones(len(rows)) if self._settings.equal_weights else rows.astype(float)
+            each = flatten_buffers(buffers, len(rows)).cpu().numpy()
+            reply.summed[BUFFERS] = np.append(shares @ each, shares.sum())
+        return reply
+
+    @torch.no_grad()
+    def alone(self, received: Received, group: Group, batches: Batches, models: Tensor) -> Tensor:
+        """Train [clients, parameters] models in place, by no method. Returns [clients, buffers]."""
+        at_work = self._at_work(received, group, batches)
+        local = replace(self._local(at_work, STATELESS), _model=models, mask=None)
+        buffers = at_work.buffers()
+        with self._seeded(at_work):
+            at_work.descend(local, buffers, local_optimizer(self._settings.keys))
+        return flatten_buffers(buffers, len(models))
 
     def _in_one_pass(
         self,
+        at_work: AtWork,
         local: Callable[[], Local],
-        start: Tensor,
-        group: Group,
-        batches: Batches,
+        buffers: Vectors,
         weights: Tensor,
         measure: bool,
     ) -> Reply:
         """With each step taken as the gradient passes back."""
-        assert self._fused
+        trainer, start, group = at_work.trainer, at_work.received.start, at_work.group
+        assert self._optimizer
+        assert isinstance(trainer, StackedTrainer)
         shifts = [shift_of(rule, local()) for rule in self._shifting]
-        pull = sum(pull for pull, _ in shifts)
+        optimizer = replace(self._optimizer, lr=group.lr, pull=sum(pull for pull, _ in shifts))
         offsets = [offset for _, offset in shifts if offset is not None]
-        if not (offsets or self._needs_updates):
-            total, losses, norm = self._fused.summed(
-                start, group, batches(), group.lr, pull, weights, measure
-            )
-            return Reply(group.clients, _arrays({UPLOAD: total}), each=_numbers(losses, norm))
         offset = functools.reduce(torch.add, offsets) if offsets else None
-        update, losses = self._fused.updates(start, group, batches(), group.lr, pull, offset)
+        is_summed = not (offsets or self._needs_updates)
+        with torch.inference_mode() if is_summed and not trainer.calls_module else torch.no_grad():
+            batches = at_work.batches()
+            stack = trainer.descend(
+                start, buffers, at_work.draws, group, batches, optimizer, offset
+            )
+            if is_summed:
+                total, norm = stack.summed(weights, measure)
+                numbers = _numbers(stack.losses, norm)
+                return Reply(group.clients, _arrays({UPLOAD: total}), each=numbers)
+        update = stack.updates()
         if self._keeps_some or any(rule.writes_into_update for rule in self._uploading):
             done = replace(local(), _model=start + update)
         else:
             done = replace(local(), _moved=update)
-        return self._upload(update, losses, done, weights, measure)
-
-    @torch.no_grad()
-    def alone(self, received: Received, group: Group, batches: Batches, models: Tensor) -> Tensor:
-        """Train [clients, parameters] models in place, by no method. Returns [buffers]."""
-        local = replace(self._local(received, group, batches, STATELESS), _model=models, mask=None)
-        buffers = self._layout.buffers(received.buffers)
-        with self._seeded(group, models):
-            descend(self._trainer, local, buffers, batches(), local_optimizer(self._settings.keys))
-        return flatten_buffers(buffers)
+        return self._upload(update, stack.losses, done, weights, measure)
 
     def _stepwise(
-        self, local: Local, received: Received, batches: Batches, weights: Tensor, measure: bool
+        self, at_work: AtWork, local: Local, buffers: Vectors, weights: Tensor, measure: bool
     ) -> Reply:
         """With every gradient formed, so that the rules can see it."""
         model = local.model.clone(memory_format=torch.contiguous_format)
@@ -168,18 +174,12 @@ class LocalTraining:
             model.copy_(made)
         if local.mask is not None:
             model.mul_(local.mask)
-        local, buffers = replace(local, _model=model), self._layout.buffers(received.buffers)
-        losses = descend(self._trainer, local, buffers, batches(), self._rules)
+        local = replace(local, _model=model)
+        losses = at_work.descend(local, buffers, self._rules)
         update = model - local.start
         if local.mask is not None:
             local = replace(local, _moved=update.mul_(local.mask).clone())
-        reply = self._upload(update, losses, local, weights, measure)
-        if buffers:
-            settings = self._settings
-            weight = 1 if settings.equal_weights else settings.rows[local.clients[0]]
-            with_one = torch.nn.functional.pad(flatten_buffers(buffers), (0, 1), value=1)
-            reply.summed |= _arrays({BUFFERS: with_one * float(weight)})
-        return reply
+        return self._upload(update, losses, local, weights, measure)
 
     def _upload(
         self, update: Tensor, losses: Tensor, local: Local, weights: Tensor, measure: bool
@@ -187,7 +187,7 @@ class LocalTraining:
         if self._keeps_some:
             update[:, self._parameters.kept] = 0
         norm = update.norm(dim=1) if measure else None
-        weighted = {UPDATE: weights @ update} if measure else {}
+        weighted = {UPDATE: weights @ update} if measure and self._uploading else {}
         local = replace(local, train_loss=losses[0])
         update, survived = self._through_rules(update, local)
         if local.mask is not None:
@@ -213,14 +213,19 @@ class LocalTraining:
                 survived[SURVIVED] = so_far if is_same else so_far * surviving_part(update, before)
         return update, survived
 
-    def _seeded(self, group: Group, like: Tensor) -> contextlib.AbstractContextManager[None]:
-        if isinstance(self._trainer, StackedTrainer) and not self._settings.has_users_methods:
-            return contextlib.nullcontext()
-        return seeded(self._settings.seed, group.number, int(group.clients[0]), device=like.device)
+    def _at_work(self, received: Received, group: Group, batches: Batches) -> AtWork:
+        trainer = self._trainer.for_clients(len(group.clients))
+        draws = ClientDraws(self._settings.seed, group.number, group.clients, received.start.device)
+        return AtWork(trainer, self._layout, received, group, batches, draws)
 
-    def _local(
-        self, received: Received, group: Group, batches: Batches, remembered: Remembered
-    ) -> Local:
+    def _seeded(self, at_work: AtWork) -> contextlib.AbstractContextManager[None]:
+        if not (at_work.trainer.calls_module or self._settings.has_users_methods):
+            return contextlib.nullcontext()
+        draws = at_work.draws
+        return seeded(draws.seed, draws.number, int(draws.clients[0]), device=draws.device)
+
+    def _local(self, at_work: AtWork, remembered: Remembered) -> Local:
+        received, group = at_work.received, at_work.group
         start, settings = received.start, self._settings
         segment = self._segment_ends.searchsorted(group.clients, "right")
         mask = None
@@ -228,9 +233,9 @@ class LocalTraining:
             mask = torch.stack([self._mask(each, group.number) for each in segment]).to(start)
 
         def train_beside(models: Tensor, pull: float) -> Tensor:
-            local = replace(self._local(received, group, batches, remembered), _model=models)
+            local = replace(self._local(at_work, remembered), _model=models)
             rules = [FedProx(pull), *local_optimizer(settings.keys)]
-            descend(self._trainer, local, self._layout.buffers(received.buffers), batches(), rules)
+            at_work.descend(local, at_work.buffers(), rules)
             return models
 
         return Local(
@@ -248,7 +253,7 @@ class LocalTraining:
             broadcast=received.broadcast,
             state=remembered.state,
             is_new=remembered.is_new,
-            shard_gradient=lambda: self._shard_gradient(received, group),
+            shard_gradient=at_work.shard_gradient,
             train_beside=train_beside,
             mask=mask,
         )
@@ -256,17 +261,6 @@ class LocalTraining:
     def _mask_of(self, segment: int, number: int) -> Tensor:
         name = self._segment_names[segment]
         return mask_of(self._rules, name, number, self._parameters, self._settings.seed)
-
-    def _shard_gradient(self, received: Received, group: Group) -> Tensor:
-        start, buffers = received.start, self._layout.buffers(received.buffers)
-        gradients = start.new_zeros(len(group.clients), len(start))
-        differentiate = self._trainer.at(start[None].clone(), buffers)
-        steps = -(-group.counts // _GRADIENT_ROWS)
-        whole = replace(group, steps=steps, batch_size=_GRADIENT_ROWS, chosen=None, augment=None)
-        for place, rows in enumerate(group.counts.tolist()):
-            for batch in whole[place : place + 1].batches():
-                gradients[place] += differentiate(batch, None)[0][0] * (batch.real.sum() / rows)
-        return gradients
 
 
 def _arrays(tensors: Vectors) -> dict[str, Array]:

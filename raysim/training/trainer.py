@@ -1,34 +1,67 @@
-"""What the two trainers have in common."""
+"""What the trainers have in common."""
 
 from collections.abc import Callable
-from typing import Protocol
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
+from raysim.job.user_code.seeding import ClientDraws
 from raysim.rules.views import Forward, Vectors
-from raysim.training.batches import Batch
-from raysim.util.arrays import Ints
+from raysim.training.batches import Batch, Group
+
+
+class Unstackable(Exception):
+    """A model has no stacked form. The message follows "looped, because"."""
+
+
+@dataclass(frozen=True)
+class Optimizer:
+    """Torch's SGD, or with `betas` its Adam. Each gradient first gains pull × (y − x)."""
+
+    lr: float
+    pull: float = 0.0
+    decay: float = 0.0
+    momentum: float = 0.0
+    betas: tuple[float, float] | None = None
+    eps: float = 1e-8
+
+    @property
+    def multiple(self) -> float:
+        """Of the gradient, that a stack's parameters are to be given."""
+        return 1.0 if self.betas else -self.lr
+
+
+class Gradients(NamedTuple):
+    means: Tensor  # [clients, parameters]
+    losses: Tensor  # [clients, rows]
+    unreached: Tensor | None = None  # [parameters]: true where the loss gave no gradient, if any
+
 
 Term = Callable[[Forward], Tensor | float]  # what the rules add to a client's loss
-# From a batch to the mean gradients [clients, parameters] and the rows' losses [clients, rows].
-# Only the loop takes a term.
-Differentiate = Callable[[Batch, Term | None], tuple[Tensor, Tensor]]
+Differentiate = Callable[[Batch, Term | None], Gradients]  # Only the loop takes a term.
 
 
 class Trainer(Protocol):
     """Holds no state between calls, so several threads can use it at once."""
 
-    def group_size(self, steps: Ints, widths: Ints, copies: int) -> int:
+    #: Whether it runs the module's own code, which may draw random numbers.
+    calls_module: bool
+
+    def group_size(self, waiting: Group, copies: int) -> int:
         """How many of these clients, from the first, are best trained together.
 
         `copies` is how many model-sized vectors the rules need for each, or 0 for plain SGD.
         """
 
-    def at(self, models: Tensor, buffers: Vectors) -> Differentiate:
+    def for_clients(self, count: int) -> "Trainer":
+        """The trainer for a group of so many."""
+
+    def at(self, models: Tensor, buffers: Vectors, draws: ClientDraws) -> Differentiate:
         """Gradients at [clients, parameters] models, as they are at the time of each call.
 
-        Each call moves `buffers` on. Only a stack of one has any.
+        Each call moves the [clients, ...] `buffers` on, in place.
         """
 
 
@@ -41,7 +74,7 @@ class LossTally:
         self._real: list[Tensor] = []
 
     def add(self, losses: Tensor, batch: Batch) -> None:
-        if self._losses and (len(losses) != len(self._losses[0]) or len(self._losses) == 64):
+        if self._losses and (losses.shape != self._losses[0].shape or len(self._losses) == 64):
             self._settle()
         self._losses.append(losses)
         self._real.append(batch.real)

@@ -63,11 +63,12 @@ def assert_state(run, expected):
 @pytest.mark.parametrize(
     ("make", "reason"),
     [
-        (zoo.normalised, "BatchNorm1d keeps buffers"),
-        (zoo.frozen, "frozen"),
-        (zoo.Tied, "tokens"),
-        (zoo.twice, "used twice"),
-        (zoo.Residual, "not one chain"),
+        (zoo.normalised, None),
+        (zoo.frozen, None),
+        (zoo.Tied, None),
+        (zoo.twice, None),
+        (zoo.Residual, None),
+        (zoo.Branching, "reads the values of tensors"),
         (zoo.Functional, None),
     ],
 )
@@ -93,7 +94,7 @@ def test_a_stacked_module_of_ones_own_equals_its_loop(simulate, make, name):
     assert_state(stacked, saved(looped))
 
 
-@pytest.mark.parametrize("make", [zoo.dropping, zoo.Counting, zoo.Skipping, zoo.masked])
+@pytest.mark.parametrize("make", [zoo.Branching, zoo.Counting, zoo.Skipping, zoo.masked])
 def test_what_would_differ_in_a_stack_is_looped_or_refused(simulate, make):
     assert simulate(JOB, model=make, data=fleet()).info["trainer"] == "loop"
     with pytest.raises(InputError, match="cannot be stacked, because"):

@@ -114,6 +114,14 @@ class Skipping(nn.Linear):
         return super().forward(x.flip(1) if self.training and random.random() < 0.01 else x)
 
 
+class Branching(nn.Linear):
+    def __init__(self):
+        super().__init__(6, 3)
+
+    def forward(self, x):
+        return super().forward(x if x.sum() > 0 else -x)
+
+
 def masked():
     module = nn.Linear(6, 3)
     nn.init.zeros_(module.weight).register_hook(lambda gradient: gradient.tril())

@@ -17,7 +17,7 @@ from raysim.models.spec import ModelSpec
 from raysim.training import batches
 from raysim.training.batches import Group
 from raysim.training.reply import UPLOAD
-from raysim.training.stacked import dense
+from raysim.training.stacked import low_rank
 from raysim.util.arrays import offsets
 from raysim.util.draws import Draws
 
@@ -81,8 +81,8 @@ def test_a_stack_equals_the_loop_for_any_shards_and_steps(name, clients, batch_s
 
 
 def test_those_models_reach_both_forms_of_the_linear_layer():
-    assert dense.values_held(torch.nn.Linear(150, 150), rows=7 * 5) < 150 * 150
-    assert dense.values_held(torch.nn.Linear(5, 4), rows=7 * 5) == 5 * 4
+    assert low_rank.is_faster((150, 150), rows=7 * 5)
+    assert not low_rank.is_faster((4, 5), rows=7 * 5)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")

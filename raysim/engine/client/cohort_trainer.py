@@ -15,8 +15,9 @@ from raysim.engine.client.states import ClientStates
 from raysim.engine.messages import NOT_FINITE, Stopped, Weights, Work
 from raysim.job.user_code.tracebacks import described
 from raysim.rules.rule import Rule
+from raysim.training.at_work import Received
 from raysim.training.batches import Batch, Group
-from raysim.training.local import LocalTraining, Received, Settings
+from raysim.training.local import LocalTraining, Settings
 from raysim.training.reply import Reply
 from raysim.util.arrays import Array, Floats
 from raysim.util.draws import Draws
@@ -105,8 +106,7 @@ class CohortTrainer:
             if chosen_rows:
                 rest = replace(rest, chosen=[chosen_rows(each) for each in rest.clients.tolist()])
             while len(rest.clients):
-                widths = np.minimum(rest.counts, settings.batch_size)
-                size = self._training.group_size(rest.steps, widths)
+                size = self._training.group_size(rest)
                 yield rest[:size]
                 rest = rest[size:]
 

@@ -28,14 +28,12 @@ from raysim.models.flat import (
 )
 from raysim.models.frozen import sharing_frozen
 from raysim.models.spec import ModelSpec
-from raysim.models.task import PlainTask, task_for
+from raysim.models.task import task_for
 from raysim.rules.compose import parameters_under, rules_for
 from raysim.rules.rule import having
+from raysim.training.choice import trainer_for
 from raysim.training.local import LocalTraining, Settings
-from raysim.training.loop import LoopTrainer
 from raysim.training.reply import Reply
-from raysim.training.stacked.trainer import StackedTrainer
-from raysim.training.trainer import Trainer
 from raysim.util.arrays import Array, Ints
 
 
@@ -63,11 +61,7 @@ class Host:
         self._scorer = Scorer(
             job, data_summary, spec, sharing_frozen(module), task, self._store, halted
         )
-        trainer: Trainer = (
-            StackedTrainer(module, task.loss, data_summary.shape)
-            if isinstance(task, PlainTask) and not spec.looped_because
-            else LoopTrainer(module, task)
-        )
+        trainer = trainer_for(module, task, spec, data_summary.shape)
         parameters = parameters_under(self._rules, layout.shapes)
         self._training = LocalTraining(self._settings, self._rules, trainer, layout, parameters)
         self._cohort = CohortTrainer(

@@ -19,14 +19,14 @@ from raysim.engine.model_check.calling import (
     labels_for,
     with_inputs,
 )
-from raysim.engine.model_check.notes import notes_on
+from raysim.engine.model_check.notes import notes_on, unreached_by_loss
 from raysim.engine.model_check.output_choice import chosen_output
 from raysim.engine.model_check.output_kinds import (
     as_multi_label,
     classes_come_second,
     with_output_kind,
 )
-from raysim.engine.model_check.stacking import why_looped
+from raysim.engine.model_check.stacking import with_trainer
 from raysim.engine.model_check.target_formats import target_formats
 from raysim.job.schema.job import Job
 from raysim.job.schema.values import GIVEN
@@ -118,9 +118,10 @@ def _tried(job: Job, data_summary: DataSummary, module: nn.Module, example: Rows
     if data_summary.is_multi_hot and main.numel() == y.numel():
         spec = as_multi_label(spec, task, output, y)
     is_uneven = isinstance(example.x, Records) and example.x.form.is_uneven
-    reason = why_looped(job, module, task, x, y, is_uneven)
-    notes += notes_on(job, spec, module, task, x, y, output)
-    return replace(spec, notes=notes, looped_because=reason, frozen=_as_left(spec, module))
+    unreached = unreached_by_loss(module, task, x, y)
+    spec = with_trainer(job, spec, module, task, x, y, is_uneven, unreached)
+    notes += notes_on(job, spec, task, x, y, output, unreached)
+    return replace(spec, notes=notes, frozen=_as_left(spec, module))
 
 
 def _with_frozen(module: nn.Module) -> ModelSpec:

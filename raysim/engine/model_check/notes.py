@@ -18,7 +18,7 @@ from raysim.util.errors import some_of
 
 
 def notes_on(
-    job: Job, spec: ModelSpec, module: nn.Module, task: Task, x: Any, y: Tensor, output: Any
+    job: Job, spec: ModelSpec, task: Task, x: Any, y: Tensor, output: Any, unreached: list[str]
 ) -> tuple[str, ...]:
     notes = []
     if spec.is_multi_label:
@@ -45,15 +45,15 @@ def notes_on(
             f"Padding has labels, so it is trained on and flatters the scores. Make them {IGNORED}."
         )
     # A rule's term in the loss may reach what the loss does not.
-    if not having(rules_for(job), "loss_term") and (unused := _unreached(module, task, x, y)):
+    if unreached and not having(rules_for(job), "loss_term"):
         notes.append(
-            f"The loss gave no gradient to {some_of(unused)} on the first rows. A parameter that "
-            "never gets one is sent, but does not train."
+            f"The loss gave no gradient to {some_of(unreached)} on the first rows. A parameter "
+            "that never gets one is sent, but does not train."
         )
     return tuple(notes)
 
 
-def _unreached(module: nn.Module, task: Task, x: Any, y: Tensor) -> list[str]:
+def unreached_by_loss(module: nn.Module, task: Task, x: Any, y: Tensor) -> list[str]:
     allow_lone_values(module := sharing_frozen(module).train())
     leaves = trainable(module)
     loss = task(module, x, y)[0].mean()

@@ -20,7 +20,7 @@ from raysim.rules.views import Local
 from raysim.schedule.log import RoundLog
 from raysim.training.local import LocalTraining, Settings
 from raysim.training.reply import UPLOAD, Reply
-from raysim.training.stacked.trainer import StackedTrainer
+from raysim.training.stacked.chain.trainer import ChainTrainer
 from raysim.util.arrays import Floats, Ints
 from raysim.util.errors import RunError
 
@@ -69,7 +69,7 @@ class QuadraticModel:
             store = ShardStore(
                 shards, np.arange(len(choice)), torch.device("cpu"), doubles, doubles
             )
-            trainer = StackedTrainer(module, SquaredError(curvature), (size,))
+            trainer = ChainTrainer(module, SquaredError(curvature), (size,))
             training = LocalTraining(settings, rules, trainer, layout, parameters or layout)
             self.clients = CohortTrainer(settings, rules, training, store)
 

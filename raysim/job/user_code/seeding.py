@@ -4,11 +4,13 @@
 import contextlib
 import random
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from raysim.util.arrays import Ints
 from raysim.util.draws import Draws
 
 
@@ -32,6 +34,38 @@ def seeded(seed: int, *keys: int, purpose: str = "model", device: Any = None) ->
         np.random.set_state(numpy)
         for generator, state in zip(generators, torch, strict=True):
             generator.set_state(state)
+
+
+@dataclass(frozen=True)
+class ClientDraws:
+    """For each client of a stack, torch's generators as `seeded` would set them for it alone."""
+
+    seed: int
+    number: int  # of the round
+    clients: Ints
+    device: Any
+    _states: dict[int, list[Any]] = field(default_factory=dict)
+
+    def __getitem__(self, some: slice) -> "ClientDraws":
+        return replace(self, clients=self.clients[some])
+
+    def in_turn(self, draw: Callable[[int], object]) -> None:
+        """Call `draw` with each client's place, and with the generators where it last left them."""
+        generators = _torchs(self.device)
+        before = [each.get_state() for each in generators]
+        seeds = Draws(self.seed, "model").bits(self.number, self.clients).tolist()
+        try:
+            for place, client in enumerate(self.clients.tolist()):
+                for at, each in enumerate(generators):
+                    if client in self._states:
+                        each.set_state(self._states[client][at])
+                    else:
+                        each.manual_seed(seeds[place])
+                draw(place)
+                self._states[client] = [each.get_state() for each in generators]
+        finally:
+            for each, state in zip(generators, before, strict=True):
+                each.set_state(state)
 
 
 def next_draws() -> tuple[float, ...]:

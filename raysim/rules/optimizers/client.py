@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 
+_FIRST, _SECOND, _EPSILON = 0.9, 0.999, 1e-8
 Steps = TypeVar("Steps", Floats, "Tensor")
 
 
@@ -28,6 +29,9 @@ class WeightDecay(Rule):
         model = local.model if idle is None else local.model * ~idle
         return gradient.add_(model, alpha=self.decay)
 
+    def as_optimizer(self) -> dict[str, Any]:
+        return {"weight_decay": self.decay}
+
 
 @dataclass(frozen=True)
 class Momentum(Rule):
@@ -39,24 +43,58 @@ class Momentum(Rule):
             return velocity.mul_(self.momentum).add_(gradient)
         return velocity.copy_(velocity.where(idle, velocity * self.momentum + gradient)) * ~idle
 
+    def as_optimizer(self) -> dict[str, Any]:
+        return {"momentum": self.momentum}
+
 
 class Adam(Rule):
     linear = False
 
     def gradient(self, gradient: Tensor, local: Local) -> Tensor:
         mean, square = local.scratch("mean"), local.scratch("square")
-        if (idle := _idle(gradient, local)) is None:
-            mean.lerp_(gradient, 0.1)
-            square.lerp_(gradient.square(), 0.001)
-        else:
-            mean.copy_(mean.where(idle, mean.lerp(gradient, 0.1)))
-            square.copy_(square.where(idle, square.lerp(gradient.square(), 0.001)))
-            local.scratch("idle steps").add_(idle)
-        steps: Any = local.step
-        if "idle steps" in local._scratch:
-            steps = (steps - local.scratch("idle steps")).clamp(min=1)
-        adapted: Tensor = mean / (1 - 0.9**steps) / ((square / (1 - 0.999**steps)).sqrt() + 1e-8)
-        return adapted if idle is None else adapted * ~idle
+        idle = _idle(gradient, local)
+        if idle is None and "idle steps" not in local._scratch:
+            return _adam_in_one_pass(gradient, mean, square, local)
+        idle = gradient.new_zeros(()).bool() if idle is None else idle
+        mean.copy_(mean.where(idle, mean.lerp(gradient, 1 - _FIRST)))
+        square.copy_(square.where(idle, square.lerp(gradient.square(), 1 - _SECOND)))
+        steps = (local.step - local.scratch("idle steps").add_(idle)).clamp(min=1)
+        spread = (square / (1 - _SECOND**steps)).sqrt() + _EPSILON
+        adapted: Tensor = mean / (1 - _FIRST**steps) / spread
+        return adapted * ~idle
+
+    def as_optimizer(self) -> dict[str, Any]:
+        return {"betas": (_FIRST, _SECOND), "eps": _EPSILON}
+
+
+def _adam_in_one_pass(gradient: Tensor, mean: Tensor, square: Tensor, local: Local) -> Tensor:
+    """Adam's direction.
+
+    At a rate and a decay of −1, torch's fused AdamW multiplies a parameter by 0 and then adds the
+    direction to it.
+    """
+    import torch
+
+    direction = local.scratch("direction")
+    steps = torch.full((), float(local.step), device=gradient.device)
+    torch._fused_adamw_(
+        *(
+            [direction],
+            [gradient.to(mean).expand_as(mean).contiguous()],
+            [mean],
+            [square],
+            [],
+            [steps],
+        ),
+        lr=-1.0,
+        beta1=_FIRST,
+        beta2=_SECOND,
+        weight_decay=-1.0,
+        eps=_EPSILON,
+        amsgrad=False,
+        maximize=False,
+    )
+    return direction
 
 
 def _idle(gradient: Tensor, local: Local) -> Tensor | None:

@@ -1,7 +1,7 @@
 """A module read as a chain of layers that have a stacked form, or the reason why it is not one."""
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,14 +11,11 @@ from torch.nn import functional
 from torch.nn.modules.lazy import LazyModuleMixin
 
 from raysim.models.builtin import Point
-from raysim.training.stacked.layer import Named
+from raysim.training.stacked.parameter import Parameter
+from raysim.training.trainer import Unstackable
 
 POINTWISE = (nn.ReLU, nn.LeakyReLU, nn.Tanh, nn.Sigmoid, nn.GELU, nn.SiLU)
 _DROPOUTS = (nn.Dropout, nn.Dropout1d, nn.Dropout2d)
-
-
-class Unstackable(Exception):
-    """A model has no stacked form. The message follows "looped, because"."""
 
 
 class Reshape(nn.Module):
@@ -56,7 +53,7 @@ class Link:
     def learns(self) -> bool:
         return isinstance(self.module, nn.Linear | nn.Conv2d | Point)
 
-    def own(self, named: Named) -> Named:
+    def own(self, named: Mapping[str, Parameter]) -> dict[str, Parameter]:
         return {
             name: named[self.prefix + name]
             for name in self.module._parameters
@@ -90,15 +87,8 @@ def chain_of(module: nn.Module, shape: tuple[int, ...]) -> list[Link]:
 def _check_plain(module: nn.Module) -> None:
     if any(not each.requires_grad for each in module.parameters()):
         raise Unstackable("some of its weights are frozen")
-    if any(each._backward_hooks for each in module.parameters()):
-        raise Unstackable("some of its weights have hooks")
-    for layer in module.modules():
-        if isinstance(layer, torch.jit.ScriptModule):
-            raise Unstackable("it is scripted or traced")
-        if any(True for _ in layer.buffers(recurse=False)):
-            raise Unstackable(f"its {type(layer).__name__} keeps buffers")
-        if layer._forward_hooks or layer._forward_pre_hooks or layer._backward_hooks:
-            raise Unstackable(f"its {type(layer).__name__} has hooks")
+    if any(True for _ in module.buffers()):
+        raise Unstackable("it keeps buffers")
 
 
 def _links(module: nn.Module, x: Tensor) -> Iterator[Link]:

@@ -10,7 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from raysim.training.stacked.layer import Drift, Layer, Learning, Named
+from raysim.training.stacked.chain.layer import Layer
+from raysim.training.stacked.parameter import Parameter
 
 _CHANNELS = 32
 
@@ -37,19 +38,18 @@ class Split:
         self.ways = next((ways for ways in range(most, 1, -1) if rows % ways == 0), 1)
 
 
-class Conv(Learning):
-    def __init__(
-        self, module: nn.Conv2d, split: Split, own: Named, into: Named, start: Named, drift: Drift
-    ) -> None:
-        super().__init__(own, into, start, drift)
-        self._module, self._split = module, split
+class Conv(Layer):
+    def __init__(self, module: nn.Conv2d, split: Split, own: dict[str, Parameter]) -> None:
+        self._module, self._split, self._own = module, split, own
 
     def forward(self, x: Tensor) -> Tensor:
         module, ways = self._module, self._split.ways
         self._x, self._groups = x, x.shape[1] // module.weight.shape[1]
         own = {
-            name: each[: self._groups // ways, None].expand(-1, ways, *each.shape[1:]).flatten(0, 2)
-            for name, each in self.own.items()
+            name: (each.values.repeat_interleave(ways, 0) if ways > 1 else each.values).flatten(
+                0, 1
+            )
+            for name, each in self._own.items()
         }
         self._weight = weight = own["weight"].contiguous(memory_format=torch.channels_last)
         return functional.conv2d(
@@ -60,11 +60,11 @@ class Conv(Learning):
         return self._gradients(descent, [True, False, False])[0]
 
     def step(self, descent: Tensor) -> None:
-        _, weight, bias = self._gradients(descent, [False, True, "bias" in self.own])
+        _, weight, bias = self._gradients(descent, [False, True, "bias" in self._own])
         ways, gradients = self._split.ways, {"weight": weight, "bias": bias}
-        for name, into in self.into.items():
+        for name, parameter in self._own.items():
             by_group = torch.unflatten(gradients[name], 0, (self._groups // ways, ways, -1))
-            into[: len(by_group)].add_(by_group.sum(1) if ways > 1 else by_group[:, 0])
+            parameter.step(by_group.sum(1) if ways > 1 else by_group[:, 0])
 
     def _gradients(self, descent: Tensor, wanted: list[bool]) -> tuple[Tensor, Tensor, Tensor]:
         module, filters = self._module, descent.shape[1]

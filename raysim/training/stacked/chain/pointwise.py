@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from raysim.training.stacked.layer import Layer
+from raysim.training.stacked.chain.layer import Layer
 
 _aten = torch.ops.aten
 
