@@ -2,11 +2,12 @@
 
 import json
 import re
+import subprocess
+import sys
 import tomllib
 from pathlib import Path
 
 import pandas as pd
-import psutil
 import pytest
 import ray
 import tomli_w
@@ -55,14 +56,31 @@ def test_bad_input_found_in_an_actor_is_one_line_and_writes_nothing(shared_ray):
     assert not Path("out").exists()
 
 
-def test_a_site_loads_no_torch_and_its_loss_is_a_plain_error(shared_ray):
+def test_a_site_loads_no_torch():
+    """On a Ray of its own, as the shared one's workers are forked with torch loaded."""
+    script = """
+import psutil, ray, sys
+from pathlib import Path
+from raysim.cluster.actors.sites import site_actors
+from raysim.job.load import load_completion
+from raysim.vertical.protocol import exchange
+job = load_completion(sys.argv[1])
+with site_actors(job, Path("out")) as sites:
+    exchange(job, sites)
+    pid = ray.get(sites._actors["b"].__ray_call__.remote(lambda _: psutil.Process().pid))
+    print(*(each.path for each in psutil.Process(pid).memory_maps()))
+"""
+    Path("job.toml").write_text(tomli_w.dumps(job_of(TABLES)))
+    loaded = subprocess.check_output([sys.executable, "-c", script, "job.toml"], text=True)
+    assert "libarrow" in loaded
+    assert "libtorch" not in loaded
+
+
+def test_the_loss_of_a_site_is_a_plain_error(shared_ray):
     job = load_completion(job_of(TABLES))
     with site_actors(job, Path("out")) as sites:
         findings = exchange(job, sites)
-        actor = sites._actors["b"]
-        pid = ray.get(actor.__ray_call__.remote(lambda _: psutil.Process().pid))
-        assert not [each for each in psutil.Process(pid).memory_maps() if "libtorch" in each.path]
-        ray.kill(actor)
+        ray.kill(sites._actors["b"])
         with pytest.raises(raysim.RunError, match="A site's actor was lost"):
             save(Path("out"), job, sites, findings)
     assert not list(Path("out").glob("*.parquet"))

@@ -87,7 +87,7 @@ def plain_worker(command: tuple[str, ...]) -> list[str] | None:
 
 def _take_place_of(pid: int, variables: dict[bytes, bytes], streams: list[int]) -> None:
     """Take on what the launcher inherited from Ray."""
-    os.setsid()  # Ray may end a worker's whole group.
+    os.setpgid(0, 0)  # Ray may end a worker's whole group.
     for number, stream in enumerate(streams):
         os.dup2(stream, number)
         os.close(stream)
