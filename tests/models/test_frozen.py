@@ -34,7 +34,8 @@ def test_a_half_precision_base_is_saved_as_it_came_and_trains_as_if_widened(simu
     model = on_a_base(kind=kind)
     half = saved(simulate({"rounds": 2}, model=model, data=DATA))
     assert half["0.0.weight"].dtype == model[0][0].weight.dtype == kind
-    widened = saved(simulate({"rounds": 2}, model=model.float(), data=DATA))
+    looped = {"local.trainer": "loop"}  # as the half-precision one is, so that the bits are equal
+    widened = saved(simulate({"rounds": 2}, looped, model=model.float(), data=DATA))
     assert all(torch.equal(half[name].float(), widened[name]) for name in widened)
 
 
