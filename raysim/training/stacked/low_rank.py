@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from raysim.training.stacked.parameter import Cursor, Trained, row_products
+from raysim.training.stacked.parameter import Cursor, Trained
 from raysim.training.trainer import Optimizer
 from raysim.util.arrays import Floats, Ints
 
@@ -81,7 +81,7 @@ class LowRank(Trained):
         output, some, step = x @ self._start.t(), self._cursor.clients, self._cursor.step
         if step:
             inputs, descents = self._history(some, step)
-            products = self._scaled(row_products(x, inputs), step)
+            products = self._scaled(torch.bmm(x, inputs.mT), step)
             output.baddbmm_(products, descents, beta=1 + self._decayed(step))
             if self._foreseen is not None:
                 foreseen = self._foreseen[some, (step - 1) * self._rows : step * self._rows]
@@ -94,7 +94,7 @@ class LowRank(Trained):
         earlier, some, step = descent @ self._start, self._cursor.clients, self._cursor.step
         if step:
             inputs, descents = self._history(some, step)
-            products = self._scaled(row_products(descent, descents), step)
+            products = self._scaled(torch.bmm(descent, descents.mT), step)
             earlier.baddbmm_(products, inputs, beta=1 + self._decayed(step))
             if self._offset is not None:
                 earlier.baddbmm_(descent, self._offset[some], alpha=self._multiples[step])

@@ -5,7 +5,6 @@ A `descent` is a multiple of the gradient of each client's mean loss: −lr for 
 
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,7 +12,6 @@ from raysim.training.fused import adam_step
 from raysim.training.trainer import Optimizer
 
 _CACHED_BYTES = 2**19
-_SMALL_PRODUCT = 1_000_000  # multiplications, up to which OpenBLAS has kernels that do not repack
 
 
 @dataclass
@@ -37,7 +35,7 @@ class Parameter:
 
     def forward(self, x: Tensor) -> Tensor:
         """[clients, rows, outputs] x Wᵀ, for a linear layer's weights."""
-        return row_products(x, self.values)
+        return torch.bmm(x, self.values.mT)
 
     def backward(self, descent: Tensor) -> Tensor:
         """[clients, rows, inputs] The descent on x, from that on x Wᵀ."""
@@ -148,19 +146,3 @@ class AdamCopies(Copies):
             gradient = gradient + self._offset[some]
         count = values.new_full((), self._cursor.step + 1, dtype=torch.float32)
         adam_step(self._optimizer, *([each] for each in (values, gradient, *state, count)))
-
-
-def row_products(first: Tensor, second: Tensor) -> Tensor:
-    """[clients, m, n] from [clients, m, k] and [clients, n, k].
-
-    For narrow ones on a CPU, NumPy's BLAS takes as little as a third of the time of torch's.
-    """
-    _, rows, inner = first.shape
-    if (
-        first.is_cpu
-        and 64 * 64 < rows * inner * second.shape[1] < _SMALL_PRODUCT
-        and rows * second.shape[1] <= 1200
-    ):
-        with np.errstate(all="ignore"):
-            return torch.from_numpy(np.matmul(first.numpy(), second.numpy().swapaxes(1, 2)))
-    return torch.bmm(first, second.mT)

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 _aten = torch.ops.aten
+_LANES = 16  # Products are fastest when a row is a whole number of vectors.
 
 
 def lstm(
@@ -21,23 +22,26 @@ def lstm(
     x is [clients, steps, rows, inputs]. The first `output` and `memory` are
     [clients, rows, width], and the weights [clients, ...].
     """
-    weight = torch.cat([of_output, of_input, bias[..., None]], -1)
+    unused = -(of_output.shape[-1] + of_input.shape[-1] + 1) % _LANES
+    bias = torch.nn.functional.pad(bias[..., None], (0, unused))
+    weight = torch.cat([of_output, of_input, bias], -1)
     made: tuple[Tensor, Tensor] = _Lstm.apply(x, output, memory, weight)  # type: ignore[no-untyped-call]
     return made
 
 
 class _Lstm(torch.autograd.Function):
-    """A step's gates are one product: of the weights, and the last output beside x and a 1."""
+    """A step's gates are one product: of the weights, and the last output beside x and ones."""
 
     @staticmethod
     def forward(
         ctx: Any, x: Tensor, output: Tensor, memory: Tensor, weight: Tensor
     ) -> tuple[Tensor, Tensor]:
-        (clients, steps, rows, _), width = x.shape, memory.shape[-1]
+        (clients, steps, rows, inputs), width = x.shape, memory.shape[-1]
+        ctx.of_x = of_x = slice(width, width + inputs)
         scaled, minus_one = weight.mT.contiguous(), x.new_tensor(-1)
         scaled[..., 2 * width : 3 * width] *= 2
         seen = x.new_empty(clients, steps + 1, rows, weight.shape[-1])
-        seen[:, 0, :, :width], seen[:, :-1, :, width:-1], seen[..., -1] = output, x, 1
+        seen[:, 0, :, :width], seen[:, :-1, :, of_x], seen[..., of_x.stop :] = output, x, 1
         gates = x.new_empty(clients, steps, rows, 4 * width)
         doubled = x.new_empty(steps + 1, clients, rows, width)  # twice the memory
         squashed = x.new_empty(steps, clients, rows, width)  # its tanh
@@ -81,5 +85,5 @@ class _Lstm(torch.autograd.Function):
             torch.bmm(all_four, of_output, out=on_output)
         on_gates, on_x = gates.flatten(1, 2), None
         if ctx.needs_input_grad[0]:
-            on_x = torch.bmm(on_gates, weight[..., width:-1]).view(*gates.shape[:3], -1)
+            on_x = torch.bmm(on_gates, weight[..., ctx.of_x]).view(*gates.shape[:3], -1)
         return on_x, on_output, on_memory, torch.bmm(on_gates.mT, seen[:, :-1].flatten(1, 2))
