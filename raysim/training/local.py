@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,7 +11,7 @@ from torch import Tensor
 
 from raysim.job.schema.job import Job
 from raysim.job.schema.job import Local as LocalKeys
-from raysim.job.user_code.seeding import ClientDraws, seeded
+from raysim.job.user_code.seeding import ClientDraws, generator_states, seeded
 from raysim.models.flat import Layout, flatten_buffers
 from raysim.models.parameters import Parameters
 from raysim.rules.algorithms.fedprox import FedProx
@@ -25,7 +25,7 @@ from raysim.training.batches import Group
 from raysim.training.descent import checked, optimizer_of, shift_of
 from raysim.training.reply import BUFFERS, LOSS_RMS, SURVIVED, UPDATE, UPLOAD, Reply
 from raysim.training.stacked.trainer import StackedTrainer
-from raysim.training.trainer import Trainer
+from raysim.training.trainer import Trainer, Unstackable
 from raysim.util.arrays import Array, Ints
 
 
@@ -96,6 +96,15 @@ class LocalTraining:
     def group_size(self, waiting: Group) -> int:
         return self._trainer.group_size(waiting, self._copies)
 
+    def after_failure(self, stack: Group) -> list[Group]:
+        """One bad client spoils its stack's sum, so the stack is halved until that one is alone.
+
+        But where lone clients have another trainer, the fault may be the stack's own.
+        """
+        count = len(stack.clients)
+        size = -(-count // 2) if self._trainer.for_clients(1) is self._trainer else 1
+        return [stack[first : first + size] for first in range(0, count, size)]
+
     @torch.no_grad()
     def train(
         self,
@@ -122,14 +131,16 @@ class LocalTraining:
         return reply
 
     @torch.no_grad()
-    def alone(self, received: Received, group: Group, batches: Batches, models: Tensor) -> Tensor:
-        """Train [clients, parameters] models in place, by no method. Returns [clients, buffers]."""
+    def alone(
+        self, received: Received, group: Group, batches: Batches, models: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """[clients, parameters] models, trained by no method; and [clients, buffers]."""
         at_work = self._at_work(received, group, batches)
-        local = replace(self._local(at_work, STATELESS), _model=models, mask=None)
+        local = replace(self._local(at_work, STATELESS), _model=models.clone(), mask=None)
         buffers = at_work.buffers()
         with self._seeded(at_work):
             at_work.descend(local, buffers, local_optimizer(self._settings.keys))
-        return flatten_buffers(buffers, len(models))
+        return local.model, flatten_buffers(buffers, len(models))
 
     def _in_one_pass(
         self,
@@ -218,11 +229,17 @@ class LocalTraining:
         draws = ClientDraws(self._settings.seed, group.number, group.clients, received.start.device)
         return AtWork(trainer, self._layout, received, group, batches, draws)
 
-    def _seeded(self, at_work: AtWork) -> contextlib.AbstractContextManager[None]:
-        if not (at_work.trainer.calls_module or self._settings.has_users_methods):
-            return contextlib.nullcontext()
-        draws = at_work.draws
-        return seeded(draws.seed, draws.number, int(draws.clients[0]), device=draws.device)
+    @contextlib.contextmanager
+    def _seeded(self, at_work: AtWork) -> Iterator[None]:
+        draws, calls_module = at_work.draws, at_work.trainer.calls_module
+        if not (calls_module or self._settings.has_users_methods):
+            yield
+            return
+        with seeded(draws.seed, draws.number, int(draws.clients[0]), device=draws.device):
+            before = calls_module and len(draws.clients) > 1 and generator_states(draws.device)
+            yield
+            if before and generator_states(draws.device) != before:
+                raise Unstackable("something drew random numbers for all its clients at once")
 
     def _local(self, at_work: AtWork, remembered: Remembered) -> Local:
         received, group = at_work.received, at_work.group

@@ -65,12 +65,12 @@ class LoopTrainer:
         named, own, tally = self.layout.views(models[0]), _of_first(buffers), LossTally(models, 1)
         fused = Fused(optimizer, [*named.values()])
         with self.worker(training=True) as worker:
-            worker.point_at(named, own)
             for batch in batches:
+                worker.point_at(named, own)  # A forward may have pointed its weights elsewhere.
                 gradients, losses = worker.gradients(self.task, batch)
+                worker.keep_replaced(own)
                 fused.step(gradients)
                 tally.add(losses, batch)
-            worker.keep_replaced(own)
         return tally.means()
 
     @contextlib.contextmanager

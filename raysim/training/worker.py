@@ -57,11 +57,11 @@ class Worker:
         losses = losses.detach().unsqueeze(0)
         return gradients, losses if size == width else nn.functional.pad(losses, (0, width - size))
 
-    @torch.no_grad()
     def keep_replaced(self, buffers: Vectors) -> None:
         """A module may replace a buffer instead of writing into it."""
         for name, values in buffers.items():
-            values.copy_(self.buffer(name))
+            if (now := self.buffer(name)).data_ptr() != values.data_ptr():
+                values.copy_(now.detach())
 
 
 def _own(x: Any, size: int, width: int) -> Any:

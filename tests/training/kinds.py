@@ -1,5 +1,6 @@
 """Small modules of many kinds. Each takes [rows, 2, 6, 6] values to 3 scores."""
 
+import numpy as np
 import torch
 from torch import nn
 from torch.nn import functional
@@ -160,6 +161,48 @@ def tied():
     return module
 
 
+def padded_tokens():
+    def run(m, x):
+        return m.embedding((x[:, 0, 0].nan_to_num() * 4).long()).mean(1)
+
+    return Wrapped(run, embedding=nn.Embedding(4, 3, padding_idx=2))
+
+
+def sampled():
+    """Its noise is drawn into memory that a stack lays out in another way than the loop."""
+
+    def run(m, x):
+        mean = m.norm(m.first(x.flatten(1)))
+        return m.head(mean + torch.empty_like(mean).normal_())
+
+    return Wrapped(run, first=nn.Linear(72, 4), norm=nn.BatchNorm1d(4), head=nn.Linear(4, 3))
+
+
+def wide_lstm():
+    def run(m, x):
+        outputs, (_, memory) = m.layer(tokens(x)[:, :3].transpose(0, 1))
+        return m.head(outputs[-1] + memory[0])
+
+    return Wrapped(run, layer=nn.LSTM(8, 90), head=nn.Linear(90, 3))
+
+
+def shaken():
+    """It draws from NumPy, but only on a batch of four rows."""
+
+    def run(m, x):
+        return m.first(x.flatten(1) / x.max()) * (np.random.rand() if len(x) == 4 else 1)  # noqa: NPY002
+
+    return Wrapped(run, first=nn.Linear(72, 3))
+
+
+def rebinding():
+    def run(m, x):
+        m.first.weight.data = m.first.weight.data.renorm(2, 0, 100.0)
+        return m.first(x.flatten(1))
+
+    return Wrapped(run, first=nn.Linear(72, 3))
+
+
 def noisy():
     def run(m, x):
         x = m.first(x.flatten(1))
@@ -207,6 +250,6 @@ def moody():
 CHAINS = [wide, convolved]
 PADDED = [
     *(residual, along_time, lstm, deep_lstm, projected_lstm, gru, rnn, cells, encoder, decoder),
-    *(grouped_queries, adapted, parametrized),
+    *(grouped_queries, adapted, parametrized, padded_tokens, wide_lstm),
 ]
-UNPADDED = [normalised, residual_batch_norm, noisy, centred, remembering, tied, wary]
+UNPADDED = [normalised, residual_batch_norm, noisy, centred, remembering, tied, wary, sampled]

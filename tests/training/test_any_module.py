@@ -24,6 +24,7 @@ from raysim.training.reply import UPLOAD
 from raysim.training.stacked.mapped.trainer import MappedTrainer
 from tests.training import kinds
 
+KIND = kinds.__file__ + ":{}"
 OPTIMIZERS = [
     {},
     {"momentum": 0.9},
@@ -48,16 +49,17 @@ def fleet(counts):
     return summary, StoredShards(np.arange(len(counts)), rows, rows)
 
 
-def job_for(make, clients, local=(), algorithm=()):
+def job_for(make, clients, local=(), algorithm=(), **tables):
     return load_job(
         {
             "rounds": 1,
             "data": {"source": "mnist"},
-            "model": {"kind": f"{kinds.__file__}:{make.__name__}"},
+            "model": {"kind": KIND.format(make.__name__)},
             "local": {"lr": 0.05, "batch_size": 4} | dict(local),
             "algorithm": dict(algorithm),
             "segments": {"all": {"clients": clients}},
         }
+        | tables
     )
 
 
@@ -126,9 +128,51 @@ class TestInOneStack:
         assert_equals_loop(make, [9, 9, 6, 3], [4, 4, 3, 2], local=local, algorithm=algorithm)
 
 
-def test_what_fails_only_in_a_stack_is_trained_by_the_loop():
-    assert tried(kinds.moody).mapped
-    assert_equals_loop(kinds.moody, [6, 6, 6, 6, 8, 8], [2] * 6)
+@pytest.mark.parametrize("make", [kinds.moody, kinds.shaken])
+def test_what_fails_only_in_a_stack_is_trained_by_the_loop(make):
+    assert tried(make).mapped
+    assert_equals_loop(make, [6, 6, 6, 6, 8, 8], [2] * 6)
+
+
+def test_what_fails_only_in_a_stack_is_fine_tuned_by_the_loop():
+    summary, shards = fleet([6] * 4)
+    job = job_for(kinds.moody, 4, personalization={"method": "finetune", "epochs": 1})
+    stacked, looped = (
+        Host(job, summary, shards, shards.clients, "cpu", spec)
+        .personalize(first_model(spec.module), shards.clients)[0]
+        .parameters
+        for spec in (tried(kinds.moody), replace(tried(kinds.moody), looped_because="of the test"))
+    )
+    assert not np.allclose(looped[0], looped[1])
+    np.testing.assert_array_equal(stacked, looped)
+
+
+class Shaking(Rule):
+    def upload(self, update, local):
+        return update + torch.randn_like(update)
+
+
+def test_a_rules_own_draws_do_not_depend_on_the_stack():
+    assert_equals_loop(kinds.lstm, [6] * 3, [2] * 3, algorithm={"name": f"{__file__}:Shaking"})
+
+
+def test_a_loss_of_ones_own_is_never_shown_padding():
+    summary, shards = fleet([1])  # Its trial rows are all the same, so they show nothing.
+    job = job_for(kinds.lstm, 1, model={"kind": KIND.format("lstm"), "loss": f"{__file__}:mean"})
+    assert not check_model(job, summary, shards.train).mapped.pads
+
+
+def mean(output, y):
+    return nn.functional.cross_entropy(output, y)
+
+
+def test_the_loop_goes_on_moving_weights_that_a_forward_points_elsewhere():
+    spec = tried(kinds.rebinding)
+    fused, hooked = (
+        trained(kinds.rebinding, [8], [4], spec, algorithm=algorithm).weighted[UPLOAD]
+        for algorithm in ({}, {"name": "fedprox", "mu": 1e-12})
+    )
+    np.testing.assert_allclose(fused, hooked, atol=1e-10)
 
 
 @pytest.mark.parametrize("local", [*OPTIMIZERS, DECAYED_ADAM], ids=str)

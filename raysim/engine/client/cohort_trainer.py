@@ -58,9 +58,7 @@ class CohortTrainer:
                 elif len(places) == 1:
                     total.errors[int(places[0])] = reply
                 else:
-                    # One bad client spoils its stack's sum, so halve the stack until it is alone.
-                    middle = len(places) // 2
-                    waiting += [group[middle:], group[:middle]]
+                    waiting += reversed(self._training.after_failure(group))
         return total
 
     def received(self, sent: Weights) -> Received:

@@ -35,6 +35,7 @@ from raysim.training.choice import trainer_for
 from raysim.training.local import LocalTraining, Settings
 from raysim.training.reply import Reply
 from raysim.util.arrays import Array, Ints
+from raysim.util.errors import RunError
 
 
 class Host:
@@ -112,12 +113,19 @@ class Host:
             local = self._job.local.model_copy(update={"steps": keys.steps, "epochs": keys.epochs})
             steps = assigned_steps(local, self._data_summary.train_rows[clients])
             ones = np.ones(len(clients))
-            for group in cohort.groups(Work(0, clients, steps, ones, keys.lr * ones)):
-                places = clients.searchsorted(group.clients)
-                own, batches = models[places], functools.partial(cohort.batches, group)
-                with self._scorer.blaming(group.clients, "personalized"):
-                    moved = self._training.alone(received, group, batches, own)
-                models[places], buffers[places] = own, moved.to(self._device)
+            waiting = [*cohort.groups(Work(0, clients, steps, ones, keys.lr * ones))]
+            while waiting:
+                places = clients.searchsorted((group := waiting.pop()).clients)
+                batches = functools.partial(cohort.batches, group)
+                try:
+                    with self._scorer.blaming(group.clients, "personalized"):
+                        own, moved = self._training.alone(received, group, batches, models[places])
+                except RunError:
+                    if len(places) == 1:
+                        raise
+                    waiting += self._training.after_failure(group)
+                else:
+                    models[places], buffers[places] = own, moved.to(self._device)
         made = OwnModels(clients, models.cpu().numpy(), buffers.cpu().numpy())
         each = [self._scorer.scores(made[at], clients[at : at + 1]) for at in range(len(clients))]
         return made, joined(each)

@@ -13,8 +13,9 @@ from torch import Tensor, nn
 from raysim.engine.model_check.trial import Trial
 from raysim.job.user_code.seeding import ClientDraws
 from raysim.models.flat import Layout, averaged, flatten_buffers
+from raysim.models.losses import OwnLoss
 from raysim.models.spec import Mapped
-from raysim.models.task import Task
+from raysim.models.task import PlainTask, Task
 from raysim.training.stacked.mapped.axis import NotOnlyLinear
 from raysim.training.stacked.mapped.trainer import MappedTrainer
 from raysim.training.stacked.parameter import Cursor, Parameter
@@ -39,7 +40,8 @@ def mapped(module: nn.Module, task: Task, x: Any, y: Tensor, unreached: frozense
                 name = str(warning).partition("aten::")[2].partition(".")[0]
                 raise Unstackable(f"torch's {name} has no stacked form") from None
     with contextlib.suppress(Exception):
-        if not averaged(module) and trial.keeps_rows_apart():
+        is_by_row = isinstance(task, PlainTask) and not isinstance(task.loss, OwnLoss)
+        if is_by_row and not averaged(module) and trial.keeps_rows_apart():
             padding = MappedTrainer(module, task, padded := replace(found, pads=True))
             trial.check(padding)
             Trial(module, task, x, y, fewer=1).check(padding)  # A lone row is often a special case.

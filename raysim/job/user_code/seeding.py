@@ -73,6 +73,13 @@ def next_draws() -> tuple[float, ...]:
     return random.random(), np.random.random(), float(sys.modules["torch"].rand(()))
 
 
+def generator_states(device: Any) -> list[Any]:
+    """They compare equal for as long as nothing draws."""
+    _, key, *rest = np.random.get_state()
+    torchs = (each.get_state().numpy().tobytes() for each in _torchs(device))
+    return [random.getstate(), np.asarray(key).tobytes(), *rest, *torchs]
+
+
 def _torchs(device: Any) -> list[Any]:
     if (torch := sys.modules.get("torch")) is None:
         return []

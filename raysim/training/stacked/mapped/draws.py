@@ -16,6 +16,7 @@ SAMPLERS = (
     *(torch.rand, torch.randn, torch.randint, torch.randperm, torch.bernoulli, Tensor.bernoulli),
     *(torch.rand_like, torch.randn_like, torch.randint_like, torch.normal),
 )
+_PLAIN = torch.contiguous_format
 FILLERS = (Tensor.bernoulli_, Tensor.normal_, Tensor.uniform_, Tensor.exponential_)
 
 
@@ -72,11 +73,13 @@ def sample(sampler: Callable[..., Tensor], axis: Axis, *args: Any, **kwargs: Any
     drawn: list[Tensor] = []
 
     def draw(place: int) -> None:
-        own = (each[place] if each else given for each, given in zip(shown, args, strict=True))
+        pairs = zip(shown, args, strict=True)  # What is drawn depends on how the memory lies.
+        own = (each[place].clone(memory_format=_PLAIN) if each else given for each, given in pairs)
         drawn.append(sampler(*own, **kwargs))
 
     axis.draws.in_turn(draw)
-    return axis.shown(args[0]) if sampler in FILLERS else torch.stack(drawn)
+    made = torch.stack(drawn)
+    return axis.shown(args[0]).copy_(made) if sampler in FILLERS else made
 
 
 class DropoutInputs(TorchFunctionMode):

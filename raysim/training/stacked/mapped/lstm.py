@@ -29,6 +29,17 @@ def lstm(
     return made
 
 
+def one_by_one(x: Tensor, *rest: Tensor) -> tuple[Tensor, Tensor]:
+    """The same, by torch's fused kernel for one client after another."""
+    outputs, memories = [], []
+    for own, output, memory, *weights in zip(x, *rest, strict=True):
+        first, parameters = (output[None], memory[None]), [*weights, torch.zeros_like(weights[-1])]
+        made = torch.lstm(own, first, parameters, True, 1, 0.0, True, False, False)
+        outputs.append(made[0])
+        memories.append(made[2][0])
+    return torch.stack(outputs), torch.stack(memories)
+
+
 class _Lstm(torch.autograd.Function):
     """A step's gates are one product: of the weights, and the last output beside x and ones."""
 

@@ -19,6 +19,7 @@ from raysim.training.stacked.mapped.axis import Axis
 
 _OWN: dict[Any, Callable[..., Any]] = {
     functional.linear: dense.linear,
+    functional.embedding: dense.embedding,
     functional.scaled_dot_product_attention: attention.dot_product,
     functional.multi_head_attention_forward: attention.self_attention,
     functional.conv2d: channels.conv2d,

@@ -9,8 +9,9 @@ from raysim.models.spec import Mask
 from raysim.training.stacked.mapped.axis import Axis
 from raysim.training.stacked.mapped.dense import through
 from raysim.training.stacked.mapped.draws import noise_for
-from raysim.training.stacked.mapped.lstm import lstm
+from raysim.training.stacked.mapped.lstm import lstm, one_by_one
 
+_FEW_WEIGHTS = 2**15  # With more, torch's own LSTM for each client is the faster.
 State = tuple[Tensor, ...]  # [clients, rows, width] each: the output, and an LSTM's memory
 # The next state, from the last one and what linear layers made of the input and of the last output.
 Cell = Callable[[State, Tensor, Tensor], State]
@@ -124,7 +125,8 @@ def _along(
         if first is not None and second is not None:
             bias = first + second
         weights = axis.shown(of_input), axis.shown(of_output), bias
-        whole, memory = lstm(x, state[0], state[1], *weights)
+        run = lstm if weights[0][0].numel() + weights[1][0].numel() <= _FEW_WEIGHTS else one_by_one
+        whole, memory = run(x, state[0], state[1], *weights)
         return whole, (whole[:, -1], memory)
     outputs = []
     for new in through(axis, x, of_input, first).unbind(1):

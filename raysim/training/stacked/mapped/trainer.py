@@ -26,7 +26,7 @@ _LOOPS_PER_PASS = 2  # A pass of a stack, however narrow, costs about so many of
 
 
 class MappedTrainer(StackedTrainer):
-    """Whatever fails in a stack is tried again in halves, and so in the end by the loop."""
+    """Whatever fails in a stack is tried again by the loop, which also trains lone clients."""
 
     calls_module = True
 
