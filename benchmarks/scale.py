@@ -119,10 +119,10 @@ def driver() -> None:
 
 
 def actors() -> None:
-    keys = {"rounds": 30, "round": "none", "audit__twins": "[]", "segments": "{all={clients=48}}"}
+    keys = {"rounds": 5, "round": "none", "audit__twins": "[]", "segments": "{all={clients=48}}"}
     run = measure("run", "phones", "--actors=per-client", **keys)
     print(
-        f"48 actors: first round after {run.first_round:.0f} s, {run.round_ms:.0f} ms a round, "
+        f"48 actors: first round after {run.first_round:.0f} s, five in {run.seconds:.0f} s, "
         f"{run.peak_mib:,.0f} MiB"
     )
 
@@ -171,6 +171,8 @@ def fedbuff() -> None:
         print(
             f"a buffer of {buffer:,}: {each:,.0f} µs an update, {each / rounds:.1f} times as much"
         )
+    small = measure("run", "million", rounds=100, round__clients=10, evaluate__every=0).update_us
+    print(f"rounds of 10: {small:,.0f} µs an update")
 
 
 PARTS = {

@@ -55,6 +55,7 @@ BENCHMARKS = {
     "long_runs.py": ("--rounds 20 --runs 1", r"run 1: \d+ MiB, .* 0 child processes"),
     "real_jobs.py": ("linear --repeats 1", r"\| linear( \| \d[^|]*){5}\|"),
     "scale.py": ("fleet", r"1,000 clients: \d.*\n100,000 clients: \d"),
+    "sweeps.py": ("plans --rounds 3", r"\| plans \| [\d.]+ \| [\d.]+ \|"),
     "vertical.py": ("coarse", r"coarse +[\d.]+ s +[\d,]+ MiB"),
 }
 READ_FASHION = {"compare.py", "real_jobs.py"}
