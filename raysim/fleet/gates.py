@@ -7,10 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from raysim.fleet.gate_cache import MARGIN, GateCache, Process, read_together
+from raysim.fleet.joint_gates import JointGates
+from raysim.fleet.on_off import OnOffProcess
 from raysim.fleet.ticks import MILLISECOND, NEVER
 from raysim.util.arrays import Bools, Ints
 
 _LARGE = 2000  # clients in a segment, from which it pays to remember their gates
+_SMALL = 500  # up to which it pays to read all their gates, with those of other such segments
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,16 @@ class Gates:
             for segment in self._gated
             if segment.size >= _LARGE and not segment.is_steered
         }
+        self._apart: list[SegmentGates] = []
+        joint: list[tuple[Ints, OnOffProcess]] = []
+        for segment in self._gated:
+            own = [gate for gate in segment.required.values() if isinstance(gate, OnOffProcess)]
+            is_small = segment.size <= _SMALL and segment.segment not in self._caches
+            if is_small and len(own) == len(segment.required):
+                joint += [(segment.first + np.arange(segment.size), gate) for gate in own]
+            else:
+                self._apart.append(segment)
+        self._joint = JointGates(joint) if joint else None
 
     @property
     def always_open(self) -> bool:
@@ -44,7 +57,9 @@ class Gates:
     def open_at(self, time: int) -> Bools:
         """[clients] Whether all of a client's required gates are open."""
         is_open = np.ones(self._size, bool)
-        for segment in self._gated:
+        if self._joint:
+            self._joint.shut(is_open, time)
+        for segment in self._apart:
             if cache := self._caches.get(segment.segment):
                 is_open[segment.first : segment.first + segment.size] = cache.open_at(time)
                 continue
@@ -97,7 +112,9 @@ class Gates:
         `clients` rise, and all their gates are open at `start`.
         """
         closing = horizon.copy()
-        for segment in self._gated:
+        if self._joint:
+            self._joint.bring_forward(closing, clients, start)
+        for segment in self._apart:
             span = np.searchsorted(clients, [segment.first, segment.first + segment.size])
             for gate in segment.required.values():
                 places = np.arange(*span)

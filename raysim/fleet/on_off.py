@@ -11,6 +11,7 @@ A gate changes only on whole milliseconds, which floats hold exactly for any run
 """
 
 import functools
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -41,17 +42,19 @@ class OnOffProcess(Process):
         members = np.arange(len(common))
         own = draws.normal(-1, members)
         bias = np.sqrt(gate.correlation) * common + np.sqrt(1 - gate.correlation) * own
-        self._shape = shape_of(gate, shares)
+        shape = self._shape = shape_of(gate, shares)
+        self._amplitude: float | Floats = shape.amplitude
+        self._block, self._cuts = shape.block, shape.cuts
         self._draws = draws
         hour = gate.peak_hour if isinstance(gate.peak_hour, float) else 0.0
         self._peak = ((hour if peak_hours is None else peak_hours) - time_zone) / 24
-        self._bias = self._shape.level + gate.spread * bias
+        self._bias = shape.level + gate.spread * bias
         self._bias[draws.uniform(-2, members) < gate.never] = -np.inf
         self._phase = draws.uniform(-3, members)
 
     def is_open(self, members: Ints, time: int | Ints) -> Bools:
         now = time // MILLISECOND
-        return self._is_below(self._piece(members, now)[0], self._day(members, now))
+        return self._is_below(members, self._piece(members, now)[0], self._day(members, now))
 
     def next_change(self, members: Ints, time: int | Ints) -> Ints:
         return self.read(members, time)[1]
@@ -60,14 +63,15 @@ class OnOffProcess(Process):
         now = time // MILLISECOND
         threshold, wait = self._piece(members, now)
         day = self._day(members, now)
-        return self._is_below(threshold, day), self._change(threshold, wait, now, day)
+        change = self._change(members, threshold, wait, now, day)
+        return self._is_below(members, threshold, day), change
 
     def chance(self, members: Ints | slice, time: Ints) -> Floats:
         """Of being open, over all the luck of the pieces. `time` broadcasts with the members."""
         odds_against = self._odds_against[members]
-        if self._shape.amplitude:
+        if np.any(amplitude := _of(self._amplitude, members)):
             day = self._day(members, time // MILLISECOND)
-            odds_against = odds_against * np.exp(-self._shape.amplitude * np.cos(2 * np.pi * day))
+            odds_against = odds_against * np.exp(-amplitude * np.cos(2 * np.pi * day))
         return 1 / (1 + odds_against)
 
     def in_one_piece(self, members: Ints, first: Ints, second: Ints, draws: Draws) -> Bools:
@@ -75,9 +79,9 @@ class OnOffProcess(Process):
         bits = draws.bits(np.arange(len(members)))
         phase, places = to_uniform(extend(bits, -1)), []
         for time in (first, second):
-            position = time // MILLISECOND / _of(self._shape.block, members) + phase
+            position = time // MILLISECOND / _of(self._block, members) + phase
             block = np.floor(position)
-            places.append((block, np.floor(self._along(position - block, bits)[0])))
+            places.append((block, np.floor(self._along(members, position - block, bits)[0])))
         same: Bools = (places[0][0] == places[1][0]) & (places[0][1] == places[1][1])
         return same
 
@@ -86,26 +90,32 @@ class OnOffProcess(Process):
         odds: Floats = np.exp(-self._bias)
         return odds
 
-    def _along(self, into_block: Floats, bits: Bits) -> tuple[Floats, Floats]:
+    def _along(self, members: Ints, into_block: Floats, bits: Bits) -> tuple[Floats, Floats]:
         """How many pieces into its block a time lies, and the cuts that the block's bits give."""
-        cuts = self._shape.cuts[bits & np.uint64(255)]
+        cuts = self._cuts_at(members, bits.view(np.int64) & 255)
         return into_block * cuts + to_uniform(bits), cuts
+
+    def _cuts_at(self, members: Ints, choice: Ints) -> Floats:
+        return self._cuts[choice]
+
+    def _bits(self, members: Ints, block: Ints) -> Bits:
+        return self._draws.bits(members, block)
 
     def _day(self, members: Ints | slice, now: int | Ints) -> float | Floats:
         """The days since a peak."""
         return now / DAY_IN_MILLISECONDS - _of(self._peak, members)
 
-    def _is_below(self, threshold: Floats, day: float | Floats) -> Bools:
-        is_open: Bools = threshold < self._shape.amplitude * np.cos(2 * np.pi * day)
+    def _is_below(self, members: Ints, threshold: Floats, day: float | Floats) -> Bools:
+        is_open: Bools = threshold < _of(self._amplitude, members) * np.cos(2 * np.pi * day)
         return is_open
 
     def _change(
-        self, threshold: Floats, wait: Floats, now: int | Ints, day: float | Floats
+        self, members: Ints, threshold: Floats, wait: Floats, now: int | Ints, day: float | Floats
     ) -> Ints:
-        if self._shape.amplitude:
-            crossed = np.flatnonzero(np.abs(threshold) < self._shape.amplitude)
-            half = np.arccos(threshold[crossed] / self._shape.amplitude) / (2 * np.pi)
-            day = np.broadcast_to(day, threshold.shape)[crossed]
+        amplitude = _of(self._amplitude, members)
+        if len(crossed := (np.abs(threshold) < amplitude).nonzero()[0]):
+            half = np.arccos(threshold[crossed] / _of(amplitude, crossed)) / (2 * np.pi)
+            day = _of(day, crossed)
             crossing = np.minimum((half - day) % 1, (-half - day) % 1) * DAY_IN_MILLISECONDS
             wait[crossed] = np.minimum(wait[crossed], crossing)
         change = np.minimum(now + np.maximum(np.ceil(wait), 1), NEVER // MILLISECOND)
@@ -113,15 +123,40 @@ class OnOffProcess(Process):
 
     def _piece(self, members: Ints, now: int | Ints) -> tuple[Floats, Floats]:
         """The current piece's threshold less the client's bias, and the milliseconds left of it."""
-        length = _of(self._shape.block, members)
+        length = _of(self._block, members)
         position = now / length + self._phase[members]
         block = np.floor(position)
-        bits = self._draws.bits(members, block.astype(np.int64))
-        along, cuts = self._along(position - block, bits)
+        bits = self._bits(members, block.astype(np.int64))
+        along, cuts = self._along(members, position - block, bits)
         piece = np.floor(along)
         chance = to_uniform(extend(bits, piece.astype(np.int64)))
         left = np.minimum((piece + 1 - along) / cuts, block + 1 - position)
         return np.log(chance / (1 - chance)) - self._bias[members], left * length
+
+
+class JoinedProcesses(OnOffProcess):
+    """Several gates as one, whose members are theirs in turn. Each reads just as it does alone."""
+
+    def __init__(self, gates: Sequence[OnOffProcess]) -> None:
+        sizes = [len(gate._bias) for gate in gates]
+
+        def joined(values: Iterable[float | Floats]) -> Floats:
+            return np.concatenate([*map(np.broadcast_to, values, sizes)], dtype=float)
+
+        self._amplitude = joined(gate._amplitude for gate in gates)
+        self._block = joined(gate._block for gate in gates)
+        self._peak = joined(gate._peak for gate in gates)
+        self._bias = joined(gate._bias for gate in gates)
+        self._phase = joined(gate._phase for gate in gates)
+        self._cuts = np.stack([gate._cuts for gate in gates])
+        self._gate = np.repeat(np.arange(len(gates)), sizes)
+        self._roots = np.concatenate([g._draws.bits(np.arange(len(g._bias))) for g in gates])
+
+    def _cuts_at(self, members: Ints, choice: Ints) -> Floats:
+        return self._cuts[self._gate[members], choice]
+
+    def _bits(self, members: Ints, block: Ints) -> Bits:
+        return extend(self._roots[members], block)
 
 
 def _of(value: float | Floats, members: Ints | slice) -> float | Floats:

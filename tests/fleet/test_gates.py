@@ -118,3 +118,23 @@ def test_a_large_segment_that_remembers_its_gates_answers_as_if_it_read_them_all
         # To the very moment of a change, as a wait does; or on by minutes; or back.
         change = int(reading.next_change(time).min())
         time = [change, time + 200 * 10**9, time // 2][look % 2 + (look == 201)]
+
+
+def test_small_segments_that_are_read_together_answer_as_they_do_apart(monkeypatch):
+    relax = {"gates": "idle", "when": "off-peak", "hours": [1, 2]}
+    own = {"share": [0, 0.4, 0.9, 1], "spell": "10m", "burstiness": 1.5}
+    segments = {
+        "phones": {"clients": 30, "preset": "phone", "time_zone": 9},
+        "gateless": {"clients": 2},
+        "relaxed": {"clients": 20, "preset": "phone", "relax": relax},
+        "own": {"clients": 4, "gates": {"x": own}},
+        "one": {"clients": 1, "gates": {"x": {"share": 0.8, "peak_hour": 5}}},
+    }
+    together = fleet_of(segments).gates
+    monkeypatch.setattr("raysim.fleet.gates._SMALL", 0)
+    apart = fleet_of(segments).gates
+    for time in range(0, 3 * DAY, HOUR + 1):
+        assert np.array_equal(together.open_at(time), apart.open_at(time))
+        clients = np.flatnonzero(apart.open_at(time))
+        asked = clients, time, time + (1 + clients % 5) * HOUR
+        assert np.array_equal(together.first_closing(*asked), apart.first_closing(*asked))
