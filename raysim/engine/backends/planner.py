@@ -6,9 +6,7 @@ import time
 from raysim.data.shards import Shards
 from raysim.data.sources.function import Recipe, Survey
 from raysim.engine.backends.backend import Actors, Listeners
-from raysim.engine.recording.recorder import Recorder
 from raysim.engine.setup import Setup
-from raysim.engine.timeline import timeline_for
 from raysim.job.schema.cluster import Resources
 from raysim.job.schema.method import overrides
 from raysim.job.user_code.methods import methods_of
@@ -39,6 +37,10 @@ class Planner:
         return []
 
     def run(self, listeners: Listeners) -> Ending:
+        # These load torch, which a caller that hands its plans to workers does not need.
+        from raysim.engine.recording.recorder import Recorder
+        from raysim.engine.timeline import timeline_for
+
         timeline = timeline_for(self._setup)
         recorder, shown = Recorder(self._setup, timeline), time.monotonic()
         recorder.start()

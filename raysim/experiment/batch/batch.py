@@ -108,7 +108,8 @@ class Batch:
         from raysim.cluster.workers.room import Room
 
         with Room(self.backend, self._resources, on_workers.modules(self.report)) as room:
-            importlib.import_module("raysim.audit.run")  # for the results, while Ray starts
+            for module in ("raysim.audit.run", "scipy.special"):
+                importlib.import_module(module)  # for the results, while Ray starts
             size = self._size(room, most)
             # A few runs on a large machine are quicker one at a time, on all of it.
             if size.workers < 2 or (is_auto and trains and size.part < 0.5):

@@ -18,7 +18,8 @@ Summary = dict[Any, Any]  # `Run.summary`
 def modules(report: bool) -> list[str]:
     """What a worker imports for a plan."""
     reading = "raysim.report.preloaded" if report else "raysim.audit.run"
-    return [__name__, "raysim.engine.backends.planner", reading]
+    planning = ["raysim.engine.backends.planner", "raysim.engine.recording.recorder"]
+    return [__name__, *planning, reading]
 
 
 def survey(context: Context, recipe: Recipe) -> list[Survey]:
