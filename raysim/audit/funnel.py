@@ -48,11 +48,11 @@ class Funnel:
         total, eligible = self._add_gates(log)
         due = totals["fair_share"][cohort] / total * eligible / max(1, len(cohort))
         np.add.at(totals["after_selection"], cohort, due)
-        for stage, survives in zip(_LOSSES, _SURVIVES, strict=True):
-            np.add.at(totals[stage], cohort, due * survives[log.outcome])
+        for stage, left in zip(_LOSSES, due * _SURVIVES[:, log.outcome], strict=True):
+            np.add.at(totals[stage], cohort, left)
         np.add.at(totals["after_weighting"], cohort, log.credited)
-        np.add.at(totals["after_work"], cohort, log.effective_weight)
-        np.add.at(totals["after_upload"], cohort, log.effective_weight * log.surviving)
+        np.add.at(totals["after_work"], cohort, effective := log.effective_weight)
+        np.add.at(totals["after_upload"], cohort, effective * log.surviving)
 
     def shares(self) -> dict[str, Floats]:
         """[clients] for each stage, scaled to total 1."""

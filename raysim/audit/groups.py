@@ -39,10 +39,10 @@ def audit_by(clients: pd.DataFrame, by: "str | pd.Series", bins: int | None) -> 
     values = clients[by] if isinstance(by, str) else _aligned(by, clients)
     name = str(values.name or "group")
     if bins is None:
-        return _summed(clients, values.rename(name))
+        return _Summands(clients).by(values.rename(name))
     if bins < 1 or not pd.api.types.is_numeric_dtype(values):
         raise InputError(f"bins needs a number from 1 and a numeric column, not {name!r}.")
-    return _in_bins(clients, values, _bins(values, bins))
+    return _in_bins(_Summands(clients), values, _bins(values, bins))
 
 
 def trait(clients: pd.DataFrame, by: str) -> pd.Series:
@@ -51,13 +51,13 @@ def trait(clients: pd.DataFrame, by: str) -> pd.Series:
 
 def fifths_by_trait(clients: pd.DataFrame) -> dict[str, tuple[pd.DataFrame, Ints]]:
     """The funnel of each fifth by its name, and each client's row there. Equal clients form one."""
-    tables = {}
+    tables, summands = {}, _Summands(clients)
     for by, (column, lowest, highest) in FIFTHS.items():
         values = clients[column]
         if by in ("network", "dropout") and values.astype("float32").nunique() == 1:
             continue
         group = _bins(values, 5)
-        table = _in_bins(clients, values, group).drop(columns="bin")
+        table = _in_bins(summands, values, group).drop(columns="bin")
         middle = [f"{place} {lowest}" for place in ("2nd", "3rd", "4th")]
         names = [lowest, *middle[: len(table) - 2], highest] if len(table) > 1 else ["all"]
         tables[by] = table.set_axis(pd.Index(names, name="group")), group.to_numpy(int) - 1
@@ -71,7 +71,7 @@ def fifths(clients: pd.DataFrame) -> pd.DataFrame:
 
 def split(clients: pd.DataFrame, members: Bools, name: str) -> pd.DataFrame:
     """The funnel of these clients, and of the others."""
-    table = _summed(clients, pd.Series(~members, name="others")).drop(columns="others")
+    table = _Summands(clients).by(pd.Series(~members, name="others")).drop(columns="others")
     return table.set_axis(pd.Index([name, "other"], name="group"))
 
 
@@ -113,42 +113,48 @@ def _bins(values: pd.Series, bins: int) -> pd.Series:
     return group.rank(method="dense").astype("Int64").rename("bin")
 
 
-def _in_bins(clients: pd.DataFrame, values: pd.Series, group: pd.Series) -> pd.DataFrame:
-    table = _summed(clients, group)
+def _in_bins(summands: "_Summands", values: pd.Series, group: pd.Series) -> pd.DataFrame:
+    table = summands.by(group)
     ends = values.groupby(group, dropna=False).agg(["min", "max"]).to_numpy(float)
     table.insert(1, "low", ends[:, 0])
     table.insert(2, "high", ends[:, 1])
     return table
 
 
-def _summed(clients: pd.DataFrame, group: pd.Series) -> pd.DataFrame:
-    """Each column is combined as it is for a segment."""
-    shares = [
-        *FUNNEL,
-        *IDEAL_FUNNEL,
-        *clients.columns.intersection(["after_clipping", "influence"]),
-    ]
-    parts = clients[["rows", *shares]].assign(
-        clients=1, never_heard=(clients["accepted"] == 0).astype(int)
-    )
+class _Summands:
+    """What the clients add to their groups. Each column is combined as it is for a segment."""
 
-    def grouped(table: pd.DataFrame) -> "DataFrameGroupBy[Any, Any]":
-        return table.groupby(group, dropna=False, observed=True)
+    def __init__(self, clients: pd.DataFrame) -> None:
+        self._clients = clients
+        shares = [
+            *FUNNEL,
+            *IDEAL_FUNNEL,
+            *clients.columns.intersection(["after_clipping", "influence"]),
+        ]
+        never_heard = (clients["accepted"] == 0).astype(int)
+        counts = pd.DataFrame({"clients": 1, "rows": clients["rows"], "never_heard": never_heard})
+        self._totals = pd.concat([counts, clients[shares]], axis=1)
+        means = [(clients[names], weight) for names, weight in _averaged(clients) if names]
+        self._weighted = pd.concat([each.mul(weight, axis=0) for each, weight in means], axis=1)
+        self._weights = pd.concat([each.notna().mul(w, axis=0) for each, w in means], axis=1)
 
-    table = grouped(parts[["clients", "rows", "never_heard", *shares]]).sum(min_count=1)
-    for names, weight in _averaged(clients):
-        values = clients[names]
-        sums = grouped(values.mul(weight, axis=0)).sum(min_count=1)
-        table[names] = sums / grouped(values.notna().mul(weight, axis=0)).sum()
-    if "personal_loss" in clients:
-        # A model that diverged has no loss, and a mean of the others would hide that.
-        diverged = clients["personal_loss"].isna() & clients["test_loss"].notna()
-        has_one = grouped(diverged.to_frame()).any().to_numpy()[:, 0]
-        table.loc[has_one, ["personal_loss", "personal_loss_on_others"]] = float("nan")
-    if "epsilon" in clients:
-        table[["epsilon"]] = grouped(clients[["epsilon"]]).max()
-    # Grouping by a column that is also summed, such as rows, keeps the group's value.
-    return table[[column for column in table if column != group.name]].reset_index()
+    def by(self, group: pd.Series) -> pd.DataFrame:
+        clients = self._clients
+
+        def grouped(table: pd.DataFrame) -> "DataFrameGroupBy[Any, Any]":
+            return table.groupby(group, dropna=False, observed=True)
+
+        means = grouped(self._weighted).sum(min_count=1) / grouped(self._weights).sum()
+        table = pd.concat([grouped(self._totals).sum(min_count=1), means], axis=1)
+        if "personal_loss" in clients:
+            # A model that diverged has no loss, and a mean of the others would hide that.
+            diverged = clients["personal_loss"].isna() & clients["test_loss"].notna()
+            has_one = grouped(diverged.to_frame()).any().to_numpy()[:, 0]
+            table.loc[has_one, ["personal_loss", "personal_loss_on_others"]] = float("nan")
+        if "epsilon" in clients:
+            table[["epsilon"]] = grouped(clients[["epsilon"]]).max()
+        # Grouping by a column that is also summed, such as rows, keeps the group's value.
+        return table.drop(columns=[group.name], errors="ignore").reset_index()
 
 
 def _averaged(clients: pd.DataFrame) -> list[tuple[list[str], pd.Series]]:

@@ -29,6 +29,7 @@ class ComputeTime:
     def _steps_within(self, time: int | Ints, overhead: Floats, most: Ints) -> Ints:
         # Division can fall just short of a whole number, so try one step more, in ticks.
         estimate = np.floor((time / SECOND - overhead) / np.maximum(self.step, 1e-30)) + 1
-        steps = np.clip(np.where(self.step > 0, estimate, most), 0, most).astype(np.int64)
+        estimate = np.where(self.step > 0, estimate, most)
+        steps = np.minimum(np.maximum(estimate, 0), most).astype(np.int64)
         too_many = ticks_each(overhead + steps * self.step) > time
         return np.where(ticks_each(overhead) > time, 0, steps - too_many)

@@ -37,6 +37,7 @@ class Fleet:
         self.segment_names = list(job.segments)
         self.segment_sizes = np.array([segment.clients for segment in segments])
         self.segment = np.repeat(np.arange(len(segments)), self.segment_sizes)
+        self._edges = np.append(0, np.cumsum(self.segment_sizes))
         self.rows = rows
         self.fair_share: Floats = rows / rows.sum()
         self.segment_shares: Floats = (
@@ -51,6 +52,7 @@ class Fleet:
         self.availability = _shares(job, "availability", values)
         self.dropout = _shares(job, "dropout", values)
         self.always_available = bool((self.availability == 1).all())
+        self._never_drops = not self.dropout.any()
         self.is_able = self.availability > 0
         self._able = np.flatnonzero(self.is_able)
         self._able.flags.writeable = False
@@ -91,7 +93,8 @@ class Fleet:
             return self._able
         is_there = self.gates.open_at(time)
         is_there &= self.is_able
-        is_there[[] if besides is None else besides] = False
+        if besides is not None:
+            is_there[besides] = False
         return np.flatnonzero(is_there)
 
     def eligible_of(self, present: Ints, number: int, attempt: int) -> Ints:
@@ -101,7 +104,8 @@ class Fleet:
 
     def count_by_segment(self, rising: Ints) -> Ints:
         """[segments]"""
-        return np.diff(rising.searchsorted(np.cumsum(self.segment_sizes)), prepend=0)
+        places = rising.searchsorted(self._edges)
+        return places[1:] - places[:-1]
 
     def available(self, clients: Ints, number: int, attempt: Key) -> Bools:
         """The `availability` coin for one attempt to start a round, or a column of attempts."""
@@ -110,6 +114,8 @@ class Fleet:
         return self._presence.uniform(number, attempt, clients) < self.availability[clients]
 
     def drops_out(self, clients: Ints, number: int) -> Bools:
+        if self._never_drops:
+            return np.zeros(len(clients), bool)
         return self._silence.uniform(number, clients) < self.dropout[clients]
 
     def compute_time(

@@ -141,6 +141,6 @@ def among(picked: object, allowed: Ints) -> Ints | None:
         return np.empty(0, np.int64)
     if given.dtype.kind not in "iu" or not len(allowed):
         return None
-    rising = np.unique(given).astype(np.int64)
-    are_allowed = np.array_equal(allowed.take(allowed.searchsorted(rising), mode="clip"), rising)
-    return rising if are_allowed and len(rising) == given.size else None
+    rising = np.sort(given.astype(np.int64), axis=None)
+    are_allowed = (allowed.take(allowed.searchsorted(rising), mode="clip") == rising).all()
+    return rising if are_allowed and (rising[1:] > rising[:-1]).all() else None

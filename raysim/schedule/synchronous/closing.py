@@ -7,6 +7,11 @@ from raysim.schedule.invitation import Invitation
 from raysim.schedule.log import Outcome, RoundLog
 from raysim.util.arrays import Ints
 
+# As plain numbers, which NumPy takes several times as fast as members of an enum.
+_COMPLETE, _PARTIAL = int(Outcome.COMPLETE), int(Outcome.PARTIAL)
+_INTERRUPTED, _DROPPED = int(Outcome.INTERRUPTED), int(Outcome.DROPPED)
+_LATE, _SURPLUS = int(Outcome.LATE), int(Outcome.SURPLUS)
+
 
 def close(invitation: Invitation, arrival: Ints) -> RoundLog:
     """Close the round. `arrival` is `NEVER` for an update that has not been seen."""
@@ -24,12 +29,12 @@ def close(invitation: Invitation, arrival: Ints) -> RoundLog:
         length = deadline if deadline < NEVER else int(expected.max())
 
     # Later lines overrule earlier ones, so a client is charged to the first cause in the funnel.
-    outcome = np.full(len(due), Outcome.SURPLUS if filled else Outcome.LATE)
-    outcome[invitation.hopeless | ((expected > deadline) & (length == deadline))] = Outcome.LATE
-    outcome[invitation.dropped] = Outcome.DROPPED
-    outcome[invitation.cut_off < length] = Outcome.INTERRUPTED
+    outcome = np.full(len(due), _SURPLUS if filled else _LATE)
+    outcome[invitation.hopeless | ((expected > deadline) & (length == deadline))] = _LATE
+    outcome[invitation.dropped] = _DROPPED
+    outcome[invitation.cut_off < length] = _INTERRUPTED
     whole = invitation.steps[arrived] == invitation.steps_assigned[arrived]
-    outcome[arrived] = np.where(whole, Outcome.COMPLETE, Outcome.PARTIAL)
+    outcome[arrived] = np.where(whole, _COMPLETE, _PARTIAL)
 
     worked = np.minimum(np.minimum(expected, invitation.cut_off), length)
     steps_done = invitation.compute_time.steps_done_by(worked, invitation.steps)
@@ -54,4 +59,4 @@ def close(invitation: Invitation, arrival: Ints) -> RoundLog:
         dedicated=invitation.dedicated,
         only_asked=invitation.only_asked,
     )
-    return log.without(np.zeros(len(due), bool))
+    return log.without(np.zeros(len(due), bool)) if len(arrived) < log.min_clients else log

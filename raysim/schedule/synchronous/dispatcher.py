@@ -31,6 +31,7 @@ class SyncDispatcher:
         self._keys, self._rounds = job.round, job.rounds or math.inf
         self._schedule, self._inviter, self._fleet = schedule, inviter, inviter.fleet
         self._operations = Operations(job, self._fleet)
+        self._places = job.round.places
         self._interval = ticks(job.round.interval)
         self._wait = Wait(
             self._fleet,
@@ -120,7 +121,8 @@ class SyncDispatcher:
     ) -> Invitation:
         number, fleet = opening.number, self._fleet
         keys = self._keys.model_copy(update={"clients": wanted}) if wanted else self._keys
-        places, segment = keys.places, self._operations.dedicate(number, candidates)
+        places = keys.places if wanted else self._places
+        segment = self._operations.dedicate(number, candidates)
         if segment is not None:
             candidates = candidates[fleet.segment[candidates] == segment]
             limit = self._operations.dedicated[segment].deadline
