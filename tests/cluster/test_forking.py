@@ -108,6 +108,11 @@ def test_a_worker_ends_with_the_process_that_ray_started_for_it(new_actor):
     worker.wait(60)
 
 
+def test_only_this_user_can_ask_for_a_fork(shared_ray):
+    folder = ray._private.worker.global_worker.node.get_temp_dir_path()
+    assert Path(folder, "forks").stat().st_mode & 0o777 == 0o600
+
+
 @pytest.mark.slow
 def test_a_worker_with_an_environment_of_its_own_is_started_by_ray(new_actor):
     call = new_actor(runtime_env={"env_vars": {"COLOUR": "teal"}})
@@ -138,9 +143,15 @@ try:
     run()
 except raysim.RunError as error:
     print(error)
+try:
+    raysim.sweep("hospitals", "sweep", seeds=2, parallel=1, progress=False)
+except raysim.RunError as error:
+    print(error)
 """
     said = output_of(lines)
     assert said.startswith("Ray did not start: ")
+    assert "2 of 2 runs" in said
+    assert said.count("Ray did not start: ") == 3
     assert "object store memory" in said
     assert said.endswith("left: []")
 

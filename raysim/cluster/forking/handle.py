@@ -1,6 +1,7 @@
 """The caller's side: it starts the fork server, which starts Ray, and at last ends them all."""
 
 import contextlib
+import functools
 import json
 import os
 import signal
@@ -40,7 +41,7 @@ def forking_ray(
 ) -> Iterator[Callable[[], str]]:
     """Ray starts while the caller goes on. What this gives waits for it, and returns its address.
 
-    `scratch` is a folder that only this user can enter. `variables` is Ray's whole environment.
+    `scratch` is a new folder for its files. `variables` is Ray's whole environment.
     """
     request = json.dumps({"scratch": scratch, "cpus": cpus, "gpus": gpus, "modules": modules})
     with contextlib.ExitStack() as stack:
@@ -57,9 +58,13 @@ def forking_ray(
             stack.enter_context(server)
             stack.callback(_stop, psutil.Process(server.pid))
 
-        def address() -> str:
+        @functools.cache  # There is only one, and each run of a sweep asks again after an error.
+        def line() -> bytes:
             assert server.stdout
-            answer = json.loads(server.stdout.readline() or "{}")
+            return server.stdout.readline()
+
+        def address() -> str:
+            answer = json.loads(line() or "{}")
             if "address" not in answer:
                 log = Path(scratch, "server.log").read_text(errors="replace")
                 reason = answer.get("error") or log.strip().rpartition("\n")[2]

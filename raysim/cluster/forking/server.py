@@ -35,6 +35,7 @@ def main(request: str) -> None:
     os.dup2(2, 1)  # Ray prints too.
     listener, address = socket.socket(socket.AF_UNIX), f"{wanted['scratch']}/forks"
     listener.bind(address)
+    Path(address).chmod(0o600)  # It asks for no token, and Ray opens the folder to every user.
     listener.listen(socket.SOMAXCONN)  # Launchers wait there until the imports are done.
     if os.fork() == 0:
         listener.close()
