@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from raysim.cluster.forking.handle import can_fork
 from raysim.job.load import bundled_jobs, load_job
 from raysim.report.terminal.summary import print_summary
 from tests.support import VIRTUAL, command, quadratic
@@ -50,7 +51,8 @@ def test_a_per_client_fleet_that_cannot_fit_is_refused_before_anything_starts():
         "run", "hospitals", "--actors", "per-client", "--set", "segments.H1.clients=1997"
     )
     assert result.exit_code == 2
-    assert "2,000 actors need about 501.0 GiB" in result.stderr
+    each = 0.125 if can_fork() else 0.25
+    assert f"2,000 actors need about {2000 * each + 1} GiB" in result.stderr
     assert not list(Path().iterdir())
 
 

@@ -21,12 +21,10 @@ class Worker:
         self.module = module = sharing_frozen(original)
         allow_lone_values(module.train(training))
         self.leaves: Vectors = dict(trainable(module))
+        layers = dict(module.named_modules())
+        paths = {name: name.rpartition(".") for name in averaged(module)}
         #: For each buffer that is averaged, its layer and its name there.
-        self.owners = {
-            name: (module.get_submodule(path), own)
-            for name in averaged(module)
-            for path, _, own in [name.rpartition(".")]
-        }
+        self.owners = {name: (layers[path], own) for name, (path, _, own) in paths.items()}
 
     def buffer(self, name: str) -> Tensor:
         found: Tensor = getattr(*self.owners[name])
