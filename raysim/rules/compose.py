@@ -10,7 +10,8 @@ from raysim.job.schema.registry import SERVER_OPTIMIZERS, built_in
 from raysim.job.user_code.methods import methods_of
 from raysim.models.parameters import Parameters
 from raysim.rules.checks import check_declarations, check_together
-from raysim.rules.optimizers.client import Adam, Momentum, WeightDecay
+from raysim.rules.optimizers.client import Momentum, WeightDecay
+from raysim.rules.optimizers.client_adam import Adam
 from raysim.rules.rule import HOOKS, Rule, having
 from raysim.rules.uploads.compression import Compress, CompressWithFeedback
 from raysim.rules.uploads.privacy import Clip, Constant, Noise

@@ -1,4 +1,4 @@
-"""The clients' optimisers, as torch defines them. Their state starts afresh in every round.
+"""The clients' decay and momentum, as torch defines them. Momentum starts afresh every round.
 
 Like torch's, they pass over a parameter that has no gradient in a step.
 """
@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 
-_FIRST, _SECOND, _EPSILON = 0.9, 0.999, 1e-8
 Steps = TypeVar("Steps", Floats, "Tensor")
 
 
@@ -25,7 +24,7 @@ class WeightDecay(Rule):
     decay: float
 
     def gradient(self, gradient: Tensor, local: Local) -> Tensor:
-        idle = _idle(gradient, local)
+        idle = idle_in(gradient, local)
         model = local.model if idle is None else local.model * ~idle
         return gradient.add_(model, alpha=self.decay)
 
@@ -39,7 +38,7 @@ class Momentum(Rule):
 
     def gradient(self, gradient: Tensor, local: Local) -> Tensor:
         velocity = local.scratch("momentum")
-        if (idle := _idle(gradient, local)) is None:
+        if (idle := idle_in(gradient, local)) is None:
             return velocity.mul_(self.momentum).add_(gradient)
         return velocity.copy_(velocity.where(idle, velocity * self.momentum + gradient)) * ~idle
 
@@ -47,57 +46,7 @@ class Momentum(Rule):
         return {"momentum": self.momentum}
 
 
-class Adam(Rule):
-    linear = False
-
-    def gradient(self, gradient: Tensor, local: Local) -> Tensor:
-        mean, square = local.scratch("mean"), local.scratch("square")
-        idle = _idle(gradient, local)
-        if idle is None and "idle steps" not in local._scratch:
-            return _adam_in_one_pass(gradient, mean, square, local)
-        idle = gradient.new_zeros(()).bool() if idle is None else idle
-        mean.copy_(mean.where(idle, mean.lerp(gradient, 1 - _FIRST)))
-        square.copy_(square.where(idle, square.lerp(gradient.square(), 1 - _SECOND)))
-        steps = (local.step - local.scratch("idle steps").add_(idle)).clamp(min=1)
-        spread = (square / (1 - _SECOND**steps)).sqrt() + _EPSILON
-        adapted: Tensor = mean / (1 - _FIRST**steps) / spread
-        return adapted * ~idle
-
-    def as_optimizer(self) -> dict[str, Any]:
-        return {"betas": (_FIRST, _SECOND), "eps": _EPSILON}
-
-
-def _adam_in_one_pass(gradient: Tensor, mean: Tensor, square: Tensor, local: Local) -> Tensor:
-    """Adam's direction.
-
-    At a rate and a decay of −1, torch's fused AdamW multiplies a parameter by 0 and then adds the
-    direction to it.
-    """
-    import torch
-
-    direction = local.scratch("direction")
-    steps = torch.full((), float(local.step), device=gradient.device)
-    torch._fused_adamw_(
-        *(
-            [direction],
-            [gradient.to(mean).expand_as(mean).contiguous()],
-            [mean],
-            [square],
-            [],
-            [steps],
-        ),
-        lr=-1.0,
-        beta1=_FIRST,
-        beta2=_SECOND,
-        weight_decay=-1.0,
-        eps=_EPSILON,
-        amsgrad=False,
-        maximize=False,
-    )
-    return direction
-
-
-def _idle(gradient: Tensor, local: Local) -> Tensor | None:
+def idle_in(gradient: Tensor, local: Local) -> Tensor | None:
     """[clients, parameters] Where neither the loss nor an earlier rule gave a gradient."""
     return None if local.unreached is None else local.unreached & (gradient == 0)
 
