@@ -32,6 +32,11 @@ def _work_in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture(autouse=True)
+def _same_starting_weights_whatever_ran_before():
+    torch.default_generator.manual_seed(0)
+
+
 @pytest.fixture
 def folders(tmp_path):
     return (tmp_path / f"run-{number}" for number in itertools.count())

@@ -4,6 +4,7 @@ import tomllib
 from pathlib import Path
 
 import pytest
+import ray
 
 from raysim.cluster.forking.handle import can_fork
 from raysim.job.load import bundled_jobs, load_job
@@ -51,7 +52,7 @@ def test_a_per_client_fleet_that_cannot_fit_is_refused_before_anything_starts():
         "run", "hospitals", "--actors", "per-client", "--set", "segments.H1.clients=1997"
     )
     assert result.exit_code == 2
-    each = 0.125 if can_fork() else 0.25
+    each = 0.125 if can_fork() and not ray.is_initialized() else 0.25  # Only its own Ray forks.
     assert f"2,000 actors need about {2000 * each + 1} GiB" in result.stderr
     assert not list(Path().iterdir())
 

@@ -22,6 +22,8 @@ from raysim.util.draws import Draws, extend
 
 _ROWS_PLANNED_AT_ONCE = 2**20
 _VALUES_TAKEN_AT_ONCE = 2**17
+# Iterating over a tensor makes all its slices in one call, during which no other thread runs.
+_STEPS_SLICED_AT_ONCE = 64
 
 
 @dataclass(frozen=True)
@@ -86,7 +88,8 @@ class Group:
                 )
             else:
                 rows = self._taken(self.x, index, at_work)
-            for step, (x, y), *own in zip(steps.tolist(), rows, real, share, sizes, strict=True):
+            by_step = zip(rows, _by_step(real), _by_step(share), sizes, strict=True)
+            for step, ((x, y), *own) in enumerate(by_step, first):
                 if self.augment:
                     keys = (step, self.clients[: len(y), None], np.arange(self.width))
                     x = augmented(x, self.augment.bits(self.number, *keys))
@@ -95,10 +98,12 @@ class Group:
 
     def _taken(self, x: Tensor, index: Tensor, at_work: list[int]) -> Iterator[tuple[Any, Tensor]]:
         """Each step's x and y. Small ones are taken several at once, which costs as much as one."""
-        most, step = max(1, _VALUES_TAKEN_AT_ONCE // (index[0].numel() * math.prod(x.shape[1:]))), 0
+        values = index[0].numel() * math.prod(x.shape[1:])
+        most, step = min(max(1, _VALUES_TAKEN_AT_ONCE // values), _STEPS_SLICED_AT_ONCE), 0
         for count, same in itertools.groupby(at_work):
             end = step + len(list(same))
-            for rows in index[step:end, :count].split(most):
+            for first in range(step, end, most):
+                rows = index[first : min(first + most, end), :count]
                 yield from zip(take(x, rows, self.inputs), take(self.y, rows), strict=True)
             step = end
 
@@ -145,3 +150,8 @@ class Group:
             plans.append(plan[np.minimum(steps, len(plan) - 1)])
         planned = np.stack(plans, axis=1)
         return self.starts[:, None] + planned.clip(min=0), planned >= 0
+
+
+def _by_step(values: Tensor) -> Iterator[Tensor]:
+    for first in range(0, len(values), _STEPS_SLICED_AT_ONCE):
+        yield from values[first : first + _STEPS_SLICED_AT_ONCE]
