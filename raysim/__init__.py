@@ -7,7 +7,8 @@ from raysim.util.errors import InputError, RunError
 
 if TYPE_CHECKING:
     from raysim import plots
-    from raysim.api import complete, load, plan, resume, run, sweep
+    from raysim.api import advise, complete, load, plan, resume, run, sweep
+    from raysim.audit.advice import Advice
     from raysim.audit.run import Run
     from raysim.audit.sweep import Sweep
     from raysim.fleet.fleet import Fleet
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from raysim.vertical.completion import Completion
 
 __all__ = [
+    "Advice",
     "AsyncStep",
     "Choice",
     "Closed",
@@ -44,6 +46,7 @@ __all__ = [
     "Sweep",
     "SyncStep",
     "Task",
+    "advise",
     "complete",
     "load",
     "plan",
@@ -54,7 +57,8 @@ __all__ = [
 ]
 
 # Every actor imports this package, and most need neither pandas nor the rest of the API.
-_HOMES = dict.fromkeys(("complete", "load", "plan", "resume", "run", "sweep"), "api") | {
+_HOMES = dict.fromkeys(("advise", "complete", "load", "plan", "resume", "run", "sweep"), "api") | {
+    "Advice": "audit.advice",
     "AsyncStep": "schedule.asynchronous.step",
     "Choice": "schedule.selection.selector",
     "Closed": "schedule.synchronous.step",

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from raysim.engine.backends.backend import Backend
+from raysim.experiment.advice.request import SEEDS, TRIALS, Request, folder_for
 from raysim.experiment.batch.batch import Batch
 from raysim.experiment.batch.sharing import checked_parallel
 from raysim.experiment.callbacks import Callbacks, as_one, checked_callbacks
@@ -21,10 +22,11 @@ from raysim.experiment.trackers.tracking import Tracking, check_installed
 from raysim.job.load import JobLike, JobSource, job_name, load_completion, load_job
 from raysim.job.schema.cluster import Resources, load_resources
 from raysim.job.user_code.objects import Objects
-from raysim.results.folder import RunFolder, check_free, fresh_folder
+from raysim.results.folder import ADVICE, RunFolder, check_free, fresh_folder
 from raysim.results.sweep import MANIFEST
 
 if TYPE_CHECKING:
+    from raysim.audit.advice import Advice
     from raysim.audit.run import Run
     from raysim.audit.sweep import Sweep
     from raysim.rules.rule import Rule
@@ -156,6 +158,52 @@ def sweep(
     return with_summaries(folder, summaries)
 
 
+def advise(
+    job: JobLike,
+    out: PathLike | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    limits: Mapping[str, Any] | None = None,
+    allow: Iterable[str] = (),
+    trials: int = TRIALS,
+    seeds: int = SEEDS,
+    *,
+    parallel: int | str = "auto",
+    model: Any = None,
+    data: Any = None,
+    loss: Any = None,
+    metrics: Mapping[str, Any] | None = None,
+    rules: "Sequence[Rule] | None" = None,
+    selector: "Selector | None" = None,
+    schedule: "Schedule | None" = None,
+    cluster: PathLike | None = None,
+    actors: int | str | None = None,
+    address: str | None = None,
+    progress: bool = True,
+) -> "Advice":
+    """Search what an operator controls for a change that helps the worst-served group.
+
+    An interrupted search in `out` goes on. The other arguments are those of `sweep`.
+
+    Args:
+        limits: On `seconds`, `bytes` and `steps`: a multiple of the job's own, such as `"1.2x"`,
+            or an amount.
+        allow: What else it may change: `"gates"`, `"compression"`.
+        trials: At most how many settings are screened.
+        seeds: On how many fresh seeds the best setting is confirmed.
+    """
+    given = Objects(model, data, loss, metrics, rules, selector, schedule)
+    source = JobSource.read(job).changed(overrides or {}).variant(None).with_objects(given)
+    request = Request.of(source, limits, allow, trials, seeds)
+    resources, at_once = load_resources(cluster, actors, address), checked_parallel(parallel)
+    identity = request.identity()
+    folder = folder_for(job, None if out is None else Path(out), identity)
+    with _backend(resources) as backend:
+        from raysim.experiment.advice.advise import advise
+
+        batch = Batch(backend, data, at_once, progress=progress, plans_on=resources)
+        return advise(request, batch, folder, identity)
+
+
 def resume(
     path: PathLike,
     overrides: Mapping[str, Any] | None = None,
@@ -230,11 +278,14 @@ def complete(
         return save(folder, checked, sites, findings)
 
 
-def load(path: PathLike) -> "Run | Sweep":
-    """Open the folder of a run or of a sweep, finished or not."""
+def load(path: PathLike) -> "Run | Sweep | Advice":
+    """Open the folder of a run or of a sweep, finished or not, or that of `advise`."""
+    from raysim.audit.advice import Advice
     from raysim.audit.run import Run
     from raysim.audit.sweep import Sweep
 
+    if Path(path, ADVICE).exists():
+        return Advice(path)
     return Sweep(path) if Path(path, MANIFEST).exists() else Run(path)
 
 

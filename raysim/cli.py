@@ -14,13 +14,14 @@ import typer
 
 import raysim
 from raysim import api
+from raysim.experiment.advice.request import SEEDS, TRIALS
 from raysim.experiment.prepare import prepare
 from raysim.experiment.trackers.tracking import check_installed
 from raysim.fleet.devices import needs_model_cost
 from raysim.fleet.fleet import Fleet
 from raysim.job.load import examples as bundled_examples
 from raysim.job.load import load_job
-from raysim.job.overrides import parse_settings, parse_varied
+from raysim.job.overrides import parse_settings, parse_varied, split_setting
 from raysim.report.plots.loading import load_matplotlib
 from raysim.report.terminal.console import console, printable
 from raysim.report.terminal.fleet import print_fleet
@@ -58,6 +59,7 @@ Actors = Annotated[
 Address = Annotated[
     str | None, typer.Option(metavar="HOST:PORT", help="A Ray cluster to run on, or local.")
 ]
+Parallel = Annotated[str, typer.Option(metavar="auto|N", help="At most how many runs go at once.")]
 
 
 def _print_version(wanted: bool) -> None:
@@ -143,9 +145,7 @@ def sweep(
     ] = None,
     seeds: Annotated[int, typer.Option(metavar="N", help="How many seeds, from the job's.")] = 1,
     plan: Annotated[bool, typer.Option("--plan", help="Plan the runs; train nothing.")] = False,
-    parallel: Annotated[
-        str, typer.Option(metavar="auto|N", help="At most how many runs go at once.")
-    ] = "auto",
+    parallel: Parallel = "auto",
     no_report: Annotated[
         bool, typer.Option("--no-report", help="Leave out each run's report.html.")
     ] = False,
@@ -177,17 +177,76 @@ def sweep(
 
 
 @app.command()
+def advise(
+    job: JobArgument,
+    limit: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME=VALUE",
+            help="On seconds, bytes or steps: a multiple of the job's own, as in seconds=1.2x, or "
+            "an amount, as in bytes=500MB. May be repeated.",
+        ),
+    ] = None,
+    allow: Annotated[
+        list[str] | None,
+        typer.Option(metavar="gates|compression", help="Let it change this too. May be repeated."),
+    ] = None,
+    trials: Annotated[int, typer.Option(metavar="N", help="How many settings to screen.")] = TRIALS,
+    seeds: Annotated[
+        int, typer.Option(metavar="N", help="How many fresh seeds confirm the best.")
+    ] = SEEDS,
+    parallel: Parallel = "auto",
+    out: Out = None,
+    settings: Settings = None,
+    cluster: ClusterFile = None,
+    actors: Actors = None,
+    address: Address = None,
+) -> None:
+    """Search for a change that helps the worst-served group, and confirm it."""
+    with _exit_status():
+        limits = dict(split_setting(each, "--limit", "seconds=1.2x") for each in limit or [])
+        if len(limits) < len(limit or []):
+            raise InputError("--limit: one of them is given twice. Keep one.")
+        advice = api.advise(
+            job,
+            out,
+            parse_settings(settings or []),
+            limits,
+            allow or [],
+            trials,
+            seeds,
+            parallel=parallel,
+            cluster=cluster,
+            actors=actors,
+            address=address,
+        )
+
+        from raysim.report.terminal.summary import print_advice
+
+        print_advice(advice)
+
+
+@app.command()
 def report(
     folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Runs or sweeps.")],
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="The page to write.")] = None,
+    table: Annotated[
+        str | None,
+        typer.Option(metavar="markdown|latex|csv", help="Print the comparison table, and no page."),
+    ] = None,
 ) -> None:
-    """Write one HTML page for a run, or one that compares several."""
+    """Write one HTML page for a run or a sweep, or one that compares several."""
     with _exit_status():
+        if table and out:
+            raise InputError("--table: is printed, and takes no --out. Add > FILE to save it.")
         load_matplotlib()
-        from raysim.report.page import report_on
+        from raysim.report.writing import report_on, table_of
 
-        page = report_on([api.load(folder) for folder in folders], out)
-        console().print(f"The report is {printable(str(page))}")
+        results = [api.load(folder) for folder in folders]
+        if table:
+            print(table_of(results, table), end="")
+        else:
+            console().print(f"The report is {printable(str(report_on(results, out)))}")
 
 
 @app.command()

@@ -7,6 +7,8 @@ import pandas as pd
 from raysim.audit import groups, summary
 from raysim.audit.verdict.evidence import Evidence, evidence_of
 from raysim.audit.verdict.finding import Finding, Findings, findings_for
+from raysim.audit.words.costs import cost_sentences
+from raysim.audit.words.next_step import next_step
 from raysim.audit.words.sentences import sentences
 from raysim.results.folder import INFO, TWINS
 from raysim.results.run import RunTables
@@ -24,13 +26,13 @@ class Run(RunTables):
     @property
     def twins(self) -> dict[str, "Run"]:
         """The finished twins, by name."""
-        found = (Run(info.parent) for info in sorted(self.path.glob(f"{TWINS}/*/{INFO}")))
+        found = (Run(info.parent) for info in sorted(self.path.glob(f"{TWINS}/[!.]*/{INFO}")))
         return {twin.path.name: twin for twin in found if twin.status == "finished"}
 
     @property
     def finding(self) -> str:
-        """Who was served worst and why, in plain words."""
-        return " ".join(sentences_of(self))
+        """Who was served worst and why, in plain words. A gap ends with the next command."""
+        return " ".join([*sentences_of(self), *(next_step(self) if reports_gap(self) else ())])
 
     @property
     def summary(self) -> pd.Series:
@@ -93,4 +95,17 @@ def funnel_like(run: Run, finding: Finding) -> pd.DataFrame:
 
 
 def sentences_of(run: Run) -> list[str]:
-    return sentences(run._findings, run._evidence)
+    """The finding, but for its next command."""
+    finding, said = finding_of(run), sentences(run._findings, run._evidence)
+    segment = finding.worst if finding.by == "segment" and finding.is_real else None
+    return said + (cost_sentences([run.costs], segment) if len(run.costs) else [])
+
+
+def gap_of(run: Run) -> Finding | None:
+    """The finding about the worst-served group, if some group lastingly got less than its due."""
+    findings = run._findings
+    return next((f for f in (findings.leading, findings.classes) if f and f.is_real), None)
+
+
+def reports_gap(run: Run) -> bool:
+    return bool(gap_of(run) or run._findings.last_straw)

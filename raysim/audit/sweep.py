@@ -1,23 +1,30 @@
 """The `Sweep` that users hold: many runs' tables as one, and statistics across seeds."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
-import numpy as np
 import pandas as pd
 
+from raysim.audit.comparison import Format, as_text_in, compared
+from raysim.audit.intervals import intervals
 from raysim.audit.run import Run
-from raysim.results.sweep import as_text, is_finished, read_manifest
+from raysim.audit.setting import Setting, summaries_of
+from raysim.audit.words.next_step import next_step
+from raysim.audit.words.seeds import sweep_finding
+from raysim.results.sweep import as_text, is_finished, label_of, read_manifest
 from raysim.util.errors import InputError, suggest
 
-TableName = Literal["summary", "audit", "rounds", "segments", "labels"]
+TableName = Literal["summary", "audit", "rounds", "segments", "labels", "costs"]
 _ROW_KEYS = {
     "summary": [],
     "audit": ["segment"],
     "rounds": ["round"],
     "labels": ["label"],
+    "costs": ["segment", "cause"],
     "segments": ["round", "segment"],
 }
 
@@ -76,10 +83,30 @@ class Sweep:
     def causes(self) -> pd.DataFrame:
         return self._table("causes")
 
+    @property
+    def costs(self) -> pd.DataFrame:
+        return self._table("costs")
+
+    @property
+    def finding(self) -> str:
+        """What the seeds agree on, in plain words. A gap ends with the next command."""
+        sentences, step = sweep_finding(self._settings)
+        return " ".join([*sentences, *(next_step(step) if step else ())])
+
+    def comparison(
+        self, columns: Sequence[str] | None = None, format: Format | None = None
+    ) -> pd.DataFrame | str:
+        """A row for each setting, with the means of some summary columns and their 95% intervals.
+
+        With a `format`, it is text: "markdown", "latex" or "csv".
+        """
+        table = compared(self._settings, columns)
+        return table if format is None else as_text_in(format, table)
+
     def means(self, column: str, table: TableName = "summary", level: float = 0.95) -> pd.DataFrame:
         """A column's mean over the seeds for each setting, with Student's t interval."""
         values, row_keys = self._measurements(column, table)
-        return _intervals(values, [*self.keys, *row_keys], level)
+        return intervals(values, [*self.keys, *row_keys], level)
 
     def differences(
         self,
@@ -104,7 +131,23 @@ class Sweep:
         base = values.loc[is_baseline, [*paired_on, "_value"]]
         pairs = values[~is_baseline].merge(base, on=paired_on, suffixes=("", "_base"))
         pairs["_value"] -= pairs["_value_base"]
-        return _intervals(pairs, [*self.keys, *row_keys], level)
+        return intervals(pairs, [*self.keys, *row_keys], level)
+
+    @cached_property
+    def _settings(self) -> list[Setting]:
+        self._check_some_finished()
+        members: dict[tuple[Any, ...], list[Run]] = {}
+        for at, run in enumerate(self.runs):
+            members.setdefault(tuple(self._values[key][at] for key in self.keys), []).append(run)
+        names = {values: label_of(dict(zip(self.keys, values, strict=True))) for values in members}
+        return [
+            Setting(names[values] or self.path.name, runs, self._summaries)
+            for values, runs in members.items()
+        ]
+
+    def _check_some_finished(self) -> None:
+        if not self.runs:
+            raise InputError(f"{self.path}: none of the sweep's runs has finished.")
 
     def _matches(self, values: pd.DataFrame, key: str, value: Any) -> pd.Series:
         if key not in self.keys:
@@ -130,14 +173,10 @@ class Sweep:
         return rows[keys].assign(_value=rows[column]), _ROW_KEYS[table]
 
     def _table(self, name: str) -> pd.DataFrame:
-        if not self.runs:
-            raise InputError(f"{self.path}: none of the sweep's runs has finished.")
+        self._check_some_finished()
         if name not in self._tables:
             if name == "summary":
-                known = self._summaries
-                rows = pd.DataFrame(
-                    [known.get(run.path) or run.summary.to_dict() for run in self.runs]
-                )
+                rows = summaries_of(self.runs, self._summaries)
                 sizes = [1] * len(rows)
             else:
                 parts = [getattr(run, name) for run in self.runs]
@@ -156,20 +195,25 @@ def with_summaries(path: Path, summaries: Mapping[Path, dict[Any, Any]]) -> Swee
     return sweep
 
 
+def settings_of(results: Sequence[Run | Sweep]) -> list[Setting]:
+    """Each sweep's settings; a run is a setting with one seed. Their names all differ."""
+    if not results:
+        raise InputError("Give at least one run or sweep.")
+    for each in results:
+        if not isinstance(each, Run | Sweep):
+            raise InputError(f"Give runs or sweeps, not {type(each).__name__}. See raysim.load.")
+    found = [
+        (each.path, setting)
+        for each in results
+        for setting in ([Setting(each.name, [each])] if isinstance(each, Run) else each._settings)
+    ]
+    if len({setting.name for _, setting in found}) == len(found):
+        return [setting for _, setting in found]
+    shared = os.path.commonpath([path.parent for path, _ in found])
+    return [replace(each, name=f"{path.relative_to(shared)}: {each.name}") for path, each in found]
+
+
 def _column(runs: list[dict[str, Any]], key: str) -> list[Any]:
     """Numbers if they all are; or else text, so that the column has one type."""
     values = [run["values"][key] for run in runs]
     return values if all(isinstance(v, int | float) for v in values) else [*map(as_text, values)]
-
-
-def _intervals(values: pd.DataFrame, keys: list[str], level: float) -> pd.DataFrame:
-    from scipy.special import stdtrit
-
-    if not 0 < level < 1:
-        raise InputError(f"level must lie between 0 and 1, such as 0.95, not {level}.")
-    groups = values.groupby(keys or np.zeros(len(values)), sort=False)["_value"]
-    stats = groups.agg(["mean", "sem", "count"])
-    half = stats["sem"] * stdtrit(stats["count"] - 1, (1 + level) / 2)
-    mean = stats["mean"]
-    table = pd.DataFrame({"mean": mean, "low": mean - half, "high": mean + half})
-    return table.assign(seeds=stats["count"]).reset_index(drop=not keys)

@@ -10,13 +10,12 @@ from raysim.experiment.prepare import Prepared
 from raysim.experiment.stages import DrawReport, Play, Stages, WaitForOthers, run_alone
 from raysim.experiment.start import keep_start
 from raysim.experiment.trackers.tracking import Tracking
-from raysim.experiment.twins import SharedTwins, key_of
+from raysim.experiment.twins import SharedTwins, key_of, twin_jobs, write_costs
 from raysim.job.user_code.tracebacks import described, is_users
-from raysim.job.variants import ideal_twin, pooled_twin
 from raysim.results import checkpoint
 from raysim.results.folder import INFO, JOB, TWINS, RunFolder
 from raysim.results.progress import Ending
-from raysim.util.errors import DivergedError, InputError, MachineError, RunError
+from raysim.util.errors import DivergedError, InputError, RunError, is_machines_fault
 
 _TASK_CHANGED = "Your model, loss or metrics changed between the run's start and a resume."
 
@@ -114,8 +113,8 @@ def _twin_stages(
     shared: SharedTwins,
 ) -> Stages:
     untracked = prepared.written.model_copy(update={"tracking": None})
-    for name in dict.fromkeys(untracked.audit.twins):
-        job = (ideal_twin if name == "ideal" else pooled_twin)(untracked, rounds)
+    lacking = []
+    for name, job in twin_jobs(untracked, rounds).items():
         path = folder.path / TWINS / name
         try:
             twin = prepared.changed(job)
@@ -132,11 +131,15 @@ def _twin_stages(
                 RunFolder.again(path) if is_begun else RunFolder.new(path, job, True) as own,
             ):
                 own.update(twin_inputs=key[1])
-                yield from stages_of(backend, twin, own, f"{name} twin", report)
+                has_page = report and name in ("ideal", "pooled")
+                yield from stages_of(backend, twin, own, f"{name} twin", has_page)
         except (InputError, RunError) as error:
-            if isinstance(error, MachineError) or isinstance(error.__cause__, OSError):
+            if is_machines_fault(error):
                 raise
+            lacking.append(name)
             folder.add_notes([f"There is no {name} twin. {error}"])
+    if "causes" in untracked.audit.twins:
+        write_costs(folder, untracked, lacking)
 
 
 def _as_told(error: Exception) -> Exception:

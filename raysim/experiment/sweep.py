@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from raysim.engine.messages import Row
-from raysim.experiment.batch.batch import Batch, Entry
+from raysim.experiment.batch.batch import Batch, Entry, Failures
 from raysim.experiment.batch.on_workers import Summary
 from raysim.experiment.callbacks import as_one
 from raysim.experiment.sweep_inputs import InputWatch
@@ -77,6 +77,22 @@ def run_sweep(
     callbacks: list[Callable[[Row], Any]],
 ) -> dict[Path, Summary]:
     """Returns the summaries that were worked out on the way, by folder."""
+    failures, summaries = run_points(batch, points, folder, identity, callbacks)
+    if failures:
+        listed = "\n".join(f"{entry.name}: {error}" for entry, error in failures.items())
+        raise RunError(f"{len(failures)} of {len(points)} runs in {folder} failed:\n{listed}")
+    return summaries
+
+
+def run_points(
+    batch: Batch,
+    points: list[Point],
+    folder: Path,
+    identity: str,
+    callbacks: list[Callable[[Row], Any]],
+    is_checked: bool = False,
+) -> tuple[Failures, dict[Path, Summary]]:
+    """Add these runs to a sweep's folder. `is_checked` says that the batch has checked them."""
     inputs = InputWatch(folder, points, batch.backend.survey)
     with contextlib.ExitStack() as held:
         # A refused sweep leaves no folder behind, and a second copy is refused before any wait.
@@ -85,13 +101,15 @@ def run_sweep(
         inputs.check()
         waiting = [point for point in points if not _is_whole(folder / point.folder)]
         batch = replace(batch, before_reading=inputs.check, twins=SharedTwins(folder.glob("*")))
-        batch.check(_one_for_each_setting(waiting), folder)
+        batch.check([] if is_checked else _one_for_each_setting(waiting), folder)
         if not was_there:
             check_free(folder)
             folder.mkdir(parents=True, exist_ok=True)
             held.enter_context(sole_sweep(folder))
         folders.record(folder, identity, points)
-        if batch.progress and (skipped := len(points) - len(waiting)):
+        for _ in range(skipped := len(points) - len(waiting)):
+            batch.after_each()
+        if batch.progress and skipped:
             said = f"Skipping {skipped} of {len(points)} runs: already finished."
             console(stderr=True).print(said)
         entries = [
@@ -99,14 +117,10 @@ def run_sweep(
             for point in waiting
         ]
         try:
-            failures = batch.run(entries)
+            return batch.run(entries), batch.summaries
         except KeyboardInterrupt as stop:
             stop.__notes__ = [f"The finished runs are in {folder}. The same command goes on."]
             raise
-    if failures:
-        listed = "\n".join(f"{entry.name}: {error}" for entry, error in failures.items())
-        raise RunError(f"{len(failures)} of {len(points)} runs in {folder} failed:\n{listed}")
-    return batch.summaries
 
 
 def _one_for_each_setting(points: list[Point]) -> list[Job]:

@@ -1,4 +1,4 @@
-"""The twins of many runs: one that several runs share is trained once, and copied to the rest."""
+"""A run's twins. One that several runs share is trained once, and copied to the rest."""
 
 import contextlib
 import hashlib
@@ -8,10 +8,46 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from raysim.experiment.prepare import Prepared
-from raysim.results.folder import INFO, JOB, TWINS, read_info
+from raysim.job.causes import twins_by_cause, without
+from raysim.job.schema.job import Job
+from raysim.job.variants import ideal_twin, pooled_twin
+from raysim.results.folder import COSTS, INFO, JOB, TWINS, RunFolder, read_info
 from raysim.util.errors import InputError
 
 Key = tuple[str, str]  # the text of a twin's job.toml, and the digest of its inputs
+
+
+def twin_jobs(job: Job, rounds: int) -> dict[str, Job]:
+    """Those that `audit.twins` asks for, by the names of their folders."""
+    twins = {}
+    for asked in job.audit.twins:
+        by_name = {name: lifted for lifted, name in twins_by_cause(job)}
+        for name in by_name if asked == "causes" else [asked]:
+            if name in ("ideal", "pooled"):
+                twins[name] = (ideal_twin if name == "ideal" else pooled_twin)(job, rounds)
+            else:
+                twins[name] = without(job, by_name[name], rounds)
+    return twins
+
+
+def write_costs(folder: RunFolder, job: Job, lacking: list[str]) -> None:
+    """`lacking` are the twins that could not be trained."""
+    import pyarrow as pa
+
+    from raysim.audit.costs import costs_of
+    from raysim.results import tables
+    from raysim.results.run import RunTables
+
+    names = dict(twins_by_cause(job))
+    if set(lacking) & set(names.values()):
+        folder.add_notes(["The causes' costs are not known, as they need every one of the twins."])
+        return
+    paths = {frozenset[str](): folder.path} | {
+        lifted: folder.path / TWINS / name for lifted, name in names.items()
+    }
+    costs = costs_of({lifted: RunTables(path).audit for lifted, path in paths.items()})
+    table = pa.Table.from_pandas(costs, tables.COSTS, preserve_index=False)
+    tables.write_parquet(folder.path / COSTS, table)
 
 
 def key_of(twin: Prepared) -> Key:

@@ -1,6 +1,7 @@
 """Changes to a job from outside its file: `--set KEY=VALUE` and `overrides={...}`."""
 
 import copy
+import json
 import re
 import tomllib
 from collections.abc import Iterable, Mapping
@@ -28,10 +29,10 @@ def parse_value(text: str) -> Any:
     return parsed["value"] if len(parsed) == 1 else text
 
 
-def split_setting(setting: str, flag: str) -> tuple[str, str]:
+def split_setting(setting: str, flag: str, example: str = "round.deadline=30") -> tuple[str, str]:
     key, equals, value = setting.partition("=")
     if not (equals and key.strip() and value.strip()):
-        raise InputError(f"{flag} {setting}: write KEY=VALUE, as in {flag} round.deadline=30.")
+        raise InputError(f"{flag} {setting}: write KEY=VALUE, as in {flag} {example}.")
     return key.strip(), value
 
 
@@ -58,6 +59,17 @@ def parse_varied(settings: Iterable[str]) -> dict[str, list[Any]]:
             raise InputError(f"--vary {setting}: has an empty value. Remove the stray comma.")
         varied[key] = [parse_value(value) for value in values]
     return varied
+
+
+def as_assignments(overrides: Mapping[str, Any]) -> list[str]:
+    """`KEY = VALUE` for each, as `--set` takes it."""
+
+    def written(value: Any) -> str:
+        if isinstance(value, Mapping):
+            return f"{{ {', '.join(as_assignments(value))} }}"
+        return "none" if value is None else json.dumps(value, ensure_ascii=False)
+
+    return [f"{key} = {written(value)}" for key, value in overrides.items()]
 
 
 def split_key(key: str) -> list[str]:

@@ -1,40 +1,22 @@
-"""report.html: one file with no scripts and no links, for one run or for several."""
+"""report.html for one run, or for several side by side."""
 
-import base64
-import functools
-import io
-import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 
-import jinja2
-import matplotlib
-from matplotlib.backends.backend_svg import FigureCanvasSVG
-from matplotlib.figure import Figure
-
-from raysim.audit.run import Run, sentences_of
-from raysim.audit.sweep import Sweep
-from raysim.report.plots import bars, curves, effects, style
+from raysim.audit.run import Run, reports_gap, sentences_of
+from raysim.audit.setting import Setting
+from raysim.audit.words.next_step import next_step
+from raysim.report.html import Section, render
+from raysim.report.plots import bars, curves, effects, estimates, style
 from raysim.report.plots.timeline import timeline
-from raysim.report.terminal.console import printable
 from raysim.report.text import facts as words
 from raysim.report.text.deployment import Part, parts_of
-from raysim.report.text.grid import Grid, has_personal_scores
+from raysim.report.text.grid import has_personal_scores
 from raysim.results.folder import JOB, REPORT, write_atomically
 from raysim.util.errors import InputError
 
 MOST_RUNS = 12
 _MOST_CLASSES = 20
-_SIGNATURE = '<meta name="generator" content="raysim">'  # in page.html
-
-
-@dataclass(frozen=True)
-class Section:
-    title: str
-    caption: str
-    figures: list[Figure]
-    grids: list[Grid] = field(default_factory=list)
 
 
 def write_report(folder: Path) -> Run:
@@ -44,31 +26,14 @@ def write_report(folder: Path) -> Run:
     return run
 
 
-def report_on(results: Sequence[Run | Sweep], out: Path | None) -> Path:
-    """Write the page for these runs. A sweep stands for the first seed of each of its settings."""
-    runs = [
-        run for each in results for run in ([each] if isinstance(each, Run) else _one_seed(each))
-    ]
+def page(runs: Sequence[Run]) -> str:
     if len(runs) > MOST_RUNS:
         raise InputError(f"A page compares at most {MOST_RUNS} runs, not {len(runs)}. Name fewer.")
-    out = out or (results[0].path / REPORT if len(results) == 1 else Path(REPORT))
-    out = out / REPORT if out.is_dir() else out
-    content = page(runs).encode()
-    try:
-        if out.exists() and _SIGNATURE.encode() not in out.read_bytes():
-            raise InputError(f"{out} is not a raysim report, so it is kept. Give another --out.")
-        out.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(out, content)
-    except OSError as error:
-        raise InputError(f"--out: cannot write {out}: {error.strerror}.") from None
-    return out
-
-
-def page(runs: Sequence[Run]) -> str:
     described = [
         {
             "name": name,
             "findings": sentences_of(run),
+            "command": reports_gap(run) and next_step(run, in_folder=True),
             "facts": words.facts(run, parts),
             "notes": words.notes(run),
             "shares": words.shares_grid(run),
@@ -79,20 +44,7 @@ def page(runs: Sequence[Run]) -> str:
     ]
     played = [run for run in runs if len(run.rounds)]
     sections = _overlaid_sections(played) if played else []
-    return _template().render(runs=described, sections=sections)
-
-
-@functools.cache
-def _template() -> jinja2.Template:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("raysim.report", ""),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {"image": _as_image, "printable": printable}
-    return environment.get_template("page.html")
+    return render("runs.html", runs=described, sections=sections)
 
 
 def _overlaid_sections(runs: Sequence[Run]) -> list[Section]:
@@ -131,6 +83,13 @@ def _overlaid_sections(runs: Sequence[Run]) -> list[Section]:
 
 def _own_sections(run: Run, parts: list[Part]) -> list[Section]:
     sections = [Section(part.title, part.caption, [], [part.grid]) for part in parts]
+    if len(run.costs):
+        caption = (
+            "Each cause's Shapley value in a segment's gap to the ideal twin. This is one seed, so "
+            "parts that are close could change places on another."
+        )
+        figure = estimates.costs([Setting(run.name, [run])])
+        sections.append(Section("What each cause cost", caption, [figure], [words.costs_grid(run)]))
     if has_personal_scores(run):
         caption = "A model that fits one client better can fit everyone else worse."
         sections.append(Section("What personal models trade", caption, [effects.personal(run)]))
@@ -164,22 +123,3 @@ def _own_sections(run: Run, parts: list[Part]) -> list[Section]:
             ),
         ]
     return sections
-
-
-def _one_seed(sweep: Sweep) -> list[Run]:
-    summary = sweep.summary
-    firsts = summary.drop_duplicates(sweep.keys) if sweep.keys else summary
-    return [sweep.runs[index] for index in firsts.index]
-
-
-def _as_image(figure: Figure) -> str:
-    """A data URL. Text stays text, so the browser's fonts draw names in any script."""
-    image = io.BytesIO()
-    with (
-        matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "raysim"}),
-        warnings.catch_warnings(),
-    ):
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        # `savefig` would draw the whole figure once more, only to lay it out.
-        FigureCanvasSVG(figure).print_svg(image, metadata={"Date": None})  # type: ignore[no-untyped-call]
-    return f"data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}"

@@ -22,7 +22,8 @@ FORMAT_VERSION = 3
 INFO, JOB, MODEL = "run.json", "job.toml", "model.safetensors"
 REPORT, TWINS, DATA = "report.html", "twins", "data.json"
 CHECKPOINT, ADAPTER, FROZEN, PERSONAL = "checkpoint", "adapter", "frozen.safetensors", "personal"
-COMPLETION = "completion.json"
+COMPLETION, COSTS = "completion.json", "costs.parquet"
+ADVICE, ADVICE_TABLE, BEST = "advice.json", "advice.parquet", "best.toml"
 # Room that is given up when a run ends, so that even a full disk can be recorded.
 _BALLAST, _BALLAST_BYTES = ".ballast", 2**16
 _CODE_CHANGED = "Your Python code changed between the run's start and a resume."
@@ -40,6 +41,8 @@ _OURS = (
     INFO,
     "sweep.json",
     COMPLETION,
+    ADVICE,
+    COSTS,
     JOB,
     MODEL,
     REPORT,
@@ -186,6 +189,8 @@ class RunFolder(contextlib.ExitStack):
     def again(cls, path: Path) -> Self:
         if (path / "sweep.json").exists():
             raise InputError(f"{path}: is a sweep. Its own command goes on with it.")
+        if (path / ADVICE).exists():
+            raise InputError(f"{path}: holds advice. Its own command goes on with it.")
         read_info(path / INFO)
         folder = cls(path)
         try:
@@ -203,7 +208,8 @@ class RunFolder(contextlib.ExitStack):
         )
         self.info = {key: self.info[key] for key in self.info if key not in ("error", "digests")}
         self.update(format_version=FORMAT_VERSION, status="starting", notes=notes, digests=digests)
-        (self.path / REPORT).unlink(missing_ok=True)
+        for outdated in (REPORT, COSTS):
+            (self.path / outdated).unlink(missing_ok=True)
         write_atomically(self.path / JOB, job.as_toml().encode(), durable=True)
         self.update(digests=digests | {"job": job_digest(self.path / JOB)})
         (self.path / _BALLAST).write_bytes(os.urandom(_BALLAST_BYTES))

@@ -19,6 +19,10 @@ def sole_sweep(folder: Path) -> contextlib.AbstractContextManager[None]:
     return _held(folder / ".sweep.lock", 0, "this sweep")
 
 
+def sole_search(folder: Path) -> contextlib.AbstractContextManager[None]:
+    return _held(folder / ".search.lock", 0, "this search")
+
+
 def sole_driver(folder: Path) -> contextlib.AbstractContextManager[None]:
     """Hold the driver's lock. A driver outlives a killed caller briefly, so the next one waits."""
     return _held(folder / ".driver.lock", _DRIVER_SECONDS)

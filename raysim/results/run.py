@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from raysim.results import folder, migration, personal
-from raysim.results.tables import FINAL, LIVE
+from raysim.results.tables import COSTS, FINAL, LIVE
 from raysim.util.errors import InputError
 
 if TYPE_CHECKING:
@@ -85,6 +85,14 @@ class RunTables:
     def client_labels(self) -> pd.DataFrame:
         """One row for each client and each class of which it has training rows."""
         return self._table("client_labels")
+
+    @property
+    def costs(self) -> pd.DataFrame:
+        """One row per segment and cause. Empty unless `audit.twins` has "causes"."""
+        if (self.path / folder.COSTS).exists():
+            return self._table("costs")
+        empty: pd.DataFrame = COSTS.empty_table().to_pandas()
+        return empty
 
     def personal_weights(self, client: int | str) -> "dict[str, Tensor]":
         """A client's own buffers and trained parameters, by its name or number."""

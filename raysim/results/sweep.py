@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from raysim.job.overrides import plain
 from raysim.job.schema.job import Job
 from raysim.results.folder import FORMAT_VERSION, INFO, check_free, read_info, write_atomically
 from raysim.util.errors import InputError
@@ -25,10 +26,7 @@ class Point:
 
     @property
     def label(self) -> str:
-        return ", ".join(
-            value if key == "variant" else f"{key.removeprefix('round.')}={as_text(value)}"
-            for key, value in self.values.items()
-        )
+        return label_of(self.values)
 
     @property
     def folder(self) -> str:
@@ -39,6 +37,13 @@ class Point:
         )
         safe = re.sub(r"[^A-Za-z0-9_.]+", "-", words)[-80:].strip("-._")
         return f"{safe}-{digest(self.values, self.job.as_dict(), *self.job.sources.values())}"
+
+
+def label_of(values: dict[str, Any]) -> str:
+    return ", ".join(
+        value if key == "variant" else f"{key.removeprefix('round.')}={as_text(plain(value))}"
+        for key, value in values.items()
+    )
 
 
 def as_text(value: Any) -> str:

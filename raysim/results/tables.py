@@ -84,6 +84,7 @@ LABELS = _schema(
     (_INT, "label"), (_TEXT, "name"), (_FLOAT, "fair_share effective_share test_accuracy")
 )
 CLIENT_LABELS = _schema((_INT, "client label rows"))
+COSTS = _schema((_TEXT, "segment cause"), (_FLOAT, "accuracy loss"))
 
 # Written in this order, so a round that is in `rounds` is whole in the other two.
 LIVE = {"updates": UPDATES, "segments": SEGMENTS, "rounds": ROUNDS}

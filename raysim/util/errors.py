@@ -30,6 +30,11 @@ class CallbackError(RunError):
     """A user's callback raised."""
 
 
+def is_machines_fault(error: Exception) -> bool:
+    """Whether a run's error says nothing about its job, as when the disk is full."""
+    return isinstance(error, MachineError) or isinstance(error.__cause__, OSError)
+
+
 def suggest(word: str, choices: Iterable[str], prefix: str = "") -> str:
     """Name the choice nearest to a wrong word, or list them all when none is near."""
     by_lowercase = {choice.lower(): choice for choice in choices}

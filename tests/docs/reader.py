@@ -16,6 +16,7 @@ import tomli_w
 
 import raysim
 from raysim.engine.backends.planner import Planner
+from raysim.job.load import load_job
 from raysim.job.schema.cluster import Resources, load_resources
 from raysim.job.schema.segment import Segment
 from tests.support import ROOT, command, settings
@@ -74,7 +75,7 @@ class Reader:
         before = _results()
         with contextlib.ExitStack() as stack:
             stack.enter_context(self._hosted(reports=False))
-            for name in ("run", "plan", "sweep"):
+            for name in ("run", "plan", "sweep", "advise"):
                 stack.enter_context(mock.patch.object(raysim, name, _short(getattr(raysim, name))))
             printed = stack.enter_context(contextlib.redirect_stdout(io.StringIO()))
             exec(text, self.names)
@@ -176,6 +177,14 @@ class Reader:
             assert_sound(run)
         return output
 
+    def _advise(self, verb, words):
+        flags = ["--trials", 2, "--seeds", SEEDS]
+        output = succeed(verb, *words, *settings(shorter(words[0])), *flags)
+        advice = raysim.load(_folder_in(output, words))
+        assert advice.finding.split()[0] == output.split()[0]
+        assert load_job(advice.best).rounds == ROUNDS
+        return output
+
     def _complete(self, verb, words):
         before = _results()
         output = succeed(verb, *words)
@@ -191,6 +200,9 @@ class Reader:
 
     def _report(self, verb, words):
         output = succeed(verb, *words)
+        if "--table" in words:
+            assert len(output.splitlines()) > 2
+            return output
         assert "<img" in Path(output.split()[-1]).read_text()
         return output
 
@@ -233,7 +245,8 @@ def assert_sound(run, rounds=None):
     if run.info["trainer"]:
         assert run.rounds["update_norm"].max() > 0
         assert run.clients["test_rows"].sum() == 0 or np.isfinite(run.summary["test_loss"])
-        assert set(run.twins) == set(run.job["audit"]["twins"])
+        asked = set(run.job["audit"]["twins"])
+        assert len(run.costs) if "causes" in asked else set(run.twins) == asked
 
 
 def keys_of(job):
@@ -251,6 +264,8 @@ def _short(function):
     def shortened(job, out=None, overrides=None, **others):
         if "seeds" in others:
             others["seeds"] = min(others["seeds"], SEEDS)
+        if function.__name__ == "advise":
+            others |= {"trials": 2, "seeds": SEEDS}
         return function(job, out, (overrides or {}) | shorter(job), **others)
 
     return shortened

@@ -11,11 +11,12 @@ from pathlib import Path
 
 import pytest
 
+import raysim
 from raysim.report.terminal.summary import print_summary
 from tests.docs.desk import furnish
 from tests.docs.pages import EXAMPLES, Example, examples_in, examples_of_job
 from tests.docs.reader import Reader
-from tests.support import ROOT, in_process, needs_fashion
+from tests.support import ROOT, command, in_process, needs_fashion, simulate
 
 # Examples that another test runs in its own way.
 ELSEWHERE = [
@@ -35,6 +36,7 @@ ELSEWHERE = [
     r"ray get-auth-token ",
     r"python benchmarks/|make benchmark$",
     r" segment  clients ",
+    r"Change \d keys?:",
 ]
 # The tests' own commands, which .ci/run runs.
 IN_CI = [r"make (lint|test|test-slow)$", r"\.venv/bin/pytest -m slow ", r"bash \.ci/run$"]
@@ -47,6 +49,10 @@ NOT_RUN = [
 # The flags that shorten each script, and what it must then print. The peers of compare.py need
 # environments of their own, from the network, so they are left out.
 BENCHMARKS = {
+    "advice.py": (
+        "deadline --rounds 8 --seeds 2 --advise '--trials 4 --seeds 2'",
+        r"\| deadline \| \d+ \| [^|]+ \| -?\d+\.\d \| -?\d.* ± .* \| [\w -]+: -?\d",
+    ),
     "audit.py": ("--jobs 6 --processes 1", r"\| False alarms, .* \| 0 of 2 \|"),
     "compare.py": (
         "linear --only raysim,pooled --repeats 1 --rounds 4 --raysim-rounds 4 --json raw.json",
@@ -61,7 +67,7 @@ BENCHMARKS = {
 READ_FASHION = {"compare.py", "real_jobs.py"}
 DIAGRAMS = ["job -> data", "on each client:"]
 # Those with many runs to sweep, which `make test` has no time for, or with a model to download.
-ONLY_ON_RAY = {"jobs/remedies.toml", "jobs/lora.toml", "docs/transformers.md"} | {
+ONLY_ON_RAY = {"jobs/remedies.toml", "jobs/lora.toml", "docs/transformers.md", "docs/advice.md"} | {
     f"docs/{name}.md"
     for name in ("compression", "personalization", "privacy", "published", "remedies", "sweeps")
 }
@@ -179,7 +185,7 @@ def benchmarks():
 )
 def test_a_benchmark_runs(words):
     flags, expected = BENCHMARKS[words[0]]
-    line = [sys.executable, ROOT / "benchmarks" / words[0], *words[1:], *flags.split()]
+    line = [sys.executable, ROOT / "benchmarks" / words[0], *words[1:], *shlex.split(flags)]
     result = subprocess.run(line, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
     assert re.search(expected, result.stdout), result.stdout
@@ -194,13 +200,29 @@ def test_the_token_is_made_where_the_page_says(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_readme_shows_what_make_run_prints(simulate, capsys):
+def test_the_readme_shows_what_make_run_prints(capsys):
     """At full length. An accuracy may be a test row or two away, on another processor."""
     ((_, shown),) = matching(" segment  clients ")
-    print_summary(simulate("phones", {"audit.twins": ["ideal"]}))
+    print_summary(simulate("phones", {"audit.twins": ["ideal"]}, Path("runs/phones"), 1))
     ending = re.search(r" segment  clients .*(?=Results are in)", capsys.readouterr().out, re.S)[0]
 
     def words(text):
         return [float(word) if re.fullmatch(r"0\.\d{3}", word) else word for word in text.split()]
 
     assert words(ending) == pytest.approx(words(shown), abs=0.02)
+
+
+@pytest.mark.slow
+def test_advise_recovers_the_rural_phones_loss_as_its_page_says(shared_ray):
+    """At full length. On another processor, rounding may pick another of the best settings."""
+    ((_, shown),) = matching(r"Change \d keys?:")
+    said = command("advise", "phones", "--out", "advice", "--parallel", 2).stdout
+    advice = raysim.load("advice")
+    assert advice.figures["recovered"] >= 0.9
+    assert advice.figures["gain"]["low"] > 0.05
+
+    def form(text):
+        figures = re.search(r"Segment rural.*To run it", " ".join(text.split()))[0]
+        return re.sub(r"[\d.]+|gains|loses", "", figures)
+
+    assert form(said) == form(shown)

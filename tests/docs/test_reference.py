@@ -124,7 +124,7 @@ def test_a_key_that_loses_its_row_is_missed(page, row, key):
 
 @pytest.mark.parametrize(
     "table",
-    ["ROUNDS", "UPDATES", "SEGMENTS", "CLIENTS", "AUDIT", "ELIGIBILITY", "LABELS", "CLIENT_LABELS"],
+    [name.upper() for name in (*tables.LIVE, *tables.FINAL, "costs")],
 )
 def test_every_column_is_documented(table):
     section = PAGES["results.md"].split(f"## `{table.lower()}`")[1].split("\n## ")[0]

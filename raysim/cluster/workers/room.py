@@ -13,10 +13,12 @@ from raysim.job.schema.cluster import Resources
 
 
 class Room(contextlib.ExitStack):
-    def __init__(self, backend: Backend, resources: Resources, modules: list[str]) -> None:
+    def __init__(
+        self, backend: Backend, resources: Resources, modules: list[str], trains: bool
+    ) -> None:
         """If a private Ray has to be started, its workers import `modules` beforehand."""
         super().__init__()
-        self._resources, self._trains = resources, backend.trains
+        self._resources, self._trains = resources, trains
         if isinstance(backend, RayBackend):
             self._startup = backend.startup
         else:

@@ -46,6 +46,9 @@ class Entry:
     callback: Callback | None = None
 
 
+Failures = dict[Entry, InputError | RunError]
+
+
 @dataclass
 class Batch:
     """Call `check` with every kind of job, and then `run`."""
@@ -60,10 +63,14 @@ class Batch:
     twins: SharedTwins = field(default_factory=SharedTwins)
     #: Called before a run reads its files. It may raise `BatchRefused`.
     before_reading: Callable[[], None] = lambda: None
+    after_each: Callable[[], None] = lambda: None  # run, whether it finished or failed
+    beside: Backend | None = None  # A backend that is open, whose Ray the workers of plans use.
+    summarises: bool = True
+    #: What `check` found that a worker needs, and that this node holds for one. Copies share it.
+    _bytes: dict[str, int] = field(default_factory=lambda: {"worker": 1, "held": 1})
 
     def __post_init__(self) -> None:
         self._resources = self.backend.resources if self.backend.trains else self.plans_on
-        self._worker_bytes = self._held_bytes = 1
         #: By folder, those that workers worked out. One after another they would take long.
         self.summaries: dict[Path, on_workers.Summary] = {}
 
@@ -74,13 +81,13 @@ class Batch:
             self.backend.check(prepared.setup(out), prepared.shards)
             if not self._why_alone(job):
                 needed = sharing.worker_bytes(prepared, self.backend.trains)
-                self._worker_bytes = max(self._worker_bytes, needed)
-                self._held_bytes = max(self._held_bytes, sharing.held_bytes(prepared))
+                self._bytes["worker"] = max(self._bytes["worker"], needed)
+                self._bytes["held"] = max(self._bytes["held"], sharing.held_bytes(prepared))
 
-    def run(self, entries: Sequence[Entry]) -> dict[Entry, str]:
+    def run(self, entries: Sequence[Entry]) -> Failures:
         """Returns the runs that failed, in order, and why. None of them stops the others."""
         self._places = {entry: f"{at}/{len(entries)}" for at, entry in enumerate(entries, 1)}
-        self._failures: dict[Entry, str] = {}
+        self._failures: Failures = {}
         together = self._run_together([each for each in entries if not self._why_alone(each.job)])
         alone = [entry for entry in entries if entry not in together]
         reasons = [*dict.fromkeys(filter(None, (self._why_alone(entry.job) for entry in alone)))]
@@ -107,7 +114,8 @@ class Batch:
 
         from raysim.cluster.workers.room import Room
 
-        with Room(self.backend, self._resources, on_workers.modules(self.report)) as room:
+        modules = on_workers.modules(self.report)
+        with Room(self.beside or self.backend, self._resources, modules, trains) as room:
             for module in ("raysim.audit.run", "scipy.special"):
                 importlib.import_module(module)  # for the results, while Ray starts
             size = self._size(room, most)
@@ -124,8 +132,8 @@ class Batch:
         return set(able)
 
     def _size(self, room: "Room", most: int) -> "Size":
-        most = min(most, machine.free_memory() // self._held_bytes)
-        return room.size(most, self._worker_bytes, may_share_cpus=self.parallel != "auto")
+        most = min(most, machine.free_memory() // self._bytes["held"])
+        return room.size(most, self._bytes["worker"], may_share_cpus=self.parallel != "auto")
 
     def _stages(self, entry: Entry, is_alone: bool) -> Stages:
         backend, label = self.backend, printable(f"{self._places[entry]} {entry.name}")
@@ -140,12 +148,13 @@ class Batch:
                 summary = yield from stages_of(
                     backend, prepared, folder, label, self.report, entry.callback, self.twins
                 )
-            if not is_alone:
+            if self.summarises and not is_alone:
                 self.summaries[entry.folder] = summary or (yield Summarise(entry.folder))
         except BatchRefused:
             raise
         except (InputError, RunError) as error:
-            self._failures[entry] = str(error)
+            self._failures[entry] = error
+        self.after_each()
 
     def _say(self, line: str) -> None:
         if self.progress:

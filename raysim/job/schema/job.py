@@ -42,6 +42,7 @@ from raysim.job.schema.values import (
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 SelectorName = Annotated[str, one_of_or_reference(*SELECTORS, GIVEN)]
 Trackers = Annotated[list[Literal["tensorboard", "mlflow", "wandb"]], BeforeValidator(listed)]
+Twins = Annotated[list[Literal["ideal", "pooled", "causes"]], BeforeValidator(listed)]
 BatchSize = Annotated[
     Annotated[Count, Tag("<one>")] | Annotated[Literal["all"], Tag("<word>")],
     Discriminator(lambda value: "<word>" if isinstance(value, str) else "<one>"),
@@ -174,7 +175,7 @@ class Evaluate(Table):
 
 class Audit(Table):
     curvature: Positive | None = None
-    twins: Annotated[list[Literal["ideal", "pooled"]], BeforeValidator(listed)] = Field(default=[])
+    twins: Twins = Field(default=[])
 
 
 class Job(Table):

@@ -44,6 +44,9 @@ SELECTORS = {
     "oort": "schedule.selection.oort:Oort",
 }
 RULES = ALGORITHMS | WEIGHTINGS
+# The algorithms that `raysim advise` tries. It tries every weighting, and every selector that
+# needs no losses.
+REMEDIES = ("fedvarp", "mifa", "fedstale", "scaffold", "fednova")
 
 
 @dataclasses.dataclass(frozen=True)

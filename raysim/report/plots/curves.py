@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal
+from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
@@ -10,35 +10,30 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
 from raysim.audit.groups import part_of_due
 from raysim.audit.run import Run
-from raysim.fleet.ticks import unit_for
 from raysim.report.plots import style
+from raysim.report.plots.progress import Along, By
 from raysim.report.plots.style import GREY, INK, colour, label
-from raysim.util.errors import InputError
 
 MOST_SEGMENT_PANELS = 5
 _TWIN_LINES = {"ideal": "--", "pooled": ":"}
 
 
-def accuracy(*runs: Run, by: Literal["round", "time"] = "round") -> Figure:
+def accuracy(*runs: Run, by: By = "round") -> Figure:
     """Test accuracy, or else loss, of all clients and of the worst-served segments."""
-    if by not in ("round", "time"):
-        raise InputError(f'by must be "round" or "time", not {by!r}.')
+    along = Along.of(by, runs)
     curves, first = list(_with_twins(runs)), runs[0]
     has_accuracy = any(run.rounds["test_accuracy"].notna().any() for run in runs)
     column = "test_accuracy" if has_accuracy else "test_loss"
     audit = first.audit.set_index("segment")
     served = part_of_due(audit).sort_values(kind="stable")
     shown = list(served.index[:MOST_SEGMENT_PANELS]) if len(audit) > 1 else []
-    unit, length = unit_for(max(run.rounds["end"].max() for run in runs))
     columns = min(3, len(shown) + 1)
     rows = math.ceil((len(shown) + 1) / columns)
     figure, grid = style.panels(0.9 + 2.3 * rows, rows, columns)
 
     def curve(run: Run, segment: str | None, name: str = column) -> tuple[pd.Series, pd.Series]:
-        table = run.rounds if segment is None else run.segments[run.segments["segment"] == segment]
-        table = table.dropna(subset=name)
-        ends = table["round"].map(run.rounds.set_index("round")["end"])
-        return table["round"] if by == "round" else ends / length, table[name]
+        scores = along.curve(run, segment, name)
+        return scores.index.to_series(), scores
 
     if len(runs) == 1 and len(audit) > len(shown) > 0:
         for index, segment in enumerate(audit.index[:200]):
@@ -47,7 +42,7 @@ def accuracy(*runs: Run, by: Literal["round", "time"] = "round") -> Figure:
     for axes, segment in zip(grid, [None, *shown], strict=False):
         for run, line in curves:
             x, y = curve(run, segment)
-            if by == "time" and run.job["data"].get("pooled") and run not in runs and len(y):
+            if by != "round" and run.job["data"].get("pooled") and run not in runs and len(y):
                 axes.axhline(y.iloc[-1], **line)  # Its one client has no real speed.
             else:
                 axes.plot(x, y, marker="o" if len(x) < 3 else "", **line)
@@ -57,9 +52,8 @@ def accuracy(*runs: Run, by: Literal["round", "time"] = "round") -> Figure:
         grid[0].plot(*seen, ".", color=colour(1), markersize=4, label="eligible clients only")
     for axes in grid[len(shown) + 1 :]:
         axes.set_visible(False)
-    if by == "round":
-        grid[0].xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
-    figure.supxlabel("round" if by == "round" else f"simulated time, {unit}", fontsize=10)
+    along.mark(grid[0])
+    figure.supxlabel(along.title, fontsize=10)
     figure.supylabel(column.replace("_", " "), fontsize=10, x=0.007)
     style.legend(figure, grid[0])
     return figure
@@ -111,7 +105,7 @@ def _with_twins(runs: Sequence[Run]) -> Iterator[tuple[Run, dict[str, Any]]]:
     """Each run and the first one's twins, with how to draw them."""
     for index, (name, run) in enumerate(zip(style.run_names(runs), runs, strict=True)):
         yield run, {"color": colour(index), "label": label(name), "zorder": 3}
-    for name, twin in runs[0].twins.items():
-        whose = " of the first" if len(runs) > 1 else ""
-        line = _TWIN_LINES.get(name, "-.")
-        yield twin, {"color": INK, "linestyle": line, "label": f"{label(name)} twin{whose}"}
+    twins, whose = runs[0].twins, " of the first" if len(runs) > 1 else ""
+    for name, line in _TWIN_LINES.items():
+        if name in twins:
+            yield twins[name], {"color": INK, "linestyle": line, "label": f"{name} twin{whose}"}

@@ -5,7 +5,9 @@ import math
 import os
 from collections.abc import Sequence
 
+from matplotlib import colormaps
 from matplotlib.axes import Axes
+from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
@@ -82,6 +84,13 @@ def run_names(runs: Sequence[Run]) -> list[str]:
         return names
     shared = os.path.commonpath([run.path.parent for run in runs])
     return [str(run.path.relative_to(shared)) for run in runs]
+
+
+def colours(count: int) -> list[str]:
+    """All different, however many there are."""
+    if count <= 8:
+        return [*COLOURS[:count]]
+    return [to_hex(colormaps["turbo"](0.03 + 0.94 * at / (count - 1))) for at in range(count)]
 
 
 def colour(index: int) -> str:

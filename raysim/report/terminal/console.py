@@ -44,7 +44,10 @@ def count(amount: int, noun: str) -> str:
 
 
 def size(amount: float) -> str:
-    for unit, size in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
-        if amount >= size:
-            return f"{amount / size:,.1f} {unit}"
-    return f"{amount:.0f} bytes"
+    name, unit = unit_of_size(amount)
+    return f"{amount:.0f} bytes" if unit == 1 else f"{amount / unit:,.1f} {name}"
+
+
+def unit_of_size(amount: float) -> tuple[str, float]:
+    units = (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3))
+    return next(((name, unit) for name, unit in units if amount >= unit), ("bytes", 1))

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from rich import progress as rich
@@ -10,6 +10,7 @@ from rich.console import Console
 
 from raysim.fleet.ticks import describe
 from raysim.job.schema.job import Job
+from raysim.report.terminal.console import console as plain_console
 from raysim.results.progress import Progress
 
 
@@ -75,6 +76,26 @@ def progress_bars(shown: bool, redraws: bool = True) -> Iterator[Bars]:
         disable=not shown,
     ) as display:
         yield Bars(display)
+
+
+@contextlib.contextmanager
+def counting(title: str, total: int, shown: bool) -> Iterator[Callable[[], None]]:
+    """A bar for so many runs. It gives the function to call as each one ends."""
+    console = plain_console(stderr=True)
+    console.quiet, is_live = not shown, console.is_terminal or console.is_jupyter
+    console.print(f"{title}.")
+    columns = rich.BarColumn(bar_width=40), rich.MofNCompleteColumn(), rich.TimeElapsedColumn()
+    is_off = not (shown and is_live)
+    with rich.Progress(*columns, console=console, transient=True, disable=is_off) as display:
+        task = display.add_task(title, total=total)
+
+        def tick() -> None:
+            display.advance(task)
+            done = int(display.tasks[0].completed)
+            if not is_live and done < total and done % max(4, math.ceil(total / 4)) == 0:
+                console.print(f"  {done} of {total} runs")
+
+        yield tick
 
 
 def _state(job: Job, progress: Progress) -> str:

@@ -5,8 +5,13 @@ import shutil
 import textwrap
 from pathlib import Path
 
-from raysim.audit.run import Run, finding_of
-from raysim.audit.sweep import Sweep
+from raysim.audit.advice import Advice
+from raysim.audit.run import Run, finding_of, reports_gap, sentences_of
+from raysim.audit.sweep import Sweep, settings_of
+from raysim.audit.words.costs import score_in, unit
+from raysim.audit.words.next_step import nearby, next_step
+from raysim.audit.words.seeds import sweep_finding
+from raysim.job.overrides import as_assignments
 from raysim.report.terminal.console import console, count, number, print_table, printable
 from raysim.report.text import facts as words
 from raysim.report.text.deployment import parts_of
@@ -30,8 +35,13 @@ def print_summary(run: Run) -> None:
         for part in parts:
             out.print(f"{part.title}: {part.caption}")
             print_table(part.grid.headers, part.grid.rows)
-    width = min(100, shutil.get_terminal_size().columns)
-    out.print(textwrap.fill(printable(run.finding), width))
+    if len(run.costs):
+        out.print(f"What each cause cost, {unit(score_in(run.costs))}, beside the ideal twin:")
+        costs = words.costs_grid(run)
+        print_table(costs.headers, costs.rows)
+    print_paragraph(" ".join(sentences_of(run)))
+    if reports_gap(run):
+        print_command(*next_step(run))
     for note in words.notes(run):
         for line in f"Note: {note}".splitlines():
             out.print(printable(line))
@@ -68,6 +78,11 @@ def print_sweep(sweep: Sweep) -> None:
     print_table([*map(printable, sweep.keys), "seeds", *means], rows, left=len(sweep.keys))
     if settings["seeds"].max() > 1:
         console().print("Means over the seeds, with 95% intervals.")
+    sentences, step = sweep_finding(settings_of([sweep]))
+    for sentence in sentences:
+        print_paragraph(sentence)
+    if step:
+        print_command(*next_step(step))
     early = [run for run in sweep.runs if run.info.get("ended_early")]
     for run in early[:_EARLY_SHOWN]:
         said = (
@@ -79,8 +94,35 @@ def print_sweep(sweep: Sweep) -> None:
     console().print(f"Results of {count(len(sweep.runs), 'run')} are in {shown_path(sweep.path)}")
 
 
+def print_advice(advice: Advice) -> None:
+    out, (first, *others) = console(), advice._lines
+    out.print()
+    if advice.changes:
+        out.print(f"Change {count(len(advice.changes), 'key')}:")
+        for line in as_assignments(advice.changes):
+            out.print(f"  {printable(line)}")
+    for line in others if advice.changes else (first, *others):
+        print_paragraph(line)
+    if command := advice._command():
+        print_command(*command)
+    for note in advice._notes:
+        out.print(f"Note: {note}")
+    out.print(f"Results are in {shown_path(advice.path)}; open {shown_path(advice.path / REPORT)}")
+
+
+def print_paragraph(text: str) -> None:
+    width = min(100, shutil.get_terminal_size().columns)
+    console().print(textwrap.fill(printable(text), width, break_on_hyphens=False))
+
+
+def print_command(lead: str, command: str) -> None:
+    """On a line of its own, so that it can be copied."""
+    print_paragraph(lead)
+    console().print(f"  {printable(command)}")
+
+
 def shown_path(path: Path) -> str:
-    return printable(str(path.relative_to(Path.cwd()) if Path.cwd() in path.parents else path))
+    return printable(str(nearby(path)))
 
 
 def _plus_minus(mean: float, high: float) -> str:

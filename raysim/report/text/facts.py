@@ -10,6 +10,7 @@ import pandas as pd
 from raysim.audit.groups import part_of_due
 from raysim.audit.run import Run
 from raysim.audit.verdict.finding import Finding
+from raysim.audit.words.costs import score_in
 from raysim.fleet.ticks import describe
 from raysim.report.terminal.console import count, size
 from raysim.report.text.deployment import Part
@@ -69,6 +70,19 @@ def groups_grid(run: Run, finding: Finding) -> Grid:
     return grid_of(columns)
 
 
+def costs_grid(run: Run) -> Grid:
+    """Each segment's gap to the ideal twin by cause. Many are sorted, the largest gap first."""
+    score = score_in(run.costs)
+    parts = run.costs.pivot(index="segment", columns="cause", values=score)
+    parts = parts.loc[run.audit["segment"], run.costs["cause"].unique()]
+    parts = parts.assign(**{"in all": parts.sum(axis=1, skipna=False)})
+    if len(parts) > 8:
+        parts = parts.sort_values("in all", ascending=False, kind="stable")
+    scale, form = (100, "z.1f") if score == "accuracy" else (1, "z.3g")
+    columns = {"segment": parts.index.to_series()}
+    return grid_of(columns | {str(name): each(scale * parts[name], form) for name in parts})
+
+
 def labels_grid(run: Run, most: int) -> Grid:
     """The classes that got the least of their due, in the classes' own order."""
     labels = run.labels[run.labels["fair_share"] > 0]
@@ -120,7 +134,8 @@ def facts(run: Run, parts: Sequence[Part] = ()) -> dict[str, str]:
             )
             said[f"Time to {target:g}"] = "; ".join(times)
     elif not math.isnan(figures["test_loss"]):
-        twins = (f"; {n} twin {twin.summary['test_loss']:.4g}" for n, twin in run.twins.items())
+        shown = {name: twin for name, twin in run.twins.items() if name in ("ideal", "pooled")}
+        twins = (f"; {n} twin {twin.summary['test_loss']:.4g}" for n, twin in shown.items())
         said["Loss"] = f"{figures['test_loss']:.4g}{''.join(twins)}"
     others = rounds.filter(like="test_").drop(columns=["test_loss", "test_accuracy"]).tail(1)
     if scores := [f"{str(n)[5:]} {v:.3f}" for n, values in others.items() for v in values.dropna()]:

@@ -1,0 +1,72 @@
+"""The figures by which one run of a setting is judged."""
+
+import math
+
+import numpy as np
+import pandas as pd
+
+from raysim.audit.run import Run
+from raysim.experiment.advice.group import Group
+
+SCORES = [f"{who}_{score}" for score in ("accuracy", "loss") for who in ("group", "others", "test")]
+
+
+def figures_of(run: Run, group: Group, original: Run) -> dict[str, float]:
+    """`original` is the unchanged job on the same seed. docs/advice.md defines each figure."""
+    rounds, weights = run.rounds, run.updates["effective_weight"]
+    if group.by == "label":
+        table, share, count = run.labels, run.labels["effective_share"], run.labels["fair_share"]
+        is_member = table["label"].isin(group.labels).to_numpy()
+    else:
+        table, is_member = run.clients, group.members(original)
+        share, count = _shares(table), table["test_rows"]
+    audit = run.audit
+    distance = (_shares(audit) - audit["fair_share"]).abs().sum() / 2
+    if group.by != "segment":
+        distance = max(distance, abs((share - table["fair_share"])[is_member].sum()))
+    is_heard = bool(weights.any())
+    figures = {
+        "distance": float(distance) if is_heard else 1.0,
+        "weight_noise": float(np.linalg.norm(weights) / weights.abs().sum()) if is_heard else 1.0,
+        "seconds": float(rounds["end"].to_numpy().max(initial=0)),
+        "bytes": float(rounds["bytes_down"].sum() + rounds["bytes_up"].sum()),
+        "steps": float(rounds["steps_done"].sum()),
+        "epsilon": float(rounds["epsilon"].max()) if "epsilon" in rounds else math.nan,
+    }
+    for score in ("accuracy", "loss"):
+        scores = _scores(table, score)
+        figures |= {
+            f"group_{score}": _mean(scores[is_member], count[is_member]),
+            f"others_{score}": _mean(scores[~is_member], count[~is_member]),
+            f"test_{score}": _mean(_scores(run.clients, score), run.clients["test_rows"]),
+        }
+    return figures
+
+
+def gains(figures: pd.DataFrame, own: pd.DataFrame, who: str) -> pd.Series:
+    """By seed: how much better `who` does than under the job's `own` figures."""
+    score = score_of(own)
+    difference = figures[f"{who}_{score}"] - own[f"{who}_{score}"].loc[figures.index]
+    return difference if score == "accuracy" else -difference
+
+
+def score_of(figures: pd.DataFrame) -> str:
+    return "accuracy" if figures["test_accuracy"].notna().any() else "loss"
+
+
+def _shares(table: pd.DataFrame) -> pd.Series:
+    """Influence, where it is known and did not overshoot."""
+    is_known = "influence" in table and bool((table["influence"] > -0.02).all())
+    return table["influence" if is_known else "after_upload"]
+
+
+def _scores(table: pd.DataFrame, score: str) -> pd.Series:
+    """Of the models that the clients end up with: their own, if they have any."""
+    columns = [f"personal_{score}", f"test_{score}"]
+    own, shared = (each for _, each in table.reindex(columns=columns).astype(float).items())
+    return own if own.notna().any() else shared
+
+
+def _mean(values: pd.Series, counts: pd.Series) -> float:
+    known = values.notna() & (counts > 0)
+    return float(np.average(values[known], weights=counts[known])) if known.any() else math.nan
