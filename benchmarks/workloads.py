@@ -55,7 +55,8 @@ WORKLOADS = BUILT_IN | {
     "normalised": _own("normalised", 100, lr=0.05, floor=3),
     "lenet-momentum": _own("lenet", 50, scored=36, lr=0.05, optimizer=MOMENTUM, floor=2.3),
     "residual": _own("residual", 20, scored=20, lr=0.02, floor=1.3),
-    "lstm": _own("lstm", 50, scored=48, lr=0.3, floor=1.3),
+    # Before round 60 its accuracy swings by over 0.05 from one evaluation to the next.
+    "lstm": _own("lstm", 50, scored=72, lr=0.3, floor=1.3),
     "transformer": _own("transformer", 50, scored=30, lr=0.2, floor=2),
     "lora": _own("lora", 20, scored=28, lr=0.01, optimizer=ADAM),
 }

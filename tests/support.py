@@ -61,6 +61,13 @@ def assert_same_results(run, expected):
     assert saved[0] == saved[1]
 
 
+def gap_told(run):
+    """A finding of a gap, less the command that it must end with, which names the run's folder."""
+    said, command = run.finding.split(" To search for a fix, type this: raysim advise ")
+    assert Path(command).resolve() == run.path / "job.toml"
+    return said
+
+
 def command(*arguments):
     """The real command line, in this process."""
     return CliRunner().invoke(cli.app, [str(each) for each in arguments], catch_exceptions=False)

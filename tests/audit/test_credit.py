@@ -10,7 +10,7 @@ import raysim
 from raysim.engine.server.credit import credit_of
 from raysim.report.page import page
 from raysim.report.terminal.summary import print_summary
-from tests.support import assert_same_results, in_process, quadratic, resume_on, w
+from tests.support import assert_same_results, gap_told, in_process, quadratic, resume_on, w
 
 FLEET = {"most": {"clients": 7}, "few": {"clients": 3, "target": 10}}
 TWO_SIDES = quadratic(FLEET, rounds=20, local={"lr": 0.05, "steps": 5})
@@ -133,7 +133,7 @@ def test_a_gap_before_the_server_is_still_told_where_influence_is_not_known(simu
     changes = {"segments.few.seconds_per_step": 9, "round.deadline": 5, "local.optimizer": "adam"}
     run = simulate(TWO_SIDES, changes)
     assert "few holds 30.0% of the rows and got 0.0% of the work that reached" in run.finding
-    assert run.finding.endswith("Influence is not known, as Adam is not linear in the updates.")
+    assert gap_told(run).endswith("Influence is not known, as Adam is not linear in the updates.")
     assert verdict(run) == ["gap", "few", "deadline"]
     remembering = simulate(TWO_SIDES, changes | {"algorithm.name": "mifa"})
     assert verdict(remembering) == ["not known", "few", "deadline"]

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import raysim
 from raysim.results.tables import FUNNEL
 from raysim.rules.rule import Rule
-from tests.support import VIRTUAL, quadratic, w
+from tests.support import VIRTUAL, gap_told, quadratic, w
 
 SLOW = {"local": {"lr": 0.05, "steps": 2}}
 LEARNED = ["wall_seconds", "train_loss", "test_loss", "test_accuracy", "eligible_accuracy"]
@@ -151,7 +151,7 @@ def test_a_segment_that_was_never_eligible_is_not_the_algorithms_fault(plan):
 def test_nobody_being_heard_does_not_read_as_fair(plan):
     run = plan(two({}, rounds=3, round={"deadline": 1}))
     assert (
-        run.finding
+        gap_told(run)
         == "No update was accepted, so nobody shaped the model. The cause is the deadline."
     )
     assert run.summary["distance"] == 1
@@ -251,7 +251,7 @@ def test_a_plan_is_identical_to_a_real_run_but_for_what_is_learned(plan, on_ray,
             getattr(r, name).drop(columns=LEARNED, errors="ignore") for r in (planned, real)
         )
         pd.testing.assert_frame_equal(one, other, check_exact=True)
-    assert planned.finding == real.finding
+    assert gap_told(planned) == gap_told(real)
     assert planned.rounds["test_loss"].isna().all()
     assert not (planned.path / "model.safetensors").exists()
 

@@ -4,7 +4,7 @@ import pytest
 
 import raysim
 from raysim.results.tables import FUNNEL
-from tests.support import VIRTUAL, quadratic, shared_file, w, weights
+from tests.support import VIRTUAL, gap_told, quadratic, shared_file, w, weights
 
 TWINS = {"audit.twins": ["ideal", "pooled"]}
 
@@ -40,7 +40,7 @@ def test_one_segment_takes_its_headline_from_the_fifths(plan):
         "availability": 1,
     }
     assert run.summary[["grouped_by", "distance"]].tolist() == ["speed", pytest.approx(0.2)]
-    assert run.finding == (
+    assert gap_told(run) == (
         "The slowest fifth (4 of the clients) holds 20.0% of the rows and got 0.0% of the model. "
         "The largest cause is the deadline, which cost it 20.0 points of share. "
         "Its median client is slower (18.5 s a step against 8.5)."

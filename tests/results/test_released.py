@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import raysim
+from raysim.audit.run import sentences_of
 from raysim.job.load import load_job
 from raysim.report.page import page
 from raysim.results.folder import FORMAT_VERSION
@@ -42,7 +43,7 @@ def test_each_goes_on_as_a_longer_run_would_have(folder, simulate):
         assert "hold only up to compression" in run.finding
         assert run.updates["survived"][0] == run.updates["clip_factor"][0]
     else:
-        assert run.finding == expected.finding
+        assert sentences_of(run) == sentences_of(expected)
         np.testing.assert_allclose(run.audit["influence"], expected.audit["influence"], rtol=1e-6)
     np.testing.assert_allclose(run.clients["after_work"], expected.clients["after_work"], rtol=1e-6)
     for column in {"epsilon", "after_clipping", "personal_loss"} & {*expected.clients}:
