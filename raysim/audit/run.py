@@ -97,7 +97,8 @@ def funnel_like(run: Run, finding: Finding) -> pd.DataFrame:
 def sentences_of(run: Run) -> list[str]:
     """The finding, but for its next command."""
     finding, said = finding_of(run), sentences(run._findings, run._evidence)
-    segment = finding.worst if finding.by == "segment" and finding.is_real else None
+    is_named = finding.by == "segment" and finding.is_real and not run._findings.last_straw
+    segment = finding.worst if is_named else None
     return said + (cost_sentences([run.costs], segment) if len(run.costs) else [])
 
 

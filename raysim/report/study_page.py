@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import pandas as pd
 
@@ -22,7 +23,10 @@ from raysim.report.text.grid import Grid
 from raysim.results.folder import JOB
 
 _MOST_SEGMENTS = 6
-_BANDS = "A line is a setting's mean over its seeds, and a band is the 95% interval of that mean."
+_BANDS = (
+    "A line is a setting's mean over its seeds, and a band is the 95% interval of that mean. Seeds "
+    "that go on well past the shortest are drawn singly from there, as thin lines."
+)
 
 
 def sweep_page(results: Sequence[Run | Sweep]) -> str:
@@ -76,14 +80,7 @@ def advice_page(advice: Advice) -> str:
         )
         sections.append(Section("The settings that were trained", caption, [], [grid]))
     if fresh := advice.confirmation:
-        own, *others = settings_of([fresh])  # An earlier, shorter search may have had another best.
-        best = next(each for each in others if each.name == advice.figures["setting"])
-        settings = [own, replace(best, name="the best setting of the search")]
-        figures = [
-            bands.of_worst_group(settings, "round", None),
-            bands.of_everyone(settings, "time"),
-        ]
-        sections.append(Section("On fresh seeds", _BANDS, figures))
+        sections.append(_on_fresh_seeds(fresh, advice.figures))
     return render(
         "study.html",
         name=advice.path.name,
@@ -93,6 +90,22 @@ def advice_page(advice: Advice) -> str:
         sections=sections,
         job=("best.toml", advice.best.read_text(encoding="utf-8")),
     )
+
+
+def _on_fresh_seeds(fresh: Sweep, figures: dict[str, Any]) -> Section:
+    """An earlier search in the folder may have had other seeds, or another best setting."""
+    own, *others = (
+        replace(each, runs=[run for run in each.runs if run.job["seed"] in figures["seeds"]])
+        for each in settings_of([fresh])
+    )
+    best = next(each for each in others if each.name == figures["setting"])
+    settings = [own, replace(best, name="the best setting of the search")]
+    curves, caption = [bands.of_everyone(settings, "time")], _BANDS
+    if figures["is_personal"]:
+        caption += " This is the shared model. The answer is about the clients' own models."
+    elif figures["segment"]:
+        curves.insert(0, bands.of_worst_group(settings, "round", figures["segment"]))
+    return Section("On fresh seeds", caption, curves)
 
 
 def _shares(settings: Sequence[Setting]) -> list[Section]:

@@ -182,6 +182,14 @@ def test_with_a_twin_missing_there_are_no_costs_and_a_note_says_so(simulate, mon
     assert "costs are not known" in run.info["notes"][-1]
 
 
+def test_where_nobody_was_heard_the_finding_gives_the_segment_that_lost_the_most(simulate):
+    fleet = {"near": {"clients": 3, "target": 0}, "far": {"clients": 1, "target": 4}}
+    run = simulate(quadratic(fleet, round={"deadline": 0.5}), BY_CAUSE)
+    assert (
+        "segment far and its ideal twin is 3.5 in loss, all of it from the deadline" in run.finding
+    )
+
+
 def test_a_run_that_did_not_ask_has_an_empty_table_with_the_columns(simulate):
     costs = simulate(SHUT_OUT).costs
     assert (len(costs), list(costs)) == (0, ["segment", "cause", "accuracy", "loss"])

@@ -97,7 +97,7 @@ def test_a_run_too_short_to_judge_gets_no_all_clear():
 def test_a_limit_that_rules_out_every_fix_is_named_with_what_a_fix_would_take():
     advice = advise(LATE, limits={"seconds": "1.2x"})
     assert (advice.verdict, advice.changes) == ("nothing helps", {})
-    assert "round.deadline = 9, passes the limit on seconds. It takes 4.50 times" in advice.finding
+    assert "round.deadline = 9, exceeds the limit on seconds. It takes 4.50 times" in advice.finding
     assert not advice.table.query("seconds > 2.4")["within_limits"].any()
 
 
@@ -137,8 +137,43 @@ def test_a_fix_that_spends_more_privacy_is_ruled_out():
     assert weaker["distance"].min() < 0.25
     assert not weaker["within_limits"].any()
     assert advice.changes == {}
-    assert "passes the job's own ε" in advice.finding
+    assert "exceeds the job's own ε" in advice.finding
     assert not any(key.startswith("privacy") for key in tried_keys(advice))
+
+
+def test_a_group_that_is_heard_more_is_told_that_it_spends_more_of_the_same_bound():
+    job = LATE | {"privacy": {"clip": 2, "noise_multiplier": 0.01}}
+    advice = advise(job)
+    bound = f"{advice.table['epsilon'][0]:.3g}"
+    assert (
+        f"is {bound}, against {bound} before. In the group it is {bound}, against 0."
+        in advice.finding
+    )
+
+
+def test_a_gap_in_share_that_costs_nothing_is_nothing_to_fix():
+    advice = advise(LATE, overrides={"segments.near.target": 1})
+    assert (advice.verdict, advice.changes) == ("nothing to fix", {})
+    assert "its gap to the ideal twin is 0 ± 0 in loss" in advice.finding
+
+
+def test_a_last_round_that_runs_past_the_duration_breaks_no_limit():
+    advice = advise(LATE, overrides={"rounds": None, "duration": 10}, limits={"seconds": "1x"})
+    assert advice.changes == {"round.deadline": 9}
+
+
+def test_a_job_that_stops_at_a_target_is_priced_by_when_it_really_stops():
+    far = {"clients": 3, "labels": [8, 9], "seconds_per_step": 45}
+    job = {
+        "rounds": 300,
+        "data": {"source": "digits", "label_skew": 0.9},
+        "local": {"lr": 0.5, "steps": 3},
+        "round": {"deadline": 60},
+        "evaluate": {"every": 1, "target_accuracy": 0.6, "stop_at_target": True},
+        "segments": {"near": {"clients": 6}, "far": far},
+    }
+    real = raysim.run(job, actors=0, progress=False).summary["seconds"]
+    assert advise(job, trials=1).table["seconds"][0] == real < 60 * 300
 
 
 def test_a_group_within_one_segment_is_found_on_every_seed():
@@ -227,9 +262,12 @@ def test_only_a_gain_that_fresh_seeds_show_within_the_limits_is_advised():
     clear, unclear = [0.10, 0.11, 0.12], [0.01, 0.11, 0.21]
     assert confirmed(clear, clear).verdict == "change"
     lucky = confirmed(unclear, clear)
-    assert (lucky.verdict, lucky.best.changes) == ("nothing helps", {})
-    assert "11.0 ± 24.8 points of accuracy, which could be none" in lucky.lines[1]
-    assert confirmed(unclear, unclear).verdict == "nothing to fix"
+    assert (lucky.verdict, lucky.best.changes) == ("not known", {})
+    assert "gains 11.0 ± 24.8 points of accuracy" in lucky.lines[1]
+    assert confirmed(unclear, unclear).verdict == "not known"
+    none = [-0.002, 0.0, 0.002]
+    assert confirmed(none, clear).verdict == "nothing helps"
+    assert confirmed(none, none).verdict == "nothing to fix"
     costly = confirmed(clear, clear, {"seconds": Limit(1.2, True)}, seconds=1.3)
     assert (costly.verdict, costly.best.changes) == ("nothing helps", {})
 

@@ -74,6 +74,14 @@ def test_seeds_that_share_no_stretch_give_one_point():
     assert found[["x", "mean"]].to_numpy().tolist() == [[20, pytest.approx(0.3)]]
 
 
+def test_seeds_that_outlast_the_shortest_are_drawn_to_their_ends():
+    job = quadratic({"all": {"clients": 1, "target": 1, "noise": 1.0}}, rounds=2)
+    uneven = raysim.sweep(job, overrides={"evaluate.every": 1}, seeds=4, **QUIETLY)
+    (axes,) = plots.accuracy(uneven, by="time").axes
+    longest = max(tail[-1, 0] for tail in axes.collections[-1].get_segments() if len(tail))
+    assert axes.lines[0].get_xdata()[-1] < longest == uneven.summary["seconds"].max()
+
+
 def test_the_worst_group_is_the_first_settings_worst_served_segment(sweep):
     (axes,) = plots.worst_group(sweep).axes
     final = sweep.audit.query("segment == 'far'").groupby("variant", sort=False)["test_accuracy"]

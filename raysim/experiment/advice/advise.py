@@ -70,6 +70,8 @@ def advise(request: Request, batch: Batch, folder: Path, identity: str) -> Advic
 
 
 def _can_be_planned(prepared: Prepared) -> bool:
+    if prepared.job.evaluate.stop_at_target:  # A plan would never stop.
+        return False
     with contextlib.suppress(InputError):
         Planner().check(prepared.setup(), prepared.shards)
         return True

@@ -18,7 +18,8 @@ from raysim.experiment.advice.limits import PRICES
 from raysim.experiment.advice.record import Record
 from raysim.report.terminal.console import count
 
-_NOTHING_HELPS = "Nothing helps within these limits."
+_NOTHING_HELPS, _NOTHING_TO_FIX = "Nothing helps within these limits.", "There is nothing to fix."
+_SMALL_ACCURACY, _SMALL_LOSS = 0.02, 0.05  # The second is a part of the group's own loss.
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class Confirmation:
     figures: pd.DataFrame | None  # unless it failed
     own: pd.DataFrame
     ideal: pd.DataFrame | None
+    is_personal: bool = False  # whether the scores are of the clients' own models
 
 
 def no_gap(record: Record, runs: Sequence[Run]) -> Answer:
@@ -44,7 +46,7 @@ def no_gap(record: Record, runs: Sequence[Run]) -> Answer:
     clear = verdicts.count("no gap")
     if 2 * clear > len(runs) and not any(map(reports_gap, runs)):
         said = f"The audit finds no gap on {clear} of {len(runs)} seeds, and a gap on none."
-        return Answer("nothing to fix", record.original, ["There is nothing to fix.", said])
+        return Answer("nothing to fix", record.original, [_NOTHING_TO_FIX, said])
     unclear = next(run for run in runs if run.summary["verdict"] != "no gap")
     lines = [
         "The audit cannot tell whether anyone is left out, so no change is advised.",
@@ -56,7 +58,7 @@ def no_gap(record: Record, runs: Sequence[Run]) -> Answer:
 
 def unscored(record: Record, group: Group) -> Answer:
     said = (
-        f"{group.name} gets less than its due, but it has no scored test rows, so no gain could "
+        f"{group.shortfall}, but it has no scored test rows, so no gain could "
         "be measured. See data.test_fraction and evaluate.sample."
     )
     return Answer("not known", record.original, [said])
@@ -65,53 +67,48 @@ def unscored(record: Record, group: Group) -> Answer:
 def none_found(record: Record, group: Group, allow: Collection[str]) -> Answer:
     """No setting came as far as the confirmation."""
     tried = [each for each in record.screened if each.changes]
-    fairer = [each for each in tried if record.is_fairer(each)]
-    able = [each for each in fairer if not record.broken(each) and each not in record.errors]
-    said = f"{group.name} gets less than its due. "
-    if not fairer:
-        said += f"Of {count(len(tried), 'setting')} tried, none brought the shares closer to fair."
-    elif not able:
-        said += f"Every fairer setting that was tried, {len(fairer)} in all, was ruled out."
+    if fairer := [each for each in tried if record.is_fairer(each)]:
+        why = f"Every fairer setting that was tried, {len(fairer)} in all, was ruled out."
     else:
-        said += (
-            "Fairer settings were trained, and none raised its score without lowering the whole "
-            "fleet's."
-        )
-    return Answer(
-        "nothing helps", record.original, [_NOTHING_HELPS, said, *_ways_on(record, group, allow)]
-    )
+        why = f"Of {count(len(tried), 'setting')} tried, none cut the distance from fair by 5%."
+    lines = [_NOTHING_HELPS, f"{group.shortfall}. {why}", *_ways_on(record, group, allow)]
+    return Answer("nothing helps", record.original, lines)
 
 
 def from_confirmation(
     record: Record, group: Group, fresh: Confirmation, allow: Collection[str]
 ) -> Answer:
     winner, figures, own = fresh.winner, fresh.figures, fresh.own
-    best = f"The best setting of the search was {winner.name}."
+    said = f"{group.shortfall}. The best setting of the search was {winner.name}."
     if figures is None:
         why = f"It failed on a fresh seed: {record.errors[winner]}"
-        return Answer("nothing helps", record.original, [_NOTHING_HELPS, f"{best} {why}"])
-    score, gain = score_of(own), gains(figures, own, "group")
+        return Answer("nothing helps", record.original, [_NOTHING_HELPS, f"{said} {why}"])
+    score, gain = score_of(own), interval(gains(figures, own, "group"))
     gap = None if fresh.ideal is None else gains(fresh.ideal, own, "group")
-    facts = _facts(group, fresh, figures, gap)
-    if broken := record.broken_by(figures, own):
-        why = f"On fresh seeds it passed {_limits(broken)}. {_price(figures, own)}"
-    elif interval(gains(figures, own, "test")).high < 0:
-        why = f"On fresh seeds the whole fleet {_change(figures, own, 'test')}."
-    elif not interval(gain).low > 0:
-        why = (
-            f"On {len(own)} fresh seeds the group's gain was {amount(gain.tolist(), score)} "
-            f"{unit(score)}, which could be none. More --seeds could show a small one."
-        )
-        if gap is not None and not interval(gap).low > 0:
-            said = (
-                f"{group.name} gets less than its due, but its gap to the ideal twin is "
-                f"{amount(gap.tolist(), score)} {unit(score)}, which could be none."
-            )
-            lines = ["There is nothing to fix that these seeds can measure.", said, f"{best} {why}"]
-            return Answer("nothing to fix", record.original, lines, facts)
-    else:
+    facts, broken = _facts(group, fresh, figures, gap), record.broken_by(figures, own)
+    is_harmful = interval(gains(figures, own, "test")).high < 0
+    if gain.low > 0 and not (broken or is_harmful):
         return Answer("change", winner, _advice(record, group, fresh, figures, facts), facts)
-    said = f"{group.name} gets less than its due. {best} {why}"
+
+    # An interval that holds 0 is no sign of a small effect, unless its other end is small too.
+    small = _SMALL_ACCURACY if score == "accuracy" else _SMALL_LOSS * own["group_loss"].abs().mean()
+    said += f" With it, on {len(own)} fresh seeds, the group {_change(figures, own, 'group')}."
+    if gap is not None and interval(gap).high <= small:
+        harmless = (
+            f"{group.shortfall}, but that costs it little or nothing: on {len(own)} fresh seeds "
+            f"its gap to the ideal twin is {amount(gap.tolist(), score)} {unit(score)}."
+        )
+        return Answer("nothing to fix", record.original, [_NOTHING_TO_FIX, harmless], facts)
+    if broken:
+        said += f" But it exceeds {_limits(broken)}. {_price(figures, own)}"
+    elif is_harmful:
+        said += f" But the whole fleet {_change(figures, own, 'test')}."
+    elif gain.high > small:
+        lines = [
+            "These seeds cannot tell whether anything helps, so no change is advised.",
+            f"{said} That could be a real gain, or none. Give more --seeds to find out.",
+        ]
+        return Answer("not known", record.original, lines, facts)
     lines = [_NOTHING_HELPS, said, *_ways_on(record, group, allow)]
     return Answer("nothing helps", record.original, lines, facts)
 
@@ -131,6 +128,8 @@ def _advice(
         f"screened {count(len(record.screened) - 1, 'setting')} and trained "
         f"{len(record.trained) - 1}."
     )
+    if fresh.is_personal:
+        method += " The scores are those of the clients' own models."
     return [*lines, _price(figures, own), method]
 
 
@@ -153,7 +152,11 @@ def _price(figures: pd.DataFrame, own: pd.DataFrame) -> str:
     ]
     said = [f"It takes {listed(times)}."] if times else []
     if own["epsilon"].notna().any():
-        said.append(f"Its ε is {figures['epsilon'].max():.3g}, against {own['epsilon'].max():.3g}.")
+        now, was = (each[["epsilon", "group_epsilon"]].max().tolist() for each in (figures, own))
+        said.append(
+            f"The highest ε of any client is {now[0]:.3g}, against {was[0]:.3g} before. In the "
+            f"group it is {now[1]:.3g}, against {was[1]:.3g}."
+        )
     return " ".join(said)
 
 
@@ -165,7 +168,7 @@ def _ways_on(record: Record, group: Group, allow: Collection[str]) -> list[str]:
         nearest = min(ruled_out, key=lambda each: record.multiples(each).max())
         figures, own = record.screened[nearest], record.screened[record.original]
         said.append(
-            f"A fairer setting, {nearest.name}, passes {_limits(record.broken(nearest))}. "
+            f"A fairer setting, {nearest.name}, exceeds {_limits(record.broken(nearest))}. "
             + _price(figures, own)
         )
     if record.errors:
@@ -191,7 +194,9 @@ def _facts(
     return {
         "setting": fresh.winner.name,
         "group": group.name,
+        "segment": group.segments[0] if len(group.segments) == 1 else None,
         "score": score_of(own),
+        "is_personal": fresh.is_personal,
         "seeds": own.index.tolist(),
         "gain": asdict(gain),
         "others_gain": asdict(interval(gains(figures, own, "others"))),

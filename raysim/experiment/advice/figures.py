@@ -33,6 +33,10 @@ def figures_of(run: Run, group: Group, original: Run) -> dict[str, float]:
         "steps": float(rounds["steps_done"].sum()),
         "epsilon": float(rounds["epsilon"].max()) if "epsilon" in rounds else math.nan,
     }
+    spent = run.clients.reindex(columns=["epsilon"])["epsilon"]
+    figures["group_epsilon"] = float(spent[group.members(original)].max())
+    # The last round may run past the duration, by however long it happens to take.
+    figures["seconds"] = min(figures["seconds"], run.job.get("duration", math.inf))
     for score in ("accuracy", "loss"):
         scores = _scores(table, score)
         figures |= {

@@ -1,6 +1,6 @@
 """The worst-served group, in a form that holds for every seed."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -21,6 +21,12 @@ class Group:
     short: list[str] = field(default_factory=list)  # all the segments that lack their due
     labels: list[int] = field(default_factory=list)
     ranks: tuple[int, int] = (0, 0)
+    is_certain: bool = True  # False if the audit can follow the updates only as far as the server.
+
+    @property
+    def shortfall(self) -> str:
+        due = "" if self.is_certain else " of the work that reaches the server"
+        return f"{self.name} gets less than its due{due}"
 
     def members(self, original: Run) -> Bools:
         """[clients] On the seed of this run of the unchanged job. Each seed deals new traits."""
@@ -38,6 +44,10 @@ class Group:
 
 def group_in(run: Run) -> Group:
     """Of a run that reports a gap."""
+    return replace(_group_in(run), is_certain=run.summary["verdict"] == "gap")
+
+
+def _group_in(run: Run) -> Group:
     gap, clients = gap_of(run), run.clients
     cause = run.summary["largest_cause"]
     if gap is None or not run.rounds["accepted"].any():

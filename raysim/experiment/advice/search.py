@@ -21,12 +21,12 @@ from raysim.experiment.prepare import Prepared
 from raysim.job.load import JobSource
 from raysim.report.terminal.console import count
 from raysim.report.terminal.progress import counting
+from raysim.report.text.grid import has_personal_scores
 
 _FINALISTS, _SINGLES, _LAST_FEW = 8, 3, 3
 _SEEDS = 3  # in each of the two rounds of training
 _FRESH = 1000  # from the job's seed to the first of the confirmation
 _WORTH_ADDING = 0.85  # of a simpler setting's error in the screen
-_AS_GOOD = 0.95  # of the highest merit
 
 
 @dataclass(frozen=True)
@@ -75,10 +75,9 @@ class Search:
             ranked = self._train(ranked[:_LAST_FEW], self._seeds(_SEEDS, _SEEDS))
         if not ranked:
             return answer.none_found(self.record, self._group, self._allow)
-        merit = self.record.merit
-        as_good = [each for each in ranked if merit(each) >= _AS_GOOD * merit(ranked[0])]
-        winner = min(as_good, key=self.record.burden)
-        confirmation = self._confirm(winner, self._seeds(_FRESH, seeds))
+        confirmation = self._confirm(
+            self.record.simplest_of_the_best(ranked), self._seeds(_FRESH, seeds)
+        )
         return answer.from_confirmation(self.record, self._group, confirmation, self._allow)
 
     def _screen(self, run: Run, trials: int) -> Proposals:
@@ -126,7 +125,7 @@ class Search:
         return [*dict.fromkeys([*singles[:_SINGLES], *distinct])][:_FINALISTS]
 
     def _train(self, candidates: list[Candidate], seeds: list[int]) -> list[Candidate]:
-        """Those that helped the group at no loss to the whole fleet, the best first."""
+        """Those that kept to the limits, the best first."""
         if not candidates:
             return []
         record = self.record
@@ -134,13 +133,8 @@ class Search:
         title = f"Training the best {len(candidates)} on {len(seeds)} seeds"
         with self._stage(title, len(tried) * len(seeds)) as tick:
             self._measure(self._runners.train, tried, seeds, tick, record.trained)
-        helped = [
-            each
-            for each in candidates
-            if each not in record.errors and not record.broken(each)
-            if record.gain(each) > 0 and record.gain(each, "test") >= 0
-        ]
-        return sorted(helped, key=record.merit, reverse=True)
+        able = [each for each in candidates if not (each in record.errors or record.broken(each))]
+        return sorted(able, key=lambda each: (record.helps(each), record.merit(each)), reverse=True)
 
     def _confirm(self, winner: Candidate, seeds: list[int]) -> Confirmation:
         found: dict[Candidate, pd.DataFrame] = {}
@@ -151,7 +145,8 @@ class Search:
             self._measure(self._runners.confirm, tried, seeds, tick, found, with_twin=True)
         twins = [self._originals[seed].twins.get("ideal") for seed in seeds]
         ideal = self._figures([*filter(None, twins)]) if all(twins) else None
-        return Confirmation(winner, found.get(winner), found[self._original], ideal)
+        is_personal = has_personal_scores(self._originals[seeds[0]])
+        return Confirmation(winner, found.get(winner), found[self._original], ideal, is_personal)
 
     def _run_original(
         self, runner: Runner, seeds: list[int], tick: Callable[[], None]

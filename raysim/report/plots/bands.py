@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
 from raysim.audit.groups import part_of_due
@@ -16,6 +17,7 @@ from raysim.report.plots.progress import Along, By
 from raysim.util.errors import InputError, suggest
 
 _MOST_POINTS = 200
+_WELL_PAST = 1.1  # times the shortest seed
 
 
 def of_everyone(settings: Sequence[Setting], by: By) -> Figure:
@@ -92,6 +94,11 @@ def _draw(
         axes.vlines(found["x"], low, high, color=colour)
     elif len(curves) > 1:
         axes.fill_between(found["x"], low, high, color=colour, alpha=0.14, linewidth=0)
+    end = min(curve.index[-1] for curve in curves)
+    longer = (curve for curve in curves if curve.index[-1] > _WELL_PAST * end)
+    if tails := [curve[curve.index >= end].reset_index().to_numpy() for curve in longer]:
+        axes.add_collection(LineCollection(tails, colors=colour, linewidths=0.6, linestyles=line))
+        axes.autoscale_view()
 
 
 def _score(settings: Sequence[Setting]) -> str:
