@@ -1,5 +1,7 @@
 """The `Sweep` that users hold: many runs' tables as one, and statistics across seeds."""
 
+import copy
+import itertools
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -7,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
 import pandas as pd
 
 from raysim.audit.comparison import Format, as_text_in, compared
@@ -15,6 +18,7 @@ from raysim.audit.run import Run
 from raysim.audit.setting import Setting, summaries_of
 from raysim.audit.words.next_step import next_step
 from raysim.audit.words.seeds import sweep_finding
+from raysim.job.schema.values import listed
 from raysim.results.sweep import as_text, is_finished, label_of, read_manifest
 from raysim.util.errors import InputError, suggest
 
@@ -34,16 +38,16 @@ class Sweep:
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).resolve()
-        listed = read_manifest(self.path)["runs"]
-        values = pd.DataFrame({key: _column(listed, key) for key in listed[0]["values"]})
-        finished = [is_finished(self.path / run["folder"]) for run in listed]
-        folders = [self.path / run["folder"] for run in listed]
+        entries = read_manifest(self.path)["runs"]
+        values = pd.DataFrame({key: _column(entries, key) for key in entries[0]["values"]})
+        finished = [is_finished(self.path / run["folder"]) for run in entries]
+        folders = [self.path / run["folder"] for run in entries]
         #: The varied columns, without `seed`.
         self.keys: list[str] = [key for key in values.columns if key != "seed"]
         #: The finished runs, in the order of the rows of `summary`.
         self.runs = [Run(folder) for folder, done in zip(folders, finished, strict=True) if done]
         self._values = values[finished].reset_index(drop=True)
-        self._listed = len(listed)
+        self._listed = len(entries)
         self._tables: dict[str, pd.DataFrame] = {}
         self._summaries: dict[Path, dict[Any, Any]] = {}
 
@@ -93,6 +97,19 @@ class Sweep:
         sentences, step = sweep_finding(self._settings)
         return " ".join([*sentences, *(next_step(step) if step else ())])
 
+    def where(self, values: Mapping[str, Any]) -> "Sweep":
+        """Only the runs with these values of the varied keys, as in `{"variant": ["a", "b"]}`."""
+        kept = np.ones(len(self.runs), bool)
+        for key, given in values.items():
+            matches = [self._matches(self._values, key, each, "where") for each in listed(given)]
+            kept &= np.any(matches, axis=0)
+        some = copy.copy(self)
+        vars(some).pop("_settings", None)
+        some.runs = [*itertools.compress(self.runs, kept)]
+        some._values, some._tables = self._values[kept].reset_index(drop=True), {}
+        some._listed = len(some.runs)
+        return some
+
     def comparison(
         self, columns: Sequence[str] | None = None, format: Format | None = None
     ) -> pd.DataFrame | str:
@@ -126,7 +143,7 @@ class Sweep:
         fixed = dict(baseline or {key: self._values[key].iloc[0] for key in self.keys})
         is_baseline = pd.Series(True, values.index)
         for key, value in fixed.items():
-            is_baseline &= self._matches(values, key, value)
+            is_baseline &= self._matches(values, key, value, "baseline")
         paired_on = [*(key for key in self.keys if key not in fixed), *row_keys, "seed"]
         base = values.loc[is_baseline, [*paired_on, "_value"]]
         pairs = values[~is_baseline].merge(base, on=paired_on, suffixes=("", "_base"))
@@ -149,14 +166,14 @@ class Sweep:
         if not self.runs:
             raise InputError(f"{self.path}: none of the sweep's runs has finished.")
 
-    def _matches(self, values: pd.DataFrame, key: str, value: Any) -> pd.Series:
+    def _matches(self, values: pd.DataFrame, key: str, value: Any, asker: str) -> pd.Series:
         if key not in self.keys:
-            raise InputError(f"baseline: {key} was not varied. {suggest(key, self.keys)}")
+            raise InputError(f"{asker}: {key} was not varied. {suggest(key, self.keys)}")
         is_text = pd.api.types.is_string_dtype(values[key])
         matches: pd.Series = values[key] == (as_text(value) if is_text else value)
         if not matches.any():
             hint = suggest(str(value), map(str, values[key].unique()))
-            raise InputError(f"baseline: no finished run has {key} = {value}. {hint}")
+            raise InputError(f"{asker}: no finished run has {key} = {value}. {hint}")
         return matches
 
     def _measurements(self, column: str, table: str) -> tuple[pd.DataFrame, list[str]]:

@@ -82,6 +82,16 @@ def test_seeds_that_outlast_the_shortest_are_drawn_to_their_ends():
     assert axes.lines[0].get_xdata()[-1] < longest == uneven.summary["seconds"].max()
 
 
+def test_a_figure_or_a_table_can_be_of_only_some_settings(sweep):
+    whole = sweep.comparison()
+    some = sweep.where({"variant": [ODD]})
+    pd.testing.assert_frame_equal(some.comparison(), whole[1:].reset_index(drop=True))
+    assert len(plots.accuracy(some).axes[0].lines) == 1
+    assert (len(some.summary), len(sweep.summary)) == (3, 6)
+    with pytest.raises(raysim.InputError, match=r"where: no finished run .* Did you mean plain"):
+        sweep.where({"variant": "plane"})
+
+
 def test_the_worst_group_is_the_first_settings_worst_served_segment(sweep):
     (axes,) = plots.worst_group(sweep).axes
     final = sweep.audit.query("segment == 'far'").groupby("variant", sort=False)["test_accuracy"]
