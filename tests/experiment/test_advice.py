@@ -272,6 +272,19 @@ def test_only_a_gain_that_fresh_seeds_show_within_the_limits_is_advised():
     assert (costly.verdict, costly.best.changes) == ("nothing helps", {})
 
 
+def test_a_dear_setting_of_many_keys_must_gain_much_more_to_outrank_a_simple_one():
+    def figures(accuracy, sent):
+        scores = {"group_accuracy": accuracy, "test_accuracy": accuracy}
+        return pd.DataFrame([scores | {"seconds": 1.0, "bytes": sent, "steps": 1.0}])
+
+    original, simple = Candidate({}, None), Candidate({"round.a": 1}, None)
+    dear, better = (Candidate({f"round.{key}": 1 for key in "abcd"}, None) for _ in range(2))
+    known = {original: figures(0.5, 1), simple: figures(0.7, 1)}
+    known |= {dear: figures(0.72, 4), better: figures(0.8, 4)}
+    record = Record(original, {}, known, known)
+    assert sorted([dear, simple, better], key=record.merit) == [dear, simple, better]
+
+
 @pytest.mark.parametrize(
     ("name", "given", "expected"),
     [

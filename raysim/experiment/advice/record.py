@@ -11,8 +11,7 @@ from raysim.experiment.advice.candidate import Candidate
 from raysim.experiment.advice.figures import SCORES, gains
 from raysim.experiment.advice.limits import PRICES, Limit
 
-_PER_BURDEN = 0.03  # of the job's own score
-_AS_GOOD = 0.05  # of the highest merit
+_PER_BURDEN = 0.03  # of the job's own score in the screen, and of a setting's gain in training
 _FAIRER = 0.95  # of the job's own distance
 
 
@@ -74,17 +73,13 @@ class Record:
         return float(gains(self.trained[candidate], self.trained[self.original], who).mean())
 
     def merit(self, candidate: Candidate) -> float:
-        """For the trained: the group's gain, plus the whole fleet's."""
-        return self.gain(candidate) + self.gain(candidate, "test")
+        """For the trained: the group's gain, plus the whole fleet's, less a part for its burden."""
+        gain = self.gain(candidate) + self.gain(candidate, "test")
+        return gain - abs(gain) * _PER_BURDEN * self.burden(candidate)
 
     def helps(self, candidate: Candidate) -> bool:
         """Whether the group gained, and the whole fleet lost nothing."""
         return self.gain(candidate) > 0 and self.gain(candidate, "test") >= 0
-
-    def simplest_of_the_best(self, ranked: list[Candidate]) -> Candidate:
-        least = self.merit(ranked[0]) - _AS_GOOD * abs(self.merit(ranked[0]))
-        alike = (each for each in ranked if self.helps(each) == self.helps(ranked[0]))
-        return min((each for each in alike if not self.merit(each) < least), key=self.burden)
 
     def table(self, best: Candidate) -> pd.DataFrame:
         """The rows of advice.parquet, the job itself first."""

@@ -75,9 +75,7 @@ class Search:
             ranked = self._train(ranked[:_LAST_FEW], self._seeds(_SEEDS, _SEEDS))
         if not ranked:
             return answer.none_found(self.record, self._group, self._allow)
-        confirmation = self._confirm(
-            self.record.simplest_of_the_best(ranked), self._seeds(_FRESH, seeds)
-        )
+        confirmation = self._confirm(ranked[0], self._seeds(_FRESH, seeds))
         return answer.from_confirmation(self.record, self._group, confirmation, self._allow)
 
     def _screen(self, run: Run, trials: int) -> Proposals:
