@@ -7,8 +7,9 @@ from raysim.util.errors import InputError, RunError
 
 if TYPE_CHECKING:
     from raysim import plots
-    from raysim.api import advise, complete, load, plan, resume, run, sweep
+    from raysim.api import advise, audit_log, complete, export_log, load, plan, resume, run, sweep
     from raysim.audit.advice import Advice
+    from raysim.audit.log_audit import LogAudit
     from raysim.audit.run import Run
     from raysim.audit.sweep import Sweep
     from raysim.fleet.fleet import Fleet
@@ -37,6 +38,7 @@ __all__ = [
     "Invited",
     "Ledger",
     "Local",
+    "LogAudit",
     "Parameters",
     "Rule",
     "Run",
@@ -47,7 +49,9 @@ __all__ = [
     "SyncStep",
     "Task",
     "advise",
+    "audit_log",
     "complete",
+    "export_log",
     "load",
     "plan",
     "plots",
@@ -57,7 +61,7 @@ __all__ = [
 ]
 
 # Every actor imports this package, and most need neither pandas nor the rest of the API.
-_HOMES = dict.fromkeys(("advise", "complete", "load", "plan", "resume", "run", "sweep"), "api") | {
+_HOMES = {name: "api" for name in __all__ if name.islower()} | {
     "Advice": "audit.advice",
     "AsyncStep": "schedule.asynchronous.step",
     "Choice": "schedule.selection.selector",
@@ -69,6 +73,7 @@ _HOMES = dict.fromkeys(("advise", "complete", "load", "plan", "resume", "run", "
     "Invited": "schedule.invitation",
     "Ledger": "schedule.ledger",
     "Local": "rules.views",
+    "LogAudit": "audit.log_audit",
     "Parameters": "models.parameters",
     "Rule": "rules.rule",
     "Run": "audit.run",

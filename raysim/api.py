@@ -22,11 +22,13 @@ from raysim.experiment.trackers.tracking import Tracking, check_installed
 from raysim.job.load import JobLike, JobSource, job_name, load_completion, load_job
 from raysim.job.schema.cluster import Resources, load_resources
 from raysim.job.user_code.objects import Objects
-from raysim.results.folder import ADVICE, RunFolder, check_free, fresh_folder
+from raysim.results.folder import ADVICE, JOB, LOG_AUDIT, RunFolder, check_free, fresh_folder
 from raysim.results.sweep import MANIFEST
+from raysim.util.errors import InputError
 
 if TYPE_CHECKING:
     from raysim.audit.advice import Advice
+    from raysim.audit.log_audit import LogAudit
     from raysim.audit.run import Run
     from raysim.audit.sweep import Sweep
     from raysim.rules.rule import Rule
@@ -278,14 +280,71 @@ def complete(
         return save(folder, checked, sites, findings)
 
 
-def load(path: PathLike) -> "Run | Sweep | Advice":
-    """Open the folder of a run or of a sweep, finished or not, or that of `advise`."""
+def audit_log(
+    log: Any,
+    roster: Any = None,
+    out: PathLike | None = None,
+    online: Any = None,
+    columns: Mapping[str, str | Sequence[str]] | None = None,
+    outcomes: Mapping[str, str] | None = None,
+    *,
+    time_zone: str | None = None,
+) -> "LogAudit":
+    """Audit a real deployment from its log, and fit a job to it. It needs no Ray and no torch.
+
+    Each table is a file, a folder, a glob, a DataFrame, or a list of those.
+
+    Args:
+        log: A row for each invited client and round, with `round`, `client` and `outcome`.
+        roster: A row for each client, heard or not, with `client` and `rows`.
+        out: The folder for the results; by default a new one under `runs/`.
+        online: A row for each spell in which a client was eligible: `client`, `start`, `end`.
+        columns: The tables' own names, by raysim's, such as `{"client": "device_id"}`.
+        outcomes: raysim's outcomes, by the log's own words, such as `{"TIMEOUT": "late"}`.
+        time_zone: That of the times with no UTC offset, and of the hours of the day.
+
+    Raises:
+        InputError: A table or an argument is wrong. Nothing was written.
+    """
+    from raysim.experiment.logs.audit import FILES, audit_deployment
+    from raysim.logs.deployment import read_deployment
+
+    if out is not None:
+        check_free(Path(out), FILES)
+    deployment = read_deployment(log, roster, online, columns, outcomes, time_zone)
+    return audit_deployment(deployment, fresh_folder("audit") if out is None else Path(out))
+
+
+def export_log(path: "PathLike | Run", out: PathLike | None = None, **objects: Any) -> Path:
+    """Write a run or a plan as the three tables that `audit_log` reads, and return their folder.
+
+    `objects` are those that the run was given, such as `data=`.
+    """
+    from raysim.audit.run import Run
+
+    run, given = path if isinstance(path, Run) else Run(path), Objects(**objects)
+    if run.clients.empty or run.updates.empty:
+        raise InputError(
+            f"{run.path}: has no log to write. It must have ended, and invited someone."
+        )
+    prepared = prepare(load_job(run.path / JOB, None, given), given.data)
+
+    from raysim.experiment.logs.export import export
+
+    return export(run, prepared, None if out is None else Path(out))
+
+
+def load(path: PathLike) -> "Run | Sweep | Advice | LogAudit":
+    """Open the folder of a run or of a sweep, finished or not, or of `advise` or `audit_log`."""
     from raysim.audit.advice import Advice
+    from raysim.audit.log_audit import LogAudit
     from raysim.audit.run import Run
     from raysim.audit.sweep import Sweep
 
     if Path(path, ADVICE).exists():
         return Advice(path)
+    if Path(path, LOG_AUDIT).exists():
+        return LogAudit(path)
     return Sweep(path) if Path(path, MANIFEST).exists() else Run(path)
 
 

@@ -227,6 +227,63 @@ def advise(
 
 
 @app.command()
+def audit(
+    log: Annotated[
+        list[str], typer.Argument(metavar="LOG...", help="Files, folders or patterns of one log.")
+    ],
+    roster: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Every client, heard or not, with its rows.")
+    ] = None,
+    online: Annotated[
+        str | None, typer.Option(metavar="FILE", help="When each client was eligible.")
+    ] = None,
+    column: Annotated[
+        list[str] | None,
+        typer.Option(metavar="OURS=THEIRS", help="Your name for a column. May be repeated."),
+    ] = None,
+    outcome: Annotated[
+        list[str] | None,
+        typer.Option(metavar="THEIRS=OURS", help="What a word of yours means. May be repeated."),
+    ] = None,
+    time_zone: Annotated[
+        str | None,
+        typer.Option(metavar="ZONE", help="That of times with no UTC offset, as in Europe/Paris."),
+    ] = None,
+    out: Out = None,
+) -> None:
+    """Audit a real deployment from its log, and fit a job to it."""
+    with _exit_status():
+        columns, outcomes = dict[str, list[str]](), dict[str, str]()
+        for each in column or []:
+            ours, theirs = split_setting(each, "--column", "client=device_id")
+            columns.setdefault(ours, []).append(theirs)
+        for each in outcome or []:
+            theirs, equals, ours = each.rpartition("=")
+            if not equals:
+                raise InputError(
+                    f"--outcome {each}: write THEIRS=OURS, as in --outcome OK=complete."
+                )
+            if outcomes.setdefault(theirs, ours) != ours:
+                raise InputError(f"--outcome {theirs}: is given two meanings. Keep one.")
+        audited = api.audit_log(log, roster, out, online, columns, outcomes, time_zone=time_zone)
+
+        from raysim.report.terminal.summary import print_log_audit
+
+        print_log_audit(audited)
+
+
+@app.command()
+def export(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run's or a plan's folder.")],
+    out: Out = None,
+) -> None:
+    """Write a run as the log, roster and online table that `raysim audit` reads."""
+    with _exit_status():
+        written = printable(str(api.export_log(folder, out)))
+        console().print(f"Results are in {written}; they are log.csv, roster.csv and online.csv")
+
+
+@app.command()
 def report(
     folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Runs or sweeps.")],
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="The page to write.")] = None,

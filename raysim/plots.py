@@ -6,9 +6,10 @@ from typing import ParamSpec
 
 from matplotlib.figure import Figure
 
+from raysim.audit.log_audit import LogAudit
 from raysim.audit.run import Run
 from raysim.audit.sweep import Sweep, settings_of
-from raysim.report.plots import bands, bars, curves, effects, estimates
+from raysim.report.plots import bands, bars, curves, effects, estimates, fit
 from raysim.report.plots import timeline as one_round
 from raysim.report.plots.progress import By
 from raysim.util.errors import InputError
@@ -61,17 +62,27 @@ def costs(*results: Run | Sweep) -> Figure:
     return estimates.costs(settings_of(results))
 
 
-def _of_runs(plot: Callable[_Arguments, Figure]) -> Callable[_Arguments, Figure]:
+def eligibility(run: Run | LogAudit) -> Figure:
+    """Each segment's eligible share at each hour. A log's stands beside its fitted job's."""
+    return fit.over_the_day(run) if isinstance(run, LogAudit) else _of_runs(curves.eligibility)(run)
+
+
+def _of_runs(
+    plot: Callable[_Arguments, Figure], takes_logs: bool = False
+) -> Callable[_Arguments, Figure]:
     @functools.wraps(plot)
     def checked(*arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> Figure:
-        if any(isinstance(each, Sweep) for each in (*arguments, *keywords.values())):
-            raise InputError(f"plots.{plot.__name__} takes runs, such as sweep.runs[0].")
+        for each in (*arguments, *keywords.values()):
+            if isinstance(each, Sweep):
+                raise InputError(f"plots.{plot.__name__} takes runs, such as sweep.runs[0].")
+            if isinstance(each, LogAudit) and not takes_logs:
+                raise InputError(f"plots.{plot.__name__} takes runs, and not the audit of a log.")
         return plot(*arguments, **keywords)
 
     return checked
 
 
-causes, funnel, shares = _of_runs(bars.causes), _of_runs(bars.funnel), _of_runs(bars.shares)
-eligibility, movement = _of_runs(curves.eligibility), _of_runs(curves.movement)
+causes, funnel = _of_runs(bars.causes, takes_logs=True), _of_runs(bars.funnel, takes_logs=True)
+shares, movement = _of_runs(bars.shares, takes_logs=True), _of_runs(curves.movement)
 epsilon, personal = _of_runs(effects.epsilon), _of_runs(effects.personal)
 timeline = _of_runs(one_round.timeline)

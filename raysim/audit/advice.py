@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import pyarrow as pa
 
 from raysim.audit.sweep import Sweep
 from raysim.audit.words.next_step import as_argument, nearby
 from raysim.results.folder import ADVICE, ADVICE_TABLE, BEST, read_info
+from raysim.results.tables import read_parquet
 from raysim.util.errors import InputError
 
 
@@ -48,12 +48,7 @@ class Advice:
     @cached_property
     def table(self) -> pd.DataFrame:
         """One row for each setting that was tried. The first is the job as it is."""
-        try:
-            return pd.read_parquet(self.path / ADVICE_TABLE)
-        except (OSError, pa.ArrowException) as error:
-            raise InputError(
-                f"{self.path / ADVICE_TABLE}: is missing or damaged: {error}"
-            ) from None
+        return read_parquet(self.path / ADVICE_TABLE)
 
     @property
     def confirmation(self) -> Sweep | None:
@@ -64,9 +59,10 @@ class Advice:
         if self.verdict != "change":
             return None
         file, where = (Path(BEST), " in this folder") if in_folder else (nearby(self.best), "")
+        verb = "plan" if self.figures["score"] == "share" else "run"
         if self._needs_objects:
             return (
-                f"To run it, call this{where} with your objects:",
-                f"raysim.run({str(file)!r}, ...)",
+                f"To {verb} it, call this{where} with your objects:",
+                f"raysim.{verb}({str(file)!r}, ...)",
             )
-        return f"To run it, type this{where}:", f"raysim run {as_argument(file)}"
+        return f"To {verb} it, type this{where}:", f"raysim {verb} {as_argument(file)}"

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from raysim.results.tables import FUNNEL
 from raysim.schedule.log import Outcome, RoundLog
-from raysim.util.arrays import Floats, Ints, index_of
+from raysim.util.arrays import Array, Floats, Ints, index_of
 
 # The stages between selection and weighting, and the outcomes that are lost at each.
 _LOSSES = {
@@ -44,15 +44,29 @@ class Funnel:
         self._count: _SharedCount | None = None
 
     def add(self, log: RoundLog) -> None:
-        totals, cohort = self.totals, log.clients
         total, eligible = self._add_gates(log)
-        due = totals["fair_share"][cohort] / total * eligible / max(1, len(cohort))
-        np.add.at(totals["after_selection"], cohort, due)
-        for stage, left in zip(_LOSSES, due * _SURVIVES[:, log.outcome], strict=True):
-            np.add.at(totals[stage], cohort, left)
-        np.add.at(totals["after_weighting"], cohort, log.credited)
-        np.add.at(totals["after_work"], cohort, effective := log.effective_weight)
-        np.add.at(totals["after_upload"], cohort, effective * log.surviving)
+        due = self.totals["fair_share"][log.clients] / total * eligible / max(1, len(log.clients))
+        self.add_invited(
+            log.clients, log.outcome, due, log.credited, log.effective_weight, log.surviving
+        )
+
+    def add_invited(
+        self,
+        clients: Array,
+        outcome: Array,
+        due: Floats,
+        weight: Floats,
+        effective: Floats,
+        surviving: Floats,
+    ) -> None:
+        """The stages from selection on. Arrays are [invitations], of any number of rounds."""
+        totals = self.totals
+        np.add.at(totals["after_selection"], clients, due)
+        for stage, left in zip(_LOSSES, due * _SURVIVES[:, outcome], strict=True):
+            np.add.at(totals[stage], clients, left)
+        np.add.at(totals["after_weighting"], clients, weight)
+        np.add.at(totals["after_work"], clients, effective)
+        np.add.at(totals["after_upload"], clients, effective * surviving)
 
     def shares(self) -> dict[str, Floats]:
         """[clients] for each stage, scaled to total 1."""

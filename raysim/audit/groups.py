@@ -31,6 +31,11 @@ CAUSES = {
     "upload": [("after_work", "after_upload")],
     "memory": [("after_upload", "influence")],
 }
+# In place of the first two, for a log that does not say who was eligible.
+_WITHOUT_GATES = {
+    "not invited": [("fair_share", "after_selection")],
+    "interruption": [("after_selection", "after_interruption")],
+}
 
 
 def audit_by(clients: pd.DataFrame, by: "str | pd.Series", bins: int | None) -> pd.DataFrame:
@@ -42,7 +47,7 @@ def audit_by(clients: pd.DataFrame, by: "str | pd.Series", bins: int | None) -> 
         return _Summands(clients).by(values.rename(name))
     if bins < 1 or not pd.api.types.is_numeric_dtype(values):
         raise InputError(f"bins needs a number from 1 and a numeric column, not {name!r}.")
-    return _in_bins(_Summands(clients), values, _bins(values, bins))
+    return _in_bins(_Summands(clients), values, bins_of(values, bins))
 
 
 def trait(clients: pd.DataFrame, by: str) -> pd.Series:
@@ -56,7 +61,7 @@ def fifths_by_trait(clients: pd.DataFrame) -> dict[str, tuple[pd.DataFrame, Ints
         values = clients[column]
         if by in ("network", "dropout") and values.astype("float32").nunique() == 1:
             continue
-        group = _bins(values, 5)
+        group = bins_of(values, 5)
         table = _in_bins(summands, values, group).drop(columns="bin")
         middle = [f"{place} {lowest}" for place in ("2nd", "3rd", "4th")]
         names = [lowest, *middle[: len(table) - 2], highest] if len(table) > 1 else ["all"]
@@ -78,6 +83,8 @@ def split(clients: pd.DataFrame, members: Bools, name: str) -> pd.DataFrame:
 def by_cause(funnel: pd.DataFrame) -> pd.DataFrame:
     """What each cause gave each group, or took from it. A row sums to the group's whole gap."""
     causes = {cause: stages for cause, stages in CAUSES.items() if stages[0][1] in funnel}
+    if len(funnel) and funnel["after_gates"].isna().all():
+        causes = _WITHOUT_GATES | {c: causes[c] for c in causes if c not in ("gates", "selection")}
     shares = {
         name: funnel[name].to_numpy(float) for name in (*FUNNEL, "influence") if name in funnel
     }
@@ -100,7 +107,7 @@ def _aligned(values: pd.Series, clients: pd.DataFrame) -> pd.Series:
     return series.sort_index()
 
 
-def _bins(values: pd.Series, bins: int) -> pd.Series:
+def bins_of(values: pd.Series, bins: int) -> pd.Series:
     """Numbers from 1, for groups of about equal size. Equal values stay in one group."""
     # Through single precision, so that rounding does not tell equal values apart.
     middle = (values.astype("float32").rank() - 0.5) / values.count()
@@ -128,15 +135,15 @@ class _Summands:
         self._clients = clients
         shares = [
             *FUNNEL,
-            *IDEAL_FUNNEL,
-            *clients.columns.intersection(["after_clipping", "influence"]),
+            *clients.columns.intersection([*IDEAL_FUNNEL, "after_clipping", "influence"]),
         ]
         never_heard = (clients["accepted"] == 0).astype(int)
         counts = pd.DataFrame({"clients": 1, "rows": clients["rows"], "never_heard": never_heard})
         self._totals = pd.concat([counts, clients[shares]], axis=1)
         means = [(clients[names], weight) for names, weight in _averaged(clients) if names]
-        self._weighted = pd.concat([each.mul(weight, axis=0) for each, weight in means], axis=1)
-        self._weights = pd.concat([each.notna().mul(w, axis=0) for each, w in means], axis=1)
+        none = clients.iloc[:, :0]
+        self._weighted = pd.concat([none, *(e.mul(weight, axis=0) for e, weight in means)], axis=1)
+        self._weights = pd.concat([none, *(e.notna().mul(w, axis=0) for e, w in means)], axis=1)
 
     def by(self, group: pd.Series) -> pd.DataFrame:
         clients = self._clients
@@ -159,6 +166,8 @@ class _Summands:
 
 def _averaged(clients: pd.DataFrame) -> list[tuple[list[str], pd.Series]]:
     """The columns that are means, and what a client counts for in them."""
+    if "test_rows" not in clients:  # A real system's log has no scores.
+        return []
     rows, segment = clients["test_rows"], clients["segment"]
     scored = rows.where(clients["test_loss"].notna(), 0)
     # Under evaluate.sample, a scored client stands for the unscored of its segment.

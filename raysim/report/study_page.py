@@ -18,7 +18,7 @@ from raysim.audit.words.seeds import sweep_finding
 from raysim.report.html import Section, render
 from raysim.report.plots import bands, estimates
 from raysim.report.plots.trade_off import trade_off
-from raysim.report.text.advice import trained_grid
+from raysim.report.text.advice import is_planned, trained_grid
 from raysim.report.text.grid import Grid
 from raysim.results.folder import JOB
 
@@ -65,12 +65,12 @@ def sweep_page(results: Sequence[Run | Sweep]) -> str:
 
 
 def advice_page(advice: Advice) -> str:
-    sections = []
+    sections, planned = [], is_planned(advice)
     if len(advice.table) > 1:
         caption = (
             "Each mark is one setting, on the job's own seed. Lower is fairer, and further left is "
-            "cheaper. A low distance does not promise accuracy, so the best few were trained."
-        )
+            "cheaper. A low distance does not promise accuracy"
+        ) + (", and nothing was trained." if planned else ", so the best few were trained.")
         figures = [trade_off(advice, price) for price in ("seconds", "bytes", "steps")]
         sections.append(Section("Fairness against time, bytes and work", caption, figures))
     if (grid := trained_grid(advice)).rows[1:]:
@@ -78,8 +78,9 @@ def advice_page(advice: Advice) -> str:
             "Means over the seeds of the search. The highest of several is partly luck, so the "
             "answer gives the figures from fresh seeds."
         )
-        sections.append(Section("The settings that were trained", caption, [], [grid]))
-    if fresh := advice.confirmation:
+        title = "The best few settings" if planned else "The settings that were trained"
+        sections.append(Section(title, caption, [], [grid]))
+    if not planned and (fresh := advice.confirmation):
         sections.append(_on_fresh_seeds(fresh, advice.figures))
     return render(
         "study.html",

@@ -5,15 +5,17 @@ from pathlib import Path
 
 from raysim.audit.advice import Advice
 from raysim.audit.comparison import as_text_in, compared
+from raysim.audit.log_audit import LogAudit
 from raysim.audit.run import Run
 from raysim.audit.sweep import Sweep, settings_of
 from raysim.report.html import SIGNATURE
+from raysim.report.log_page import log_page
 from raysim.report.page import page
 from raysim.report.study_page import advice_page, sweep_page
 from raysim.results.folder import REPORT, write_atomically
 from raysim.util.errors import InputError
 
-Results = Sequence[Run | Sweep | Advice]
+Results = Sequence[Run | Sweep | Advice | LogAudit]
 
 
 def report_on(results: Results, out: Path | None) -> Path:
@@ -38,6 +40,8 @@ def table_of(results: Results, format: str) -> str:
 def _page_for(results: Results) -> str:
     if len(results) == 1 and isinstance(results[0], Advice):
         return advice_page(results[0])
+    if len(results) == 1 and isinstance(results[0], LogAudit):
+        return log_page(results[0], results[0].name)
     runs = [each for each in results if isinstance(each, Run)]
     return page(runs) if len(runs) == len(results) else sweep_page(_comparable(results))
 
@@ -49,4 +53,9 @@ def _comparable(results: Results) -> list[Run | Sweep]:
                 f"{each.path}: holds advice, which has only a page of its own. The folders "
                 "within it are sweeps, and can be compared."
             )
-    return [each for each in results if not isinstance(each, Advice)]
+        if isinstance(each, LogAudit):
+            raise InputError(
+                f"{each.path}: holds the audit of a log, which has only a page of its own. Plans "
+                "of its fitted.toml can be compared."
+            )
+    return [each for each in results if isinstance(each, Run | Sweep)]

@@ -7,7 +7,8 @@ import itertools
 import json
 import os
 import platform
-from collections.abc import Iterable
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
@@ -16,7 +17,7 @@ from typing import Any, Self
 from raysim.job.load import read_toml
 from raysim.job.schema.job import Job
 from raysim.results.locks import sole_caller
-from raysim.util.errors import InputError
+from raysim.util.errors import InputError, RunError
 
 FORMAT_VERSION = 3
 INFO, JOB, MODEL = "run.json", "job.toml", "model.safetensors"
@@ -24,6 +25,7 @@ REPORT, TWINS, DATA = "report.html", "twins", "data.json"
 CHECKPOINT, ADAPTER, FROZEN, PERSONAL = "checkpoint", "adapter", "frozen.safetensors", "personal"
 COMPLETION, COSTS = "completion.json", "costs.parquet"
 ADVICE, ADVICE_TABLE, BEST = "advice.json", "advice.parquet", "best.toml"
+LOG_AUDIT, FITTED = "log.json", "fitted.toml"
 # Room that is given up when a run ends, so that even a full disk can be recorded.
 _BALLAST, _BALLAST_BYTES = ".ballast", 2**16
 _CODE_CHANGED = "Your Python code changed between the run's start and a resume."
@@ -42,6 +44,7 @@ _OURS = (
     "sweep.json",
     COMPLETION,
     ADVICE,
+    LOG_AUDIT,
     COSTS,
     JOB,
     MODEL,
@@ -90,6 +93,10 @@ def read_info(file: Path) -> dict[str, Any]:
                 f"{file.parent}: holds completed tables, not a run. Train on one with "
                 'data.source = "table", or open it with pandas.read_parquet.'
             ) from None
+        if (file.parent / LOG_AUDIT).exists():
+            raise InputError(
+                f"{file.parent}: holds the audit of a log, not a run. Its job is {FITTED}."
+            ) from None
         raise InputError(f"{file.parent}: is not a run's folder: no {file.name}.") from None
     except (OSError, ValueError) as error:
         raise InputError(f"{file}: cannot be read: {error}.") from None
@@ -101,6 +108,29 @@ def read_info(file: Path) -> dict[str, Any]:
             f"{FORMAT_VERSION}. Upgrade raysim."
         )
     return info
+
+
+def write_info(file: Path, info: dict[str, Any]) -> None:
+    """NaN is written as null."""
+    without_nan = json.loads(json.dumps(info), parse_constant=lambda _: None)
+    write_atomically(file, f"{json.dumps(without_nan, indent=2)}\n".encode())
+
+
+@contextlib.contextmanager
+def all_or_nothing(folder: Path, names: Sequence[str]) -> Iterator[Path]:
+    """A scratch folder, from which these files then move to `folder`. None is replaced."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"--out: cannot make {folder}: {error.strerror}.") from None
+    try:
+        with sole_caller(folder), tempfile.TemporaryDirectory(prefix=".", dir=folder) as scratch:
+            check_free(folder, names)
+            yield Path(scratch).resolve()
+            for name in names:
+                Path(scratch, name).rename(folder / name)
+    except OSError as error:
+        raise RunError(f"{folder}: cannot be written to: {error.strerror or error}.") from None
 
 
 def check_free(folder: Path, also: Iterable[str] = ()) -> None:

@@ -6,10 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import pandas as pd
-import pyarrow as pa
 
 from raysim.results import folder, migration, personal
-from raysim.results.tables import COSTS, FINAL, LIVE
+from raysim.results.tables import COSTS, FINAL, LIVE, read_parquet
 from raysim.util.errors import InputError
 
 if TYPE_CHECKING:
@@ -127,10 +126,7 @@ class RunTables:
         table: pd.DataFrame
         is_older = self.info["format_version"] < 3
         if file.exists() or (status == "finished" and not (is_older and "labels" in name)):
-            try:
-                table = pd.read_parquet(file)
-            except (OSError, pa.ArrowException) as error:
-                raise InputError(f"{file}: is missing or damaged: {error}") from None
+            table = read_parquet(file)
         else:
             table = (LIVE | FINAL)[name].empty_table().to_pandas()
         if name == "clients" and len(table) and "after_upload" not in table:

@@ -4,11 +4,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from raysim.results.folder import write_atomically
 from raysim.schedule.log import Outcome
+from raysim.util.errors import InputError
 
 OUTCOMES = [outcome.name.lower() for outcome in Outcome]
 FUNNEL = [
@@ -117,6 +119,13 @@ def to_arrow(schema: pa.Schema, columns: Mapping[str, Any], segment_names: list[
         for field in schema
     ]
     return pa.Table.from_arrays(arrays, schema=schema)
+
+
+def read_parquet(file: Path) -> pd.DataFrame:
+    try:
+        return pd.read_parquet(file)
+    except (OSError, pa.ArrowException) as error:
+        raise InputError(f"{file}: is missing or damaged: {error}") from None
 
 
 def write_parquet(path: Path, table: pa.Table, durable: bool = False) -> None:

@@ -1,9 +1,11 @@
 """Text tables, with any usual separator."""
 
+import contextlib
 import csv
 import io
 import itertools
 import unicodedata
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,10 +14,10 @@ import pyarrow as pa
 import pyarrow.csv
 
 from raysim.tabular.grid import MAX_BYTES, Column, Grid, check_size, stripped, tidied
-from raysim.tabular.header import WITHIN, Layout, start_of
+from raysim.tabular.header import WITHIN, Layout, Start, start_of
 from raysim.tabular.text import read_text
 from raysim.util.arrays import Ints
-from raysim.util.errors import InputError
+from raysim.util.errors import InputError, NoRows
 
 # Commas come last, as they may be decimal marks between any of the others.
 _SEPARATORS = "\t;|,"
@@ -24,16 +26,38 @@ _BATCH = 20_000  # rows
 
 
 def read(path: Path, layout: Layout) -> Grid:
+    return _grid(path, *_start_and_body(path, read_text(path, MAX_BYTES), layout))
+
+
+def read_pieces(path: Path, texts: Iterator[str], layout: Layout) -> Iterator[Grid]:
+    """A grid for each piece of the text that has any rows."""
+    first = next(texts)
+    start, body = _start_and_body(path, first, layout)
+    yield _grid(path, start, body)
+    lines = first.count("\n")
+    for text in texts:
+        with contextlib.suppress(NoRows):
+            yield _grid(path, replace(start, skipped=lines), _normal(text))
+        lines += text.count("\n")
+
+
+def _normal(text: str) -> str:
     # A Mac may write é as two characters.
-    text = unicodedata.normalize("NFC", read_text(path, MAX_BYTES))
-    *top, rest = (text.rstrip("\n") + "\n").split("\n", WITHIN)
+    return unicodedata.normalize("NFC", text).rstrip("\n") + "\n"
+
+
+def _start_and_body(path: Path, text: str, layout: Layout) -> tuple[Start, str]:
+    *top, rest = _normal(text).split("\n", WITHIN)
     for line in top:
         check_size(str(path), 1, max(map(line.count, _SEPARATORS)) + 1)
     present = [each for each in _SEPARATORS if any(each in line for line in top)] or [","]
     start = start_of(str(path), {each: _top(top, each) for each in present}, layout)
     if len(start.header) == 1 and layout.known(start.header[0]):
         start = replace(start, way=_NO_SEPARATOR)
-    body = "\n".join([*top[start.skipped :], rest])
+    return start, "\n".join([*top[start.skipped :], rest])
+
+
+def _grid(path: Path, start: Start, body: str) -> Grid:
     lines, width = body.count("\n"), len(start.header)
     check_size(str(path), lines, width)
     rows, widths = np.arange(lines) + 1, None

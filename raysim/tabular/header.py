@@ -17,6 +17,7 @@ class Layout:
     known: Callable[[str], bool]  # whether a cell names a column that is looked for
     names: Sequence[str] | None = None  # for a file with no header
     sheet: str | None = None
+    keeps_times: bool = False  # whether a column of timestamps stays one, and is not made text
 
 
 @dataclass(frozen=True)

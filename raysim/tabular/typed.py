@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,13 +14,14 @@ import pyarrow.compute as pc
 from raysim.tabular.grid import MAX_BYTES, Column, Grid, check_size, stripped, tidied
 from raysim.tabular.header import Layout
 from raysim.tabular.text import read_bytes
-from raysim.util.errors import InputError
+from raysim.util.errors import InputError, NoRows
 
 if TYPE_CHECKING:
     import pandas as pd
 
 # pandas keeps this entry of a file's metadata as `DataFrame.attrs`, and writes it back.
 _ATTRS = b"PANDAS_ATTRS"
+_PIECE_ROWS = 250_000
 
 
 def with_roles(
@@ -56,16 +57,32 @@ def read_parquet(path: Path, layout: Layout) -> Grid:
         check_size(str(path), file.metadata.num_rows, file.metadata.num_columns)
         table = file.read()
         attrs = json.loads((table.schema.metadata or {}).get(_ATTRS, "{}"))
-        table = _with_range_index(table, layout)
+        return _marked(of_arrow(str(path), table, 1, layout), attrs)
     except (OSError, pa.ArrowException, json.JSONDecodeError) as error:
         raise InputError(f"{path}: is not a Parquet file: {error}") from None
+
+
+def read_parquet_pieces(path: Path, layout: Layout) -> Iterator[Grid]:
+    import pyarrow.parquet as pq
+
+    try:
+        file, first = pq.ParquetFile(path), 1
+        for batch in file.iter_batches(_PIECE_ROWS):
+            with contextlib.suppress(NoRows):
+                yield of_arrow(str(path), pa.Table.from_batches([batch]), first, layout)
+            first += batch.num_rows
+    except (OSError, pa.ArrowException) as error:
+        raise InputError(f"{path}: is not a Parquet file: {error}") from None
+
+
+def of_arrow(origin: str, table: pa.Table, first: int, layout: Layout) -> Grid:
+    """`first` is the number of its first row."""
+    table = _with_range_index(table, layout)
     # pandas stores an index that has no name under this one.
-    kept = [
-        at for at, name in enumerate(table.column_names) if not name.startswith("__index_level")
-    ]
-    table = table.select(kept)
-    grid = _grid(str(path), table.column_names, table.columns, table.num_rows, 1, layout)
-    return _marked(grid, attrs)
+    table = table.select(
+        [at for at, name in enumerate(table.column_names) if not name.startswith("__index_level")]
+    )
+    return _grid(origin, table.column_names, table.columns, table.num_rows, first, layout)
 
 
 def _with_range_index(table: pa.Table, layout: Layout) -> pa.Table:
@@ -103,15 +120,16 @@ def _grid(
             f"{origin}: has {len(header)} columns, and data.columns has {len(layout.names)} names."
         )
     names = [name.strip() for name in layout.names or header]
-    return tidied(Grid(origin, names, np.arange(rows) + first, [_plain(each) for each in columns]))
+    cells = [_plain(each, layout.keeps_times) for each in columns]
+    return tidied(Grid(origin, names, np.arange(rows) + first, cells))
 
 
-def _plain(column: Column) -> Column:
+def _plain(column: Column, keeps_times: bool) -> Column:
     if isinstance(column, pa.ChunkedArray):
         column = column.combine_chunks()
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
-    if pa.types.is_integer(column.type):
+    if pa.types.is_integer(column.type) or (keeps_times and pa.types.is_timestamp(column.type)):
         return column
     if pa.types.is_floating(column.type):
         return pc.if_else(pc.is_nan(column), None, column)

@@ -2,15 +2,12 @@
 
 import json
 import math
-import tempfile
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from raysim.job.schema.completion import CompletionJob
-from raysim.results.folder import COMPLETION, JOB, check_free
-from raysim.results.locks import sole_caller
-from raysim.util.errors import InputError, RunError
+from raysim.results.folder import COMPLETION, JOB, all_or_nothing, check_free
 from raysim.vertical.cautions import warnings_of
 from raysim.vertical.completion import FORMAT_VERSION, Completion, file_of
 from raysim.vertical.messages import Markers
@@ -22,27 +19,13 @@ def check_room(folder: Path, job: CompletionJob) -> None:
 
 
 def save(folder: Path, job: CompletionJob, sites: Sites, findings: Findings) -> Completion:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"--out: cannot make {folder}: {error.strerror}.") from None
-    try:
-        with sole_caller(folder), tempfile.TemporaryDirectory(prefix=".", dir=folder) as scratch:
-            check_room(folder, job)
-            draft = Path(scratch).resolve()
-            markers = sites.open(
-                [
-                    sites.send(each, "write", findings.plan, draft / file_of(each))
-                    for each in job.sites
-                ]
-            )
-            (draft / JOB).write_text(job.as_toml(), encoding="utf-8")
-            info = json.dumps(_info(job, findings, markers), indent=2, allow_nan=False)
-            (draft / COMPLETION).write_text(f"{info}\n")
-            for name in (*map(file_of, job.sites), JOB, COMPLETION):
-                (draft / name).rename(folder / name)
-    except OSError as error:
-        raise RunError(f"{folder}: cannot be written to: {error.strerror or error}.") from None
+    with all_or_nothing(folder, [*map(file_of, job.sites), JOB, COMPLETION]) as draft:
+        markers = sites.open(
+            [sites.send(each, "write", findings.plan, draft / file_of(each)) for each in job.sites]
+        )
+        (draft / JOB).write_text(job.as_toml(), encoding="utf-8")
+        info = json.dumps(_info(job, findings, markers), indent=2, allow_nan=False)
+        (draft / COMPLETION).write_text(f"{info}\n")
     return Completion(folder)
 
 

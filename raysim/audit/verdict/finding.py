@@ -25,16 +25,20 @@ _FEW_SEGMENTS = 8
 
 
 @dataclass(frozen=True)
-class Finding:
-    """Of one way to group the clients."""
+class Grouping:
+    """One way to group the clients."""
 
-    by: str  # "segment", "client", "label", or one of FIFTHS
+    by: str  # "segment", "client", "label", one of FIFTHS, or a column of a roster
     funnel: pd.DataFrame  # indexed by the groups' names
+    worst: str  # the first of the short groups, or else that which got the least of its due
+
+
+@dataclass(frozen=True)
+class Finding(Grouping):
     measure: str  # the column that is set against the fair share
     distance: float
     chance: float  # the distance that luck alone could give
     short: list[str]  # the groups that lastingly got less than their due, the worst first
-    worst: str  # the first of those, or else the group that got the least of its due
     account: Account  # of the worst group; or of all the short ones, if they are told of as one
     is_doubtful: bool  # whether some group could lastingly get under half its due
     members: Bools | None  # [clients] whom the account is of; `None` for classes

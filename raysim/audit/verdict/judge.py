@@ -37,11 +37,7 @@ class Judged:
 
     @property
     def loss(self) -> Floats:
-        """The Poisson deviance of its shortfall. Of nested groups, the true one has the most."""
-        part = self.at_most.clip(1e-9, 1)
-        rest = ratio(1 - self.fair * part, 1 - self.fair).clip(min=1e-9)
-        loss: Floats = self.fair * part * np.log(part) + (1 - self.fair) * rest * np.log(rest)
-        return loss
+        return deviance(self.fair, self.at_most)
 
 
 @dataclass(frozen=True)
@@ -205,6 +201,14 @@ class Judge:
 
 def _arrays(table: pd.DataFrame) -> Sums:
     return dict(zip(table.columns, table.to_numpy(float).T, strict=True))
+
+
+def deviance(fair: Floats, part: Floats) -> Floats:
+    """The Poisson deviance of a shortfall. Of nested groups, the true one has the most."""
+    part = part.clip(1e-9, 1)
+    rest = ratio(1 - fair * part, 1 - fair).clip(min=1e-9)
+    loss: Floats = fair * part * np.log(part) + (1 - fair) * rest * np.log(rest)
+    return loss
 
 
 def at_most(part: Floats, trials: Floats, chance: Floats) -> Floats:

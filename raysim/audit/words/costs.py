@@ -20,15 +20,15 @@ def score_in(costs: pd.DataFrame) -> str:
 
 
 def amount(values: Sequence[float], score: str) -> str:
-    """A mean, with its interval if it has one. Accuracy is in points."""
-    scale, form = (100, ".1f") if score == "accuracy" else (1, ".3g")
+    """A mean, with its interval if it has one. Accuracy and share are in points."""
+    scale, form = (1, ".3g") if score == "loss" else (100, ".1f")
     found = interval(values)
     mean = format(scale * found.mean, f"z{form}").replace("-", "−", found.mean < 0)
     return mean if pd.isna(found.half) else f"{mean} ± {scale * found.half:{form}}"
 
 
 def unit(score: str) -> str:
-    return "points of accuracy" if score == "accuracy" else "in loss"
+    return "in loss" if score == "loss" else f"points of {score}"
 
 
 def cost_sentences(by_seed: Sequence[pd.DataFrame], segment: str | None = None) -> list[str]:

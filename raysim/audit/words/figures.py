@@ -6,6 +6,8 @@ from raysim.audit.verdict.evidence import Evidence
 _CAUSES = {
     "gates": "not being eligible (gates and availability)",
     "selection": "selection, as it had fewer turns",
+    "not invited": "not being invited",
+    "interruption": "interrupted work",
     "failures": "failed updates",
     "dropout": "dropout",
     "over-selection": "over-selection",

@@ -1,7 +1,6 @@
 """One search, from its request to its finished folder."""
 
 import contextlib
-import json
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ import pyarrow as pa
 
 from raysim.audit.advice import Advice
 from raysim.engine.backends.planner import Planner
+from raysim.engine.recording.likeness import data_likeness
 from raysim.experiment.advice.answer import Answer
 from raysim.experiment.advice.record import Record
 from raysim.experiment.advice.request import STAGES, Request
@@ -25,6 +25,7 @@ from raysim.results.folder import (
     FORMAT_VERSION,
     REPORT,
     write_atomically,
+    write_info,
 )
 from raysim.results.locks import sole_search
 from raysim.results.tables import write_parquet
@@ -36,10 +37,12 @@ def advise(request: Request, batch: Batch, folder: Path, identity: str) -> Advic
     job, notes = request.source.checked(), []
     prepared = prepare(as_tried(job, job.seed), batch.data, batch.backend.survey)
     batch.backend.check(prepared.setup(folder), prepared.shards)
-    if not prepared.data_summary.test_rows.any():
-        raise InputError(
-            "data.test_fraction: no client has test rows, so no gain could be measured."
-        )
+    if no_scores := _why_no_scores(prepared):
+        if not _can_be_planned(prepared):
+            raise InputError(
+                f"{no_scores}, and the job cannot be planned. No gain could be measured."
+            )
+        notes.append(f"The search used plans alone, as {no_scores.partition(': ')[2]}.")
     if job.clock == "wall":
         notes.append("The search used the virtual clock. best.toml keeps the job's wall clock.")
     quiet = replace(batch, progress=False, report=False, summarises=False)
@@ -47,7 +50,9 @@ def advise(request: Request, batch: Batch, folder: Path, identity: str) -> Advic
     train = screen = Runner(quiet, search, identity)
     if _can_be_planned(prepared):
         screen = Runner(replace(quiet, backend=Planner(), beside=batch.backend), plans, identity)
-    runners = Runners(screen, train, Runner(quiet, confirmation, identity))
+    if no_scores:
+        train = replace(screen, folder=search)
+    runners = Runners(screen, train, replace(train, folder=confirmation))
     searching = Search(
         request.source, prepared, runners, request.limits, request.allow, batch.progress
     )
@@ -56,7 +61,7 @@ def advise(request: Request, batch: Batch, folder: Path, identity: str) -> Advic
         folder.mkdir(parents=True, exist_ok=True)
         with sole_search(folder):
             if not (folder / ADVICE).exists():
-                _write_info(folder, info)
+                write_info(folder / ADVICE, info)
             answer = searching.run(request.trials, request.seeds)
             needs_objects = bool(job.given) or batch.data is not None
             info |= {"notes": notes, "needs_objects": needs_objects}
@@ -67,6 +72,15 @@ def advise(request: Request, batch: Batch, folder: Path, identity: str) -> Advic
         stop.__notes__ = [f"The finished runs are in {folder}. The same command goes on."]
         raise
     return Advice(folder)
+
+
+def _why_no_scores(prepared: Prepared) -> str | None:
+    """Why training could not show a gain, if it could not."""
+    if not prepared.data_summary.test_rows.any():
+        return "data.test_fraction: no client has test rows"
+    if data_likeness(prepared.job, prepared.data_summary) == "equal":
+        return "data.source: every client has the same stand-in for data"
+    return None
 
 
 def _can_be_planned(prepared: Prepared) -> bool:
@@ -86,10 +100,5 @@ def _save(folder: Path, info: dict[str, Any], answer: Answer, record: Record) ->
     write_parquet(folder / ADVICE_TABLE, table)
     write_atomically(folder / BEST, answer.best.job.as_toml().encode())
     said = {"verdict": answer.verdict, "changes": answer.best.changes, "lines": answer.lines}
-    _write_info(folder, info | said | {"figures": answer.figures})
+    write_info(folder / ADVICE, info | said | {"figures": answer.figures})
     write_atomically(folder / REPORT, advice_page(Advice(folder)).encode())
-
-
-def _write_info(folder: Path, info: dict[str, Any]) -> None:
-    without_nan = json.loads(json.dumps(info), parse_constant=lambda _: None)
-    write_atomically(folder / ADVICE, f"{json.dumps(without_nan, indent=2)}\n".encode())

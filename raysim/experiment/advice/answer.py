@@ -20,6 +20,7 @@ from raysim.report.terminal.console import count
 
 _NOTHING_HELPS, _NOTHING_TO_FIX = "Nothing helps within these limits.", "There is nothing to fix."
 _SMALL_ACCURACY, _SMALL_LOSS = 0.02, 0.05  # The second is a part of the group's own loss.
+_SMALL_SHARE = 0.01
 
 
 @dataclass(frozen=True)
@@ -91,7 +92,8 @@ def from_confirmation(
         return Answer("change", winner, _advice(record, group, fresh, figures, facts), facts)
 
     # An interval that holds 0 is no sign of a small effect, unless its other end is small too.
-    small = _SMALL_ACCURACY if score == "accuracy" else _SMALL_LOSS * own["group_loss"].abs().mean()
+    of_loss = _SMALL_LOSS * own["group_loss"].abs().mean()
+    small = {"accuracy": _SMALL_ACCURACY, "loss": of_loss, "share": _SMALL_SHARE}[score]
     said += f" With it, on {len(own)} fresh seeds, the group {_change(figures, own, 'group')}."
     if gap is not None and interval(gap).high <= small:
         harmless = (
@@ -101,6 +103,8 @@ def from_confirmation(
         return Answer("nothing to fix", record.original, [_NOTHING_TO_FIX, harmless], facts)
     if broken:
         said += f" But it exceeds {_limits(broken)}. {_price(figures, own)}"
+    elif is_harmful and score == "share":
+        said += f" But the fleet as a whole is served worse. {_fairness(figures, own)}"
     elif is_harmful:
         said += f" But the whole fleet {_change(figures, own, 'test')}."
     elif gain.high > small:
@@ -116,8 +120,12 @@ def from_confirmation(
 def _advice(
     record: Record, group: Group, fresh: Confirmation, figures: pd.DataFrame, facts: dict[str, Any]
 ) -> list[str]:
-    own, winner = fresh.own, fresh.winner
+    own, winner, is_planned = fresh.own, fresh.winner, facts["score"] == "share"
     gained = f"{group.name} {_change(figures, own, 'group')}."
+    if is_planned:
+        gained += (
+            f" Its fair share is {own['group_fair_share'].mean():.1%}. {_fairness(figures, own)}"
+        )
     if facts["recovered"] is not None:
         gained += f" That is {facts['recovered']:.0%} of its gap to the ideal twin."
     lines = [f"Change {count(len(winner.changes), 'key')}: {winner.name}", gained]
@@ -126,8 +134,9 @@ def _advice(
     method = (
         f"These are means and 95% intervals on {len(own)} seeds that the search never saw. It "
         f"screened {count(len(record.screened) - 1, 'setting')} and trained "
-        f"{len(record.trained) - 1}."
     )
+    nothing = "none, so what this does to accuracy is not known."
+    method += nothing if is_planned else f"{len(record.trained) - 1}."
     if fresh.is_personal:
         method += " The scores are those of the clients' own models."
     return [*lines, _price(figures, own), method]
@@ -141,7 +150,16 @@ def _change(figures: pd.DataFrame, own: pd.DataFrame, who: str) -> str:
         way = "lower" if gain.mean() >= 0 else "higher"
         return f"has a loss that is {size} {way}, from {before:.4g} to {after:.4g}"
     way = "gains" if gain.mean() >= 0 else "loses"
-    return f"{way} {size} {unit(score)}, from {before:.3f} to {after:.3f}"
+    form = ".1%" if score == "share" else ".3f"
+    return f"{way} {size} {unit(score)}, from {before:{form}} to {after:{form}}"
+
+
+def _fairness(figures: pd.DataFrame, own: pd.DataFrame) -> str:
+    noise = figures["weight_noise"].mean() / own["weight_noise"].mean()
+    return (
+        f"The distance from fair goes from {own['distance'].mean():.3f} to "
+        f"{figures['distance'].mean():.3f}, and the weights are {noise:.2f} times as noisy."
+    )
 
 
 def _price(figures: pd.DataFrame, own: pd.DataFrame) -> str:

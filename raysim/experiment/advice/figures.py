@@ -27,6 +27,8 @@ def figures_of(run: Run, group: Group, original: Run) -> dict[str, float]:
     is_heard = bool(weights.any())
     figures = {
         "distance": float(distance) if is_heard else 1.0,
+        "group_share": float(share[is_member].sum()),
+        "group_fair_share": float(table["fair_share"][is_member].sum()),
         "weight_noise": float(np.linalg.norm(weights) / weights.abs().sum()) if is_heard else 1.0,
         "seconds": float(rounds["end"].to_numpy().max(initial=0)),
         "bytes": float(rounds["bytes_down"].sum() + rounds["bytes_up"].sum()),
@@ -50,12 +52,28 @@ def figures_of(run: Run, group: Group, original: Run) -> dict[str, float]:
 def gains(figures: pd.DataFrame, own: pd.DataFrame, who: str) -> pd.Series:
     """By seed: how much better `who` does than under the job's `own` figures."""
     score = score_of(own)
+    if score == "share":
+        return _by_share(figures, who) - _by_share(own, who).loc[figures.index]
     difference = figures[f"{who}_{score}"] - own[f"{who}_{score}"].loc[figures.index]
     return difference if score == "accuracy" else -difference
 
 
 def score_of(figures: pd.DataFrame) -> str:
-    return "accuracy" if figures["test_accuracy"].notna().any() else "loss"
+    """Plans have only shares."""
+    scores = (each for each in ("accuracy", "loss") if figures[f"test_{each}"].notna().any())
+    return next(scores, "share")
+
+
+def error_of(figures: pd.DataFrame) -> pd.Series:
+    """How far the shares are from fair, and how noisy the weights are that took them there."""
+    return figures["distance"] + figures["weight_noise"]
+
+
+def _by_share(figures: pd.DataFrame, who: str) -> pd.Series:
+    """The group does better up to its due, and the whole fleet as its error falls."""
+    if who == "group":
+        return figures["group_share"].clip(upper=figures["group_fair_share"])
+    return -error_of(figures) if who == "test" else figures["distance"] * math.nan
 
 
 def _shares(table: pd.DataFrame) -> pd.Series:

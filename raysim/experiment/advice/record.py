@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import pandas as pd
 
 from raysim.experiment.advice.candidate import Candidate
-from raysim.experiment.advice.figures import SCORES, gains
+from raysim.experiment.advice.figures import SCORES, error_of, gains
 from raysim.experiment.advice.limits import PRICES, Limit
 
 _PER_BURDEN = 0.03  # of the job's own score in the screen, and of a setting's gain in training
@@ -61,8 +61,7 @@ class Record:
         return len({key.rpartition(".")[2] for key in candidate.changes}) + doublings
 
     def error(self, candidate: Candidate) -> float:
-        """How far the shares are from fair, and how noisy the weights are that took them there."""
-        return float(self.screened[candidate][["distance", "weight_noise"]].mean().sum())
+        return float(error_of(self.screened[candidate]).mean())
 
     def score(self, candidate: Candidate) -> float:
         """For the screen. The job's own is 1, and lower is better."""

@@ -32,7 +32,7 @@ _WORTH_ADDING = 0.85  # of a simpler setting's error in the screen
 @dataclass(frozen=True)
 class Runners:
     screen: Runner  # It plans, unless the job cannot be planned.
-    train: Runner
+    train: Runner  # This and the next plan, if the job has no data to score.
     confirm: Runner
 
 
@@ -49,12 +49,14 @@ class Search:
         self._source, self._prepared, self._runners = source, prepared, runners
         self._allow, self._stage = allow, functools.partial(counting, shown=progress)
         self._original = Candidate({}, source.checked())
+        self._trains = runners.train.batch.backend.trains
+        self._verb = "Training" if self._trains else "Planning"
         self._originals: dict[int, Run] = {}  # by seed
         self.record = Record(self._original, limits)
 
     def run(self, trials: int, seeds: int) -> Answer:
         first = self._seeds(0, _SEEDS)
-        with self._stage(f"Training the job as it is, on {_SEEDS} seeds", _SEEDS) as tick:
+        with self._stage(f"{self._verb} the job as it is, on {_SEEDS} seeds", _SEEDS) as tick:
             runs = self._run_original(self._runners.train, first, tick)
         with_gap = [run for run in runs if reports_gap(run)]
         if runs[0] not in with_gap and 2 * len(with_gap) < len(runs):
@@ -63,11 +65,8 @@ class Search:
             return answer.no_gap(self.record, runs)
         self._group = group_in(with_gap[0])
         self.record.trained[self._original] = self._figures(runs)
-        if (
-            self.record.trained[self._original][["group_accuracy", "group_loss"]]
-            .isna()
-            .all(axis=None)
-        ):
+        scores = self.record.trained[self._original][["group_accuracy", "group_loss"]]
+        if self._trains and scores.isna().all(axis=None):
             return answer.unscored(self.record, self._group)
 
         ranked = self._train(self._finalists(self._screen(with_gap[0], trials)), first)
@@ -128,7 +127,7 @@ class Search:
             return []
         record = self.record
         tried = [self._original] * (seeds[0] not in self._originals) + candidates
-        title = f"Training the best {len(candidates)} on {len(seeds)} seeds"
+        title = f"{self._verb} the best {len(candidates)} on {len(seeds)} seeds"
         with self._stage(title, len(tried) * len(seeds)) as tick:
             self._measure(self._runners.train, tried, seeds, tick, record.trained)
         able = [each for each in candidates if not (each in record.errors or record.broken(each))]
@@ -140,7 +139,7 @@ class Search:
             f"Confirming the best on {len(seeds)} fresh seeds", 2 * len(seeds)
         ) as tick:
             tried = [self._original, winner]
-            self._measure(self._runners.confirm, tried, seeds, tick, found, with_twin=True)
+            self._measure(self._runners.confirm, tried, seeds, tick, found, self._trains)
         twins = [self._originals[seed].twins.get("ideal") for seed in seeds]
         ideal = self._figures([*filter(None, twins)]) if all(twins) else None
         is_personal = has_personal_scores(self._originals[seeds[0]])

@@ -11,6 +11,7 @@ from raysim.fleet.ticks import NEVER, ticks
 from raysim.fleet.traces.trace import Edges, Spell, Trace
 from raysim.job.schema.values import MAX_SECONDS
 from raysim.tabular.known_columns import Cells, read_table
+from raysim.tabular.times import are_serial_dates
 
 DEFAULT_GATE = "available"
 _YEAR_FIRST = re.compile(r"^(\d{4})[/.](\d\d)[/.](\d\d)")
@@ -21,7 +22,7 @@ def read(path: Path, period: float | None) -> Trace:
     cells = read_table(path, {name: name for name in ("client", "start", "end")}, ["gate"])
     in_seconds = cells.is_number("start", 0)
     starts, ends = cells.numbers("start", "end") if in_seconds else _from_timestamps(cells)
-    if in_seconds and _are_serial_dates(starts + ends):
+    if in_seconds and are_serial_dates(np.array(starts + ends)):
         raise cells.problem(
             0, "the times look like a spreadsheet's day numbers. Format them as dates."
         )
@@ -44,12 +45,6 @@ def read(path: Path, period: float | None) -> Trace:
     devices = sorted(set(names))
     edges = {gate: Edges.of(each[name] for name in devices) for gate, each in spells.items()}
     return Trace(devices, edges, np.zeros(len(devices), np.int64), np.full(len(devices), length))
-
-
-def _are_serial_dates(times: list[float]) -> bool:
-    """Whether these look like spreadsheet dates: 2009 to 2036, within a year, with times."""
-    low, high = min(times), max(times)
-    return 40_000 < low <= high < min(50_000, low + 366) and any(time % 1 for time in times)
 
 
 def _folded(start: int, end: int, period: int) -> list[Spell]:

@@ -11,6 +11,7 @@ from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
+from raysim.audit.log_audit import LogAudit
 from raysim.audit.run import Run
 from raysim.report.plots.layout import LINE, Margins
 from raysim.report.terminal.console import printable
@@ -75,7 +76,7 @@ def label(name: object) -> str:
     return f" {text}" if text.startswith("_") else text
 
 
-def run_names(runs: Sequence[Run]) -> list[str]:
+def run_names(runs: Sequence[Run | LogAudit]) -> list[str]:
     """The runs' own names; or, where those clash, as much of their paths as tells them apart."""
     if not runs:
         raise InputError("Give at least one run to plot.")

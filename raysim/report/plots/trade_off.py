@@ -5,6 +5,7 @@ from matplotlib.ticker import LogLocator, NullFormatter
 
 from raysim.audit.advice import Advice
 from raysim.report.plots import style
+from raysim.report.text.advice import is_planned
 
 _TITLES = {"seconds": "simulated time", "bytes": "bytes sent", "steps": "steps on the devices"}
 
@@ -15,10 +16,11 @@ def trade_off(advice: Advice, price: str) -> Figure:
     multiple = table[price].clip(lower=1e-9) / max(table[price].iloc[0], 1e-9)
     is_own, is_trained = table["changes"] == 0, table["seeds"] > 0
     plain = ~is_own & ~table["is_best"]
+    tried = "planned on more seeds" if is_planned(advice) else "trained"
     kinds = [
         ("past a limit", plain & ~table["within_limits"], "x", style.GREY, 24),
         ("screened", plain & table["within_limits"] & ~is_trained, "o", style.GREY, 24),
-        ("trained", plain & table["within_limits"] & is_trained, "o", style.colour(0), 36),
+        (tried, plain & table["within_limits"] & is_trained, "o", style.colour(0), 36),
         ("the job as it is", is_own, "s", style.INK, 56),
         ("advised", table["is_best"] & ~is_own, "*", style.colour(1), 220),
     ]

@@ -23,7 +23,9 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[str]], left: int
     """The first `left` columns are text, and the others numbers."""
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for index, header in enumerate(headers):
-        table.add_column(header, justify="left" if index < left else "right", overflow="fold")
+        table.add_column(
+            printable(header), justify="left" if index < left else "right", overflow="fold"
+        )
     rows = list(rows)
     for row in rows[:MOST_ROWS]:
         table.add_row(*map(printable, row))

@@ -6,6 +6,7 @@ import textwrap
 from pathlib import Path
 
 from raysim.audit.advice import Advice
+from raysim.audit.log_audit import LogAudit
 from raysim.audit.run import Run, finding_of, reports_gap, sentences_of
 from raysim.audit.sweep import Sweep, settings_of
 from raysim.audit.words.costs import score_in, unit
@@ -14,6 +15,7 @@ from raysim.audit.words.seeds import sweep_finding
 from raysim.job.overrides import as_assignments
 from raysim.report.terminal.console import console, count, number, print_table, printable
 from raysim.report.text import facts as words
+from raysim.report.text import log as log_words
 from raysim.report.text.deployment import parts_of
 from raysim.results.folder import REPORT
 
@@ -108,6 +110,27 @@ def print_advice(advice: Advice) -> None:
     for note in advice._notes:
         out.print(f"Note: {note}")
     out.print(f"Results are in {shown_path(advice.path)}; open {shown_path(advice.path / REPORT)}")
+
+
+def print_log_audit(audit: LogAudit) -> None:
+    out = console()
+    out.print()
+    for title, text in log_words.facts(audit).items():
+        out.print(f"{title + ':':<20}{printable(text)}")
+    is_by_segment = audit.summary["grouped_by"] == "segment"
+    for grid in [
+        log_words.shares_grid(audit),
+        *([] if is_by_segment else [log_words.groups_grid(audit)]),
+    ]:
+        print_table(grid.headers, grid.rows)
+    print_paragraph(" ".join(audit.info["finding"]))
+    out.print()
+    print_paragraph(" ".join(audit.info["limits"]))
+    if command := audit._command():
+        print_command(*command)
+    for note in audit.info["notes"]:
+        out.print(f"Note: {printable(note)}")
+    out.print(f"Results are in {shown_path(audit.path)}; open {shown_path(audit.path / REPORT)}")
 
 
 def print_paragraph(text: str) -> None:

@@ -1,0 +1,1 @@
+"""A job whose fleet behaves like the log's."""

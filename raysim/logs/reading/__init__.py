@@ -1,0 +1,1 @@
+"""The log, the roster and the online table, from files as people have them."""
