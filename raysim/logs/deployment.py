@@ -45,11 +45,13 @@ class Deployment:
             return None
         return np.rint((starts + self.clock.offset_at(starts[0])) / 3600).astype(np.int64) % 24
 
-    @property
+    @cached_property
     def seconds(self) -> float:
-        """From the first round's start to the last one's; NaN if the log has no times."""
-        starts = self.invitations.starts
-        return np.nan if starts is None else float(np.ptp(starts))
+        """From the log's first time to its last; NaN if it has none."""
+        columns = self.invitations.columns
+        times = [columns[name] for name in ("selected_at", "ended_at") if name in columns]
+        ends = [how.reduce(each) for each in times for how in (np.fmin, np.fmax)]
+        return float(np.fmax.reduce([np.nan, *ends]) - np.fmin.reduce([np.nan, *ends]))
 
 
 def read_deployment(

@@ -16,6 +16,7 @@ from raysim.results.tables import OUTCOMES
 from raysim.schedule.log import Outcome
 
 LEAST_HEARD = "least_heard"
+_REPEATING = ["round", "segment", "outcome", "steps_done"]
 
 
 def clients_table(deployment: Deployment, weights: Weights) -> pd.DataFrame:
@@ -133,7 +134,7 @@ def write_updates(file: Path, deployment: Deployment, weights: Weights) -> None:
                 **{name: pa.array(values, from_pandas=True) for name, values in numbers.items()},
             }
         )
-        writer = writer or pq.ParquetWriter(file, table.schema)
+        writer = writer or pq.ParquetWriter(file, table.schema, use_dictionary=_REPEATING)
         writer.write_table(table)
     assert writer
     writer.close()

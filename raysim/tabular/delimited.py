@@ -85,7 +85,9 @@ def _regular(body: str, separator: str, width: int, lines: int) -> list[Column] 
     """The columns, if every line is blank or one row of this width."""
     # Arrow does not see a quote that follows a space, nor one left open at the end.
     spaced = (f'{separator} "', '  "', '\n "')
-    if '"' in body and (body.count('"') % 2 or any(each in f"\n{body}" for each in spaced)):
+    if '"' in body and body.count('"') % 2:
+        return None
+    if '"' in body and ' "' in body and any(each in f"\n{body}" for each in spaced):
         return None
     names = [str(at) for at in range(width)]
     try:

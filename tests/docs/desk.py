@@ -1,6 +1,7 @@
 """Small made-up files, in the current folder, for the examples that name the reader's own."""
 
 import json
+import shutil
 import struct
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from PIL import Image
 from safetensors.numpy import save_file
 
 from raysim.data.sources.idx import NAMES
+from tests.support import ROOT
 
 NET = """
 from torch import nn
@@ -43,6 +45,15 @@ def furnish(page):
         make(luck)
     if page == "docs/vertical.md":
         Path("job.toml").write_text(COMPLETION)
+    if page == "docs/log-sources.md":
+        shutil.copytree(ROOT / "tests/logs/fixtures/flower/message", "federation")
+        shutil.copytree(ROOT / "tests/logs/fixtures/nvflare/scatter", "workspace")
+        Path("sites.csv").write_text("client,rows\nsteady,9\nuneven,9\nslow,9\nfailing,9\n")
+    if page == "docs/logs.md":
+        rows = ["iteration,device,status", "1,a,OK", "1,b,TIMEOUT", "2,a,OK", "2,b,OK"]
+        Path("events").mkdir()
+        Path("events/1.csv").write_text("\n".join(rows))
+        Path("devices.csv").write_text("device,rows\na,10\nb,20\nc,30\n")
 
 
 def _code(luck):

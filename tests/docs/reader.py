@@ -185,6 +185,19 @@ class Reader:
         assert load_job(advice.best).rounds == ROUNDS
         return output
 
+    def _export(self, verb, words):
+        output = succeed(verb, *words)
+        log = pd.read_csv(Path(_folder_in(output, words), "log.csv"))
+        assert len(log) == len(raysim.load(words[0]).updates)
+        return output
+
+    def _audit(self, verb, words):
+        output = succeed(verb, *words)
+        audit = raysim.load(_folder_in(output, words))
+        assert " ".join(audit.info["finding"]) in " ".join(output.split())
+        assert load_job(audit.fitted).clients == len(audit.clients)
+        return output
+
     def _complete(self, verb, words):
         before = _results()
         output = succeed(verb, *words)
@@ -280,7 +293,7 @@ def _sites(job):
 
 
 def _results():
-    return {*Path().rglob("run.json"), *Path().rglob("completion.json")}
+    return {*Path().rglob("run.json"), *Path().rglob("completion.json"), *Path().rglob("log.json")}
 
 
 def _value_of(flag, words):

@@ -30,6 +30,8 @@ ELSEWHERE = [
     r"raysim run \S+ --address ",
     r"ray job submit\b",
     r"\[pin\]",
+    # tests/logs/test_flower.py
+    r"from flower_recorder import ",
     # tests/cluster/test_faults.py
     r"python -m tests\.cluster\.faults$",
     # The slow tests at the end of this file
@@ -37,6 +39,7 @@ ELSEWHERE = [
     r"python benchmarks/|make benchmark$",
     r" segment  clients ",
     r"Change \d keys?:",
+    r"Segment rural holds ",
 ]
 # The tests' own commands, which .ci/run runs.
 IN_CI = [r"make (lint|test|test-slow)$", r"\.venv/bin/pytest -m slow ", r"bash \.ci/run$"]
@@ -58,6 +61,7 @@ BENCHMARKS = {
         "linear --only raysim,pooled --repeats 1 --rounds 4 --raysim-rounds 4 --json raw.json",
         r"\| Workload \| raysim \| pooled \|\n.*\n\| linear \| \d",
     ),
+    "logs.py": ("--deployments 1 --rounds 60", r"\| without \| 1\.6× that \| 0\.\d+ \|"),
     "long_runs.py": ("--rounds 20 --runs 1", r"run 1: \d+ MiB, .* 0 child processes"),
     "real_jobs.py": ("linear --repeats 1", r"\| linear( \| \d[^|]*){5}\|"),
     "scale.py": ("fleet", r"1,000 clients: \d.*\n100,000 clients: \d"),
@@ -69,7 +73,15 @@ DIAGRAMS = ["job -> data", "on each client:"]
 # Those with many runs to sweep, which `make test` has no time for, or with a model to download.
 ONLY_ON_RAY = {"jobs/remedies.toml", "jobs/lora.toml", "docs/transformers.md", "docs/advice.md"} | {
     f"docs/{name}.md"
-    for name in ("compression", "personalization", "privacy", "published", "remedies", "sweeps")
+    for name in (
+        "compression",
+        "logs",
+        "personalization",
+        "privacy",
+        "published",
+        "remedies",
+        "sweeps",
+    )
 }
 
 
@@ -210,6 +222,27 @@ def test_the_readme_shows_what_make_run_prints(capsys):
         return [float(word) if re.fullmatch(r"0\.\d{3}", word) else word for word in text.split()]
 
     assert words(ending) == pytest.approx(words(shown), abs=0.02)
+
+
+@pytest.mark.slow
+def test_the_audit_of_the_phones_log_says_what_its_page_shows():
+    ((_, shown),) = matching("Segment rural holds ")
+    log = raysim.export_log(raysim.plan("phones", progress=False))
+    audit = raysim.audit_log(log / "log.csv", log / "roster.csv", online=log / "online.csv")
+    assert audit.finding.startswith(" ".join(shown.split()))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ("alarms --deployments 1", r"without +too short|no gap"),
+        ("scale --rows 100000", r"jsonl \| \d"),
+    ],
+)
+def test_the_other_benchmarks_of_logs_run(flags, expected):
+    line = [sys.executable, ROOT / "benchmarks/logs.py", *flags.split()]
+    assert re.search(expected, subprocess.check_output(line, text=True))
 
 
 @pytest.mark.slow

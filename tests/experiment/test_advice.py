@@ -316,7 +316,10 @@ def test_a_limit_is_a_multiple_or_an_amount(name, given, expected):
         ("--seeds 1", "from 2 to 1,000"),
         ("--seeds 1000000000000000000000", "from 2 to 1,000"),
         ("--set round.dedline=3", "Did you mean round.deadline?"),
-        ("--set data.test_fraction=0 --actors 0", "no client has test rows"),
+        (
+            "--set data.test_fraction=0 --set round.selection=oort --actors 0",
+            "no client has test rows, and the job cannot be planned",
+        ),
         ("--out taken", "already holds best.toml"),
     ],
 )

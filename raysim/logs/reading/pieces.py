@@ -5,6 +5,7 @@ import glob
 import os
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -192,12 +193,21 @@ def pieces_of(sources: Sequence[Source], shape: Shape, headers: Headers) -> Iter
     has_rows = False
     for source in sources:
         with contextlib.suppress(NoRows):
-            for grid in _grids(source, shape, layout):
+            for grid in _one_ahead(_grids(source, shape, layout)):
                 has_rows = True
                 yield headers.piece(grid, shape)
     if not has_rows:
         files = some_of([str(each) for each in sources if isinstance(each, Path)])
         raise InputError(f"{files + ': the' if files else 'The'} {shape.name} has no rows.")
+
+
+def _one_ahead(grids: Iterator[Grid]) -> Iterator[Grid]:
+    """Each is read on another thread, while the one before it is used."""
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(next, grids, None)
+        while grid := coming.result():
+            coming = thread.submit(next, grids, None)
+            yield grid
 
 
 def _grids(source: Source, shape: Shape, layout: Layout) -> Iterator[Grid]:
