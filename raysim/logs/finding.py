@@ -95,7 +95,8 @@ def limits_of(deployment: Deployment) -> list[str]:
     if missing := [name for name in ("selected_at", "ended_at") if not has(name)]:
         said.append(
             f"With {listed(missing)}, the fitted job would have speeds, a deadline and "
-            "over-selection."
+            "over-selection. As it is, it counts every lost update as dropout, and cannot say what "
+            "another deadline would do."
         )
     if deployment.unread and not has("selected_at", "ended_at", "weight", "steps_done"):
         said.append(
@@ -117,7 +118,7 @@ def _gaps(
         told = f"{_subject(gap, clients)} {figures.shares(account, _WHOLE, plural)}."
         if gap is verdict.leading or gap.by == "client":
             told += f" {figures.blame(account, evidence, plural)}"
-        if gap.by == "client":
+        if gap.is_from_halves:
             told += (
                 " They were picked from the first half of the rounds, and in the second half they "
                 f"got {gap.share:.1%}."
@@ -149,7 +150,9 @@ def _no_gap(verdict: Verdict, distance: float) -> list[str]:
             "The log is too short to tell: no gap is beyond its luck, but some group could still "
             "be getting under half its due. Audit more rounds."
         ]
-    said = [f"No group stands out by {listed(ways)}." if ways else "No client stands out."]
+    said = [
+        f"No group stands out by {listed(ways)}." if ways else "No group of clients stands out."
+    ]
     if has_segments:
         said.append(f"The segments are {distance:.1%} from their fair shares.")
     if verdict.is_sparse:

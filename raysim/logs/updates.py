@@ -39,7 +39,9 @@ class Weights:
         columns, accepted = self._invitations.columns, self._invitations.accepted
         given = columns.get("weight")
         #: Whether the log's weights are counts, such as rows, which a round scales to total 1.
-        self.are_counts = given is not None and bool(np.all(given >= 1, where=accepted))
+        self.are_counts = given is not None and bool(
+            np.all((given >= 1) | (given == 0), where=accepted)
+        )
         self._totals = None
         if given is None or self.are_counts:
             self._totals = np.zeros(self._invitations.rounds)

@@ -5,7 +5,7 @@ from how much a group's share moves between stretches of the log.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -23,6 +23,8 @@ _LEVEL = 0.01 / 3  # for each of three searches: segments, other columns and the
 _DOUBT = 0.02
 _STRETCHES, _FEWEST_DAYS, _DAY = 10, 6, 86400
 _FEW_VALUES, _MOST_GROUPS = 12, 1000
+_FEW_CLIENTS = 200  # up to which each is judged by itself too
+_SPLIT = ["least heard", "other"]
 _ENOUGH_EACH = 20  # accepted updates of an average client, for a group with no name to show
 
 
@@ -39,6 +41,7 @@ class Shortfall:
     loss: float
     is_doubtful: bool  # whether some group could be getting under half its due
     share: float  # of the worst group, in the rounds that it was judged on
+    is_from_halves: bool = False  # whether it was picked on one half and judged on the other
 
     @property
     def members(self) -> Bools:
@@ -69,7 +72,18 @@ def verdict_of(deployment: Deployment, weights: Weights, columns: pd.DataFrame) 
         whole.judge(by, group, names, _LEVEL / len(groupings), is_binned)
         for by, group, names, is_binned in groupings
     ]
-    unnamed = _least_heard(deployment, weights, whole.got.sum(axis=0))
+    found, is_one_doubtful = _least_heard(deployment, weights, whole.got.sum(axis=0)), False
+    if len(roster) <= _FEW_CLIENTS:
+        singly = whole.judge("client", np.arange(len(roster)), [""] * len(roster), _LEVEL / 2)
+        others, is_one_doubtful = (
+            ~np.isin(singly.group, singly.order[: singly.short]),
+            singly.is_doubtful,
+        )
+        if singly.short:
+            found.append(
+                replace(whole.judge("client", others * 1, _SPLIT, 1), order=np.arange(2), short=1)
+            )
+    unnamed = max(found, key=lambda each: each.loss, default=None)
     named = sorted((each for each in by_column if each.short), key=lambda each: -each.loss)
     if by_segment.short:  # Segments lead, unless another column explains far more.
         named.insert(sum(each.loss > 2 * by_segment.loss for each in named), by_segment)
@@ -83,8 +97,10 @@ def verdict_of(deployment: Deployment, weights: Weights, columns: pd.DataFrame) 
         word = "gap"
     elif not roster.is_given:
         word = "not known"
-    elif any(each.is_doubtful for each in (by_segment, *by_column)) or (
-        is_sparse and not has_groups
+    elif (
+        is_one_doubtful
+        or any(each.is_doubtful for each in (by_segment, *by_column))
+        or (is_sparse and not has_groups)
     ):
         word = "too short"
     return Verdict(word, by_segment, gaps, [each.by for each in by_column], is_sparse)
@@ -171,21 +187,21 @@ def _written(value: object) -> str:
     return f"{value:.10g}" if isinstance(value, float) else str(value)
 
 
-def _least_heard(deployment: Deployment, weights: Weights, got: Floats) -> Shortfall | None:
+def _least_heard(deployment: Deployment, weights: Weights, got: Floats) -> list[Shortfall]:
     """Groups are picked from the first half of the rounds, and judged on the second alone."""
     rounds, rows = deployment.invitations.rounds, deployment.roster.rows
     if rounds < 4:
-        return None
+        return []
     later = _Stretches(deployment, weights, rounds // 2)
     served = ratio(got - later.got.sum(axis=0), later.fair, otherwise=np.inf)
     ranks: list[Floats] = [served.round(6)]
     if deployment.eligibility:
         ranks.append(deployment.eligibility.by_client(np.arange(rounds) < rounds // 2))
-    found = []
+    found, parts = [], [0, 0.05, 0.2, 0.5]
     for values in ranks:
-        for edge in np.unique(np.quantile(values, [0.05, 0.2, 0.5], method="lower")):
+        for edge in np.unique(np.quantile(values, parts, method="lower")):
             others = (values > edge) | (rows == 0)
-            level = _LEVEL / (3 * len(ranks)) * 2  # Only the first of the two groups is tested.
-            each = later.judge("client", others.astype(np.int64), ["least heard", "other"], level)
-            found += [each] if each.short and each.order[0] == 0 else []
-    return max(found, key=lambda each: each.loss, default=None)
+            each = later.judge("client", others * 1, _SPLIT, _LEVEL / (len(parts) * len(ranks)))
+            if each.short and each.order[0] == 0:
+                found.append(replace(each, is_from_halves=True))
+    return found

@@ -75,9 +75,17 @@ def test_a_gap_is_found_by_any_column_of_the_roster():
 
 
 def test_a_group_that_no_column_names_is_picked_on_one_half_and_judged_on_the_other():
-    audit = audited(drawn([0.1] * 10 + [1] * 40), roster(50))
+    audit = audited(drawn([0.1] * 60 + [1] * 240, cohort=60), roster(300))
     assert audit.summary[["verdict", "worst_served_by"]].tolist() == ["gap", "client"]
-    assert np.flatnonzero(audit.clients["least_heard"]).tolist() == [*range(10)]
+    assert np.flatnonzero(audit.clients["least_heard"]).tolist() == [*range(60)]
+    assert "picked from the first half" in audit.finding
+
+
+@pytest.mark.parametrize(("sites", "joins"), [(10, 80), (25, 100)])
+def test_one_site_that_joins_late_or_never_is_named(sites, joins):
+    log = drawn([1] * sites, rounds=100, cohort=sites)
+    audit = audited(log[(log["client"] != 3) | (log["round"] >= joins)], roster(sites))
+    assert audit.finding.startswith("The least-heard clients (3) hold")
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -169,6 +169,52 @@ def test_a_large_segment_is_described_by_distributions(plan, monkeypatch):
     assert shares(plan(audit.fitted)) == pytest.approx(shares(run), abs=0.03)
 
 
+def sites(seconds, checks_in=0, stopped=True):
+    """80 rounds of 6 of 8 sites, with a deadline of 100 s. `seconds` is [8], with 10% noise."""
+    luck = np.random.default_rng(0)
+    client = np.concatenate([luck.choice(8, 6, replace=False) for _ in range(80)])
+    start, delay = (
+        900 * (np.arange(480) // 6),
+        checks_in * luck.random(480) * (np.arange(480) % 6 > 0),
+    )
+    took = delay + np.asarray(seconds)[client] * luck.lognormal(0, 0.1, 480)
+    columns = {
+        "round": start // 900,
+        "client": client,
+        "outcome": np.where(took > 100, "late", "complete"),
+    }
+    times = {
+        "selected_at": start + delay,
+        "ended_at": start + (took.clip(max=100) if stopped else took),
+    }
+    return pd.DataFrame(columns | times)
+
+
+def test_late_clients_that_are_logged_as_they_arrive_keep_their_times():
+    audit = audited(sites([50] * 6 + [300] * 2, stopped=False))
+    own = keys_of(audit)["segments"]["all"]
+    assert own["seconds_per_step"] == pytest.approx([5] * 6 + [30] * 2, rel=0.05)
+    assert "round.deadline" in assumed(audit)
+    assert own["availability"] == 1  # Turns that differ only by luck are no sign of absence.
+
+
+def test_clients_that_check_in_one_by_one_share_their_rounds_deadline():
+    audit = audited(sites([40] * 4 + [80] * 4, checks_in=40))
+    assert keys_of(audit)["round"]["deadline"] == 100
+    late = audit.fit.set_index("figure").loc["late"]
+    assert late["fitted"] == pytest.approx(late["log"], abs=0.08)
+
+
+def test_a_round_that_was_abandoned_for_another_reason_sets_no_minimum():
+    log = sites([50] * 8)
+    assert (
+        "min_clients"
+        not in keys_of(
+            audited(log.assign(outcome=log["outcome"].mask(log["round"] == 7, "abandoned")))
+        )["round"]
+    )
+
+
 def test_only_differences_that_last_are_kept():
     luck, trials = np.random.default_rng(0), np.full((2, 400), 20.0)
     rates, deviation = lasting_rates(luck.binomial(20, 0.3, (2, 400)) * 1.0, trials)

@@ -165,7 +165,7 @@ def test_a_client_is_eligible_while_all_its_gates_are_open(spells):
 
 
 def test_weights_that_are_counts_are_scaled_in_each_round():
-    rows = [(1, "a", 30), (1, "b", 10), (2, "a", 500)]
+    rows = [(1, "a", 30), (1, "b", 10), (2, "a", 500), (2, "b", 0)]
     log = pd.DataFrame(rows, columns=["round", "client", "weight"]).assign(outcome="complete")
     assert funnel(log)["after_weighting"].tolist() == [7 / 8, 1 / 8]
     as_given = funnel(log.assign(weight=log["weight"] / 1000))["after_weighting"]

@@ -186,6 +186,46 @@ def test_rounds_are_put_in_order_whatever_their_names(names):
     assert found.invitations.round_names.tolist() == names
 
 
+def test_an_upload_that_lands_after_its_attempt_was_late_is_not_accepted():
+    landed = CLEAN[CLEAN["client"] == "c"].assign(
+        outcome="complete", ended_at=lambda t: t["ended_at"] + 50
+    )
+    log = pd.concat([landed, CLEAN])
+    assert "4 say that an update arrived" in assert_clean(log).notes[1]
+    assert funnel(log.drop(columns=TIMES))["accepted"].tolist() == [4, 4, 0]
+    retried = pd.concat([CLEAN, landed.assign(selected_at=landed["ended_at"] - 20)])
+    assert funnel(retried)["accepted"].tolist() == [4, 4, 4]
+
+
+def test_events_with_one_column_of_times():
+    starts = CLEAN.assign(outcome="sent", time=CLEAN["selected_at"], steps_done=None)
+    log = pd.concat([starts, CLEAN.assign(time=CLEAN["ended_at"])]).drop(columns=TIMES)
+    assert_clean(log, columns=dict.fromkeys(TIMES, "time"), outcomes={"sent": "open"})
+
+
+def test_parquet_that_is_partitioned_by_round():
+    CLEAN.to_parquet("log", partition_cols=["round"])
+    assert_clean("log")
+
+
+def test_rounds_that_were_redone_from_a_checkpoint_are_refused():
+    log = four_clients(40)
+    log["round"] = log["round"].where(log["round"] <= 37, log["round"] - 3)
+    assert "Round 35 has accepted updates from both before and after round 36" in refusal(log)
+
+
+def test_an_update_that_spans_the_hour_which_the_clock_repeats():
+    times = {"selected_at": "2024-10-27 02:59:00", "ended_at": "2024-10-27 02:01:00"}
+    columns = read(CLEAN[:1].assign(**times), time_zone="Europe/Paris").invitations.columns
+    assert columns["ended_at"] - columns["selected_at"] == 120
+
+
+def test_clocks_that_differ_a_little_do_not_make_a_log_asynchronous():
+    start = 58 * CLEAN["round"]
+    log = CLEAN.assign(selected_at=start, ended_at=start + 60)
+    assert not read(log).invitations.is_asynchronous
+
+
 def test_a_round_that_never_closed_is_left_out():
     log = four_clients(5)
     log.loc[13:, ["outcome", "ended_at"]] = None
@@ -238,7 +278,7 @@ def changed(row, **cells):
             "row 6: ended_at is '03/05/2024 23:00', which is not a time with the year first",
         ),
         ({"ended_at": "2024-03-05 23:00:50"}, "as with --time-zone UTC"),
-        ({"selected_at": 0}, "row 6: has a time in seconds from some start"),
+        ({"selected_at": 0}, "row 6: selected_at is '0', which is in seconds from some start"),
         ({"steps_done": "many"}, "row 6: steps_done is 'many', which is not a plain number"),
         ({"steps_done": "NULL"}, "row 6: an accepted update has no steps_done, though others have"),
     ],
@@ -254,7 +294,11 @@ def test_a_bad_cell_is_named_with_its_row_and_its_fix(cells, message):
         ({"log": CLEAN[:0]}, "The log has no rows"),
         ({"log": CLEAN.drop(columns="outcome")}, "has no column outcome"),
         (
-            {"log": pd.concat([CLEAN, CLEAN.assign(ended_at=CLEAN["ended_at"] + 10**5)])},
+            {
+                "log": pd.concat(
+                    [CLEAN, CLEAN.assign(**{name: CLEAN[name] + 10**5 for name in TIMES})]
+                )
+            },
             "round numbers start again",
         ),
         (

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit, ndtr, ndtri
+from scipy.special import chdtrc, expit, ndtr, ndtri
 
 from raysim.audit.funnel import ratio
 from raysim.logs.deployment import Deployment
@@ -16,6 +16,7 @@ HOURS = np.arange(24)
 _DAY, _LONGEST_SPELL = 86400, 12 * 3600
 _STANDARD = ndtri((np.arange(32) + 0.5) / 32)
 _SWINGS = np.geomspace(0.05, 12, 40)  # in log-odds
+_ALWAYS = 0.98  # of the rounds
 _GATE = "gates.online"
 
 
@@ -49,7 +50,29 @@ def presence_of(deployment: Deployment, places: int) -> Presence:
     is_late = np.arange(invitations.rounds) >= invitations.rounds // 2
     halves, rounds = np.array([count(~is_late), count(is_late)]), np.bincount(is_late, minlength=2)
     by_hours = np.bincount(hours, minlength=24).astype(float) * has_rhythm
+    if not eligibility and _could_all_be_there(deployment, places, hours):
+        halves, by_hour = np.outer(rounds, np.ones(len(deployment.roster))), by_hour * 0 + 1
     return Presence(halves, rounds.astype(float), by_hour, by_hours, not eligibility)
+
+
+def _could_all_be_there(deployment: Deployment, places: int, hours: Ints) -> bool:
+    """Whether the rounds were full, and no client, segment or hour had its turns beyond luck."""
+    invitations, sizes = deployment.invitations, np.bincount(deployment.roster.segment)
+    if np.mean(invitations.cohorts >= places) <= _ALWAYS:
+        return False
+    rate, by_client = places / sizes.sum(), np.bincount(invitations.client, minlength=sizes.sum())
+    trials = np.outer(np.bincount(hours, minlength=24), sizes)
+    turns = np.nan_to_num(invited_by_hour(deployment, hours)) * trials
+
+    def is_luck(turns: Array, trials: Array) -> bool:
+        squares = ratio((turns - rate * trials) ** 2, trials * rate * (1 - rate), otherwise=0)
+        return bool(chdtrc(np.count_nonzero(trials), squares.sum()) > 0.005)
+
+    return (
+        is_luck(turns, trials)
+        and is_luck(turns.sum(axis=0), trials.sum(axis=0))
+        and is_luck(by_client, np.full(len(by_client), invitations.rounds))
+    )
 
 
 def eligible_by_hour(deployment: Deployment, hours: Ints) -> Floats:
@@ -97,7 +120,7 @@ def _eligible_per_invited(deployment: Deployment, places: int, hours: Ints) -> F
     multiple = _solve(
         lambda x: invited(x) - np.minimum(means, 0.998 * places), np.ones(24), np.full(24, 50.0)
     )
-    if np.mean(cohorts >= places) > 0.98:  # Then any higher level would fit as well.
+    if np.mean(cohorts >= places) > _ALWAYS:  # Then any higher level would fit as well.
         multiple = np.maximum(multiple, 0.5 / (np.quantile(rates, 0.99) or 1))
     return multiple
 

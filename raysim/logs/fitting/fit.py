@@ -96,7 +96,7 @@ class _Segment:
         return Key(lognormal(rows.mean(), rows.std()), "With the roster's mean and deviation.")
 
     def speeds(self, most: int) -> Keys:
-        if self._protocol.closes is None:
+        if self._protocol.timed is None:
             return {
                 "seconds_per_step": assumed(1, "The log does not say how long its updates took.")
             }
@@ -110,7 +110,9 @@ class _Segment:
         is_used = (along % max(1, every) == 0) & (self._outcome != Outcome.DROPPED)
         timings = self._timings(self._invited[is_used], self._client[is_used])
         if not len(timings.client):
-            usual = float(np.nanmedian(self._protocol.closes) / np.median(self._work.steps)) / 2
+            usual = (
+                float(np.nanmedian(self._protocol.timed.closes) / np.median(self._work.steps)) / 2
+            )
             why = "The log has no time for any of its clients, so they take half a round."
             return {"seconds_per_step": assumed(one_or_each(np.array([usual])), why)}
         return speeds_of(timings, len(self._members))
@@ -121,7 +123,7 @@ class _Segment:
             [Outcome.INTERRUPTED],
             "The share of invitations that were dropped or failed.",
         )
-        if has_no_times := self._protocol.closes is None:
+        if has_no_times := self._protocol.timed is None:
             lost, left_out = [*lost, *left_out, Outcome.LATE, Outcome.SURPLUS], []
             source = "With no times in the log, every kind of lost update is counted as dropout."
         is_late = self._columns["round"][self._invited] >= self._deployment.invitations.rounds // 2
@@ -146,7 +148,7 @@ class _Segment:
     def spell(self) -> float | None:
         """The seconds of work for each interruption, if there was any."""
         interrupted = np.count_nonzero(self._outcome == Outcome.INTERRUPTED)
-        if self._protocol.closes is None or not interrupted:
+        if self._protocol.timed is None or not interrupted:
             return None
         every = -(-len(self._invited) // _MOST_TIMED)
         seconds = self._seconds(self._invited[::every])
@@ -155,26 +157,26 @@ class _Segment:
 
     def _seconds(self, invited: Ints) -> Floats:
         """A client that was stopped at no stated time had worked until its round closed."""
-        columns, protocol = self._columns, self._protocol
-        assert protocol.closes is not None
-        seconds, outcome = (
-            columns["ended_at"][invited] - columns["selected_at"][invited],
-            columns["outcome"][invited],
-        )
-        closes = protocol.closes[columns["round"][invited]]
-        stopped = np.where(outcome == Outcome.LATE, protocol.deadline or np.nan, closes)
+        columns, timed = self._columns, self._protocol.timed
+        assert timed
+        seconds, outcome = timed.stopwatch.seconds(invited), columns["outcome"][invited]
+        closes = timed.closes[columns["round"][invited]]
+        stopped = np.where(outcome == Outcome.LATE, timed.deadline.value or np.nan, closes)
         is_cut = (outcome == Outcome.LATE) | (outcome == Outcome.SURPLUS)
         return np.where(np.isnan(seconds) & is_cut, stopped, seconds)
 
     def _timings(self, invited: Ints, client: Ints) -> Timings:
-        columns, protocol = self._columns, self._protocol
+        columns, timed = self._columns, self._protocol.timed
+        assert timed
         seconds, outcome = self._seconds(invited), columns["outcome"][invited]
         steps = self._work.steps[columns["client"][invited]].astype(float)
         # A failure can come at any time, so it says no more than a cancellation does.
         is_exact = (outcome == Outcome.COMPLETE) | (outcome == Outcome.ABANDONED)
-        if protocol.deadline and "round.stragglers" in protocol.keys:
+        if timed.late_arrive:
+            is_exact |= (outcome == Outcome.LATE) & ~np.isnan(columns["ended_at"][invited])
+        elif "round.stragglers" in self._protocol.keys:
             is_partial, is_late = outcome == Outcome.PARTIAL, outcome == Outcome.LATE
-            seconds = np.where(is_late, protocol.deadline, seconds)
+            seconds = np.where(is_late, timed.deadline.value, seconds)
             if "steps_done" in columns:  # A late client could not do even one step.
                 done = columns["steps_done"][invited]
                 is_counted = (is_partial | (outcome == Outcome.ABANDONED)) & (done > 0)
@@ -183,7 +185,7 @@ class _Segment:
                     is_exact | is_counted,
                 )
             else:
-                seconds = np.where(is_partial, protocol.deadline, seconds)
+                seconds = np.where(is_partial, timed.deadline.value, seconds)
         is_used = (seconds > 0) | (is_exact & (seconds == 0))
         log_step = np.log(np.maximum(seconds[is_used] / steps[is_used], 1e-6))
         return Timings(client[is_used], log_step, ~is_exact[is_used])

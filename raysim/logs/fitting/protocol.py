@@ -9,47 +9,95 @@ from raysim.logs.deployment import Deployment
 from raysim.logs.fitting.job_file import Key, Keys, assumed, rounded
 from raysim.logs.reading.invitations import Invitations, by_round
 from raysim.schedule.log import Outcome
-from raysim.util.arrays import Floats, Ints
+from raysim.util.arrays import Array, Bools, Floats, Ints
+
+_SAMPLE = 100_000  # invitations
+
+
+@dataclass(frozen=True)
+class Stopwatch:
+    """How long invitations lasted: from each one's own start, or else from its round's."""
+
+    invitations: Invitations
+    is_by_round: bool
+
+    def seconds(self, which: Array) -> Floats:
+        columns, starts = self.invitations.columns, self.invitations.starts
+        seconds: Floats = columns["ended_at"][which]
+        if self.is_by_round and starts is not None:
+            seconds -= starts[columns["round"][which]]
+        else:
+            seconds -= columns["selected_at"][which]
+        return seconds
+
+    def of_rounds(self, how: np.ufunc, which: Bools) -> Floats:
+        """[rounds] The least or the most of these invitations' seconds."""
+        invitations = self.invitations
+        return by_round(how, self.seconds(which), invitations.round[which], invitations.rounds)
+
+
+@dataclass(frozen=True)
+class Timed:
+    stopwatch: Stopwatch
+    closes: Floats  # [rounds] seconds until its last update arrived
+    deadline: Key
+    late_arrive: bool  # whether a late client's end is its arrival, and not when it was stopped
 
 
 @dataclass(frozen=True)
 class Protocol:
     places: int  # clients that a round invites, if so many are eligible
-    deadline: float | None
-    closes: Floats | None  # [rounds] seconds until its last update arrived, if the log has times
+    timed: Timed | None  # if the log says how long its updates took
     keys: Keys
 
 
 def protocol_of(deployment: Deployment) -> Protocol:
-    invitations, totals = deployment.invitations, deployment.invitations.counts.sum(axis=0)
+    invitations, timed = deployment.invitations, _timed(deployment)
     arrivals = [Outcome.COMPLETE, Outcome.PARTIAL, Outcome.FAILED, Outcome.ABANDONED]
     arrived = invitations.counts[:, arrivals].sum(axis=1)
-    places = min(
-        len(deployment.roster), int(np.quantile(invitations.cohorts, 0.995, method="higher"))
-    )
-    closes = deadline = None
-    if deployment.has("selected_at", "ended_at") and invitations.accepted.any():
-        closes = _seconds_by_round(invitations, np.fmax, Outcome.COMPLETE, Outcome.PARTIAL)
-        closes = None if np.isnan(closes).all() else closes
-
-    keys = _cohort(deployment, places, arrived, closes is not None)
-    if totals[Outcome.ABANDONED]:
-        least = int(invitations.counts[:, Outcome.ABANDONED].max()) + 1
-        least = min(least, keys["round.clients"].value or places)
-        keys["round.min_clients"] = Key(least, "One more than any abandoned round had.")
-    if closes is None:
-        keys["round.deadline"] = assumed(None, "The log does not say how long its updates took.")
-    else:
-        keys["round.deadline"] = _deadline(invitations, closes)
-        deadline = keys["round.deadline"].value
-        if totals[Outcome.PARTIAL] and deadline:
-            keys["round.stragglers"] = Key("partial", "The log has partial updates.")
-    keys |= _interval(invitations, closes, deadline)
+    places = int(np.quantile(invitations.cohorts, 0.995, method="higher"))
+    places = min(len(deployment.roster), places)
+    keys = _cohort(deployment, places, arrived, timed is not None)
+    if (least := min(_min_clients(invitations), keys["round.clients"].value or places)) > 1:
+        keys["round.min_clients"] = Key(least, "Rounds with fewer updates were abandoned.")
+    unknown = assumed(None, "The log does not say how long its updates took.")
+    keys["round.deadline"] = timed.deadline if timed else unknown
+    if invitations.counts[:, Outcome.PARTIAL].any() and keys["round.deadline"].value:
+        keys["round.stragglers"] = Key("partial", "The log has partial updates.")
+    keys |= _interval(invitations, timed)
     why = "The server picks among the eligible clients at random."
     if invitations.is_asynchronous:
         why += " The log's work overlaps its rounds, and this job holds them one after another."
     keys["round.selection"] = assumed("uniform", why)
-    return Protocol(places, deadline, closes, keys)
+    return Protocol(places, timed, keys)
+
+
+def _timed(deployment: Deployment) -> Timed | None:
+    invitations = deployment.invitations
+    if not deployment.has("selected_at", "ended_at"):
+        return None
+
+    def spread(stopwatch: Stopwatch) -> float:
+        seconds = stopwatch.seconds(np.flatnonzero(invitations.outcome == Outcome.LATE)[:_SAMPLE])
+        known = seconds[seconds > 0]
+        return float(np.ptp(np.log(np.quantile(known, [0.25, 0.75])))) if len(known) else 0
+
+    # Clients may check in one by one, for a round that closes on all of them at once.
+    own, by_rounds = Stopwatch(invitations, False), Stopwatch(invitations, True)
+    stopwatch = by_rounds if spread(by_rounds) < spread(own) / 2 else own
+    closes = stopwatch.of_rounds(np.fmax, invitations.accepted)
+    if not (closes > 0).any():
+        return None
+    return Timed(stopwatch, closes, *_deadline(stopwatch, closes))
+
+
+def _min_clients(invitations: Invitations) -> int:
+    """The number that best parts the rounds that were abandoned from those that were not."""
+    counts = invitations.counts
+    abandoned, accepted = counts[:, Outcome.ABANDONED], counts[:, : Outcome.PARTIAL + 1].sum(axis=1)
+    size = int(invitations.cohorts.max()) + 1
+    gain = np.bincount(abandoned, minlength=size) - np.bincount(accepted, minlength=size)
+    return 1 + int(np.argmax(np.append(0, gain[1:].cumsum())))
 
 
 def _cohort(deployment: Deployment, places: int, arrived: Ints, has_times: bool) -> Keys:
@@ -73,11 +121,12 @@ def _cohort(deployment: Deployment, places: int, arrived: Ints, has_times: bool)
     return {"round.clients": Key(places, "A full round invited so many.")}
 
 
-def _deadline(invitations: Invitations, closes: Floats) -> Key:
-    counts = invitations.counts
-    ended = _seconds_by_round(invitations, np.fmin, Outcome.LATE)
+def _deadline(stopwatch: Stopwatch, closes: Floats) -> tuple[Key, bool]:
+    """And whether the late clients' ends are their arrivals."""
+    counts, is_late = stopwatch.invitations.counts, stopwatch.invitations.outcome == Outcome.LATE
+    ended = stopwatch.of_rounds(np.fmin, is_late)
     # A client that is late in a round with surplus may have been stopped before the deadline.
-    ended = ended[~np.isnan(ended) & ~(ended < closes) & (counts[:, Outcome.SURPLUS] == 0)]
+    ended = ended[(ended > 0) & ~(ended < closes) & (counts[:, Outcome.SURPLUS] == 0)]
     longest, is_partial = float(np.nanmax(closes)), counts[:, Outcome.PARTIAL].any()
     if len(ended) and is_partial:
         ended = ended[ended >= np.nanquantile(closes, 0.99)]
@@ -85,37 +134,36 @@ def _deadline(invitations: Invitations, closes: Floats) -> Key:
         deadline = float(np.quantile(ended, 0.05, method="lower"))
         if np.mean(closes > deadline * 1.02) > 0.02:
             why = "The log's rounds had different deadlines. This is their median."
-            return assumed(_as_seconds(float(np.median(ended))), why)
-        return Key(_as_seconds(deadline), "When the late clients were stopped.")
-    if is_partial or counts[:, Outcome.LATE].any():
+            return assumed(_as_seconds(float(np.median(ended))), why), False
+        if np.nanquantile(stopwatch.seconds(is_late), 0.75) < 1.08 * deadline:
+            return Key(_as_seconds(deadline), "When the late clients were stopped."), False
+        why = (
+            "The late clients' ends are spread out, so they are taken as arrivals. The deadline "
+            f"lay between {longest:,.4g} s, the longest accepted, and {ended.min():,.4g} s."
+        )
+        return assumed(_as_seconds(float(np.sqrt(longest * ended.min()))), why), True
+    if is_partial or is_late.any():
         why = (
             "The log does not show when a late client was stopped. No accepted update took longer."
         )
-        return assumed(_as_seconds(longest * 1.0005), why)
-    return assumed(None, f"No client was late, so any deadline was over {longest:,.4g} s.")
+        return assumed(_as_seconds(longest * 1.0005), why), False
+    return assumed(None, f"No client was late, so any deadline was over {longest:,.4g} s."), False
 
 
-def _interval(invitations: Invitations, closes: Floats | None, deadline: float | None) -> Keys:
+def _interval(invitations: Invitations, timed: Timed | None) -> Keys:
     if invitations.starts is None or invitations.rounds < 2:
         return {"round.interval": assumed(None, "The log does not say how often rounds began.")}
     gaps = np.diff(invitations.starts)
     is_idle = gaps > 0
-    if closes is not None:
-        is_filled = invitations.counts[:-1, Outcome.SURPLUS] > 0
-        lengths = np.where(is_filled, closes[:-1], np.fmax(closes[:-1], deadline or 0))
-        is_idle = gaps > 1.02 * lengths
+    if timed:
+        is_filled, closes = invitations.counts[:-1, Outcome.SURPLUS] > 0, timed.closes[:-1]
+        is_idle = gaps > 1.02 * np.where(
+            is_filled, closes, np.fmax(closes, timed.deadline.value or 0)
+        )
     if is_idle.mean() < 0.5:
         return {"round.interval": Key(None, "Each round began as the one before it ended.")}
     usual = _as_seconds(float(np.median(gaps[is_idle])))
     return {"round.interval": Key(usual, "The median time from one round's start to the next.")}
-
-
-def _seconds_by_round(invitations: Invitations, how: np.ufunc, *outcomes: Outcome) -> Floats:
-    """[rounds] The least or the most that an invitation with one of these outcomes lasted."""
-    columns, which = invitations.columns, np.isin(invitations.outcome, outcomes)
-    seconds = columns["ended_at"][which]
-    seconds -= columns["selected_at"][which]
-    return by_round(how, seconds, invitations.round[which], invitations.rounds)
 
 
 def _as_seconds(seconds: float) -> float:

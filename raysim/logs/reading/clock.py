@@ -3,6 +3,8 @@
 import zoneinfo
 from datetime import datetime
 
+import numpy as np
+
 from raysim.logs.reading.pieces import Piece
 from raysim.tabular.times import Kind, parse_times
 from raysim.util.arrays import Floats
@@ -26,19 +28,30 @@ class Clock:
             self._zone,
             lambda index, cause: piece.problem(name, index, cause),
         )
-        kinds = self._kinds = {k: piece.place(at) for k, at in times.kinds.items()} | self._kinds
+        new = {
+            kind: piece.problem(name, at, "which is").args[0] for kind, at in times.kinds.items()
+        }
+        kinds = self._kinds = new | self._kinds
         if len(kinds) > 1 and "seconds" in kinds:
             dated = kinds.get("local") or kinds["absolute"]
             raise InputError(
-                f"{kinds['seconds']}: has a time in seconds from some start, and {dated} has a "
-                "date. Write all times in one of these ways, and leave a missing one blank."
+                f"{kinds['seconds']} in seconds from some start; but {dated} a date. Write all "
+                "times in one of these ways, and leave a missing one blank."
             )
         if len(kinds) > 1:
             raise InputError(
-                f"{kinds['local']}: has a time with no UTC offset, and {kinds['absolute']} has one "
-                "that is tied to UTC. Say which zone the first is in, as with --time-zone UTC."
+                f"{kinds['local']} a time with no UTC offset; but {kinds['absolute']} tied to UTC. "
+                "Say which zone the first is in, as with --time-zone UTC."
             )
         return times.seconds
+
+    def settle_repeated_hour(self, starts: Floats, ends: Floats) -> None:
+        """An end before its start, in the hour that the clock repeats, is in its second pass."""
+        for at in np.flatnonzero(ends < starts):
+            set_back = self.offset_at(ends[at]) - self.offset_at(ends[at] + 3600)
+            if set_back <= 0:
+                return
+            ends[at] += set_back
 
     @property
     def has_dates(self) -> bool:

@@ -64,6 +64,8 @@ def invitations_of(rows: Rows, clients: int) -> Invitations:
     columns, notes = rows.columns, list[str]()
     names = _order_rounds(columns, rows.round_names)
     is_asynchronous = _is_asynchronous(columns, len(names))
+    if is_asynchronous:
+        notes.append("The log's work overlaps its rounds, so each is read as an asynchronous step.")
     starts = _starts(columns, len(names), is_asynchronous)
     kept = _one_row_each(columns, clients, is_asynchronous, notes)
     is_closed = _closed(columns["round"][kept[columns["outcome"][kept] == OPEN]], names, notes)
@@ -84,7 +86,7 @@ def by_round(how: np.ufunc, values: Floats, number: Array, rounds: int) -> Float
 
 def _order_rounds(columns: dict[str, Array], written: Column) -> Array:
     """Renumber the rounds by time, or else by name. Returns their names in that order."""
-    if flags(pc.match_substring_regex(written, r"^-?\d{1,15}(\.0*)?$")).all():
+    if are_numbers := flags(pc.match_substring_regex(written, r"^-?\d{1,15}(\.0*)?$")).all():
         numbers = written.cast("float64").to_numpy().astype(np.int64)
         names, number = np.unique(numbers, return_inverse=True)
     else:
@@ -96,7 +98,8 @@ def _order_rounds(columns: dict[str, Array], written: Column) -> Array:
         if name in columns:
             own = by_round(np.fmin, columns[name], columns["round"], len(names))
             first = np.where(np.isnan(own), first, own)
-    if not np.isnan(first).any() and (np.diff(first) < 0).any():
+    # Numbers that follow the times but for a few are the better guide, as a clock can be set back.
+    if not np.isnan(first).any() and (np.diff(first) < 0).sum() > are_numbers * len(names) / 10:
         order = np.argsort(first, kind="stable")
         names, columns["round"] = names[order], np.argsort(order).astype(np.int32)[columns["round"]]
     _check_numbers_do_not_repeat(columns, names)
@@ -104,32 +107,35 @@ def _order_rounds(columns: dict[str, Array], written: Column) -> Array:
 
 
 def _check_numbers_do_not_repeat(columns: dict[str, Array], names: Array) -> None:
-    times = columns.get("ended_at")
-    if times is None or len(names) < 3:
+    """Refuses a round that ended work before a later round did, and began more work after that."""
+    times = [columns[name] for name in ("selected_at", "ended_at") if name in columns]
+    apart, is_accepted = 1 if len(times) == 2 else _FAR_APART, columns["outcome"] <= Outcome.PARTIAL
+    if not times or len(names) <= apart:
         return
-    is_accepted, apart = columns["outcome"] <= Outcome.PARTIAL, min(_FAR_APART, len(names) - 1)
-    first, last = (
-        by_round(how, times[is_accepted], columns["round"][is_accepted], len(names))
-        for how in (np.fmin, np.fmax)
-    )
-    overlaps = last[:-apart] > first[apart:]
-    if overlaps.mean() > 0.1:
-        at = int(np.argmax(overlaps))
+    number = columns["round"][is_accepted]
+    first = by_round(np.fmin, times[-1][is_accepted], number, len(names))
+    later = np.append(first[apart:], np.full(apart, np.nan))
+    again = np.bincount(number[times[0][is_accepted] > later[number]], minlength=len(names))
+    is_repeated = (first < later) & (again > np.bincount(number, minlength=len(names)) / 4)
+    if is_repeated.any():
+        at = int(np.argmax(is_repeated))
         raise InputError(
             f"Round {names[at]} has accepted updates from both before and after round "
-            f"{names[at + apart]}, and so have others. If the log holds several runs whose round "
-            "numbers start again, audit one at a time, or number the rounds on."
+            f"{names[at + apart]}. If round numbers start again, as in a second run or after a "
+            "restart from a checkpoint, keep the rows that counted, or number the rounds on. An "
+            "asynchronous log needs both selected_at and ended_at."
         )
 
 
 def _is_asynchronous(columns: dict[str, Array], rounds: int) -> bool:
+    """Whether most rounds have work that began well before the last one ended."""
     if not ({"selected_at", "ended_at"} <= columns.keys() and rounds > 1):
         return False
     is_accepted = columns["outcome"] <= Outcome.PARTIAL
     number = columns["round"][is_accepted]
     begun = by_round(np.fmin, columns["selected_at"][is_accepted], number, rounds)
     ended = by_round(np.fmax, columns["ended_at"][is_accepted], number, rounds)
-    return bool((begun[1:] < ended[:-1]).mean() > 0.5)
+    return bool((ended[:-1] - begun[1:] > (ended - begun)[1:] / 4).mean() > 0.5)
 
 
 def _starts(columns: dict[str, Array], rounds: int, is_asynchronous: bool) -> Floats | None:
@@ -154,25 +160,44 @@ def _one_row_each(
         return order
     places = np.flatnonzero(is_same | np.roll(is_same, 1))
     key, rows = key[places], order[places]
-    outcome, selected = columns["outcome"][rows], columns.get("selected_at")
-    has_arrived = (outcome <= Outcome.PARTIAL) | (outcome == Outcome.ABANDONED)
-    ranks = [np.where(outcome <= Outcome.PARTIAL, OPEN - outcome, outcome)]
-    ranks += [
-        np.nan_to_num(columns[n][rows], nan=-1) for n in ("selected_at", "ended_at") if n in columns
+    blank, outcome = np.full(len(rows), np.nan), columns["outcome"][rows]
+    selected, ended = (
+        columns[n][rows] if n in columns else blank for n in ("selected_at", "ended_at")
+    )
+    if "selected_at" in columns:  # One row may have the start, and another the end.
+        latest = pd.Series(selected).groupby(key).transform("max").to_numpy()
+        columns["selected_at"][rows] = selected = np.where(np.isnan(selected), latest, selected)
+    selected = np.nan_to_num(selected, nan=-1)
+
+    is_accepted, is_stopped = (
+        outcome <= Outcome.PARTIAL,
+        np.isin(outcome, [Outcome.LATE, Outcome.SURPLUS]),
+    )
+    rank = np.select([outcome == OPEN, is_accepted | (outcome == Outcome.ABANDONED)], [0, 3], 2)
+    if is_stopped.any():  # An upload can still land after the server has given its attempt up.
+        stops = pd.Series(np.where(is_stopped, np.nan_to_num(ended, nan=-1), np.inf))
+        stopped_at = stops.groupby([key, selected]).transform("min").to_numpy()
+        rank[is_accepted & (stopped_at < np.inf) & ~(ended < stopped_at)] = 1
+    ranks = [
+        np.where(is_accepted, OPEN - outcome, outcome),
+        selected,
+        np.nan_to_num(ended, nan=-1),
+        rank,
     ]
-    ranks.append(has_arrived.astype(np.int8) + (outcome != OPEN))
-    if is_asynchronous and selected is not None:  # There, a client can work twice in one step.
-        ranks.append(np.nan_to_num(selected[rows], nan=-1))
-    order[places] = rows = rows[np.lexsort([*ranks, key])]
-    if is_asynchronous and selected is not None:
-        is_same[places[:-1]] &= ~(selected[rows[1:]] > selected[rows[:-1]])
-    elif selected is not None:  # One row may have the start, and another the end.
-        latest = pd.Series(selected[rows]).groupby(key).transform("max").to_numpy()
-        selected[rows] = np.where(np.isnan(selected[rows]), latest, selected[rows])
+    # In an asynchronous step a client can work twice.
+    rising = np.lexsort([*ranks, *([selected] if is_asynchronous else []), key])
+    order[places] = rows[rising]
+    if is_asynchronous:
+        is_same[places[:-1]] &= np.diff(selected[rising]) == 0
     if extra := int((columns["outcome"][order[is_same]] != OPEN).sum()):
         notes.append(
             f"Of the log's rows, {extra:,} repeat a client in a round, as copies or as retries. "
             "Each invitation counts once: by its attempt that arrived, or else by its last."
+        )
+    if landed := int((rank == 1).sum()):
+        notes.append(
+            f"Of those, {landed:,} say that an update arrived whose attempt was also late or "
+            "surplus. They do not count as accepted."
         )
     return np.asarray(order[~is_same])
 

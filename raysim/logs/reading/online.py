@@ -27,6 +27,7 @@ def read_online(pieces: Iterable[Piece], clients: Numbering, clock: Clock) -> On
     for piece in pieces:
         start, end = clock.seconds(piece, "start"), clock.seconds(piece, "end")
         piece.refuse("start", np.isnan(start), "but a spell needs one. Fill it in.")
+        clock.settle_repeated_hour(start, end)
         piece.refuse("end", end < start, "which is before its start.")
         have_gates.add("gate" in piece.columns)
         if len(have_gates) > 1:

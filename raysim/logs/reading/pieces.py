@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import numpy as np
 import pandas as pd
@@ -89,11 +90,11 @@ class Headers:
             if others:
                 both = " and ".join(grid.header[at] for at in (first, others[0]))
                 raise InputError(f"{grid.origin}: has two columns for {name}, {both}. Keep one.")
-        used = {at: name for name, (at,) in places.items()}
-        rest = {name: at for at, name in enumerate(grid.header) if at not in used and name}
+        used = {name: at for name, (at,) in places.items()}
+        rest = {name: at for at, name in enumerate(grid.header) if at not in used.values() and name}
         return Piece(
             grid,
-            {name: grid.columns[at] for at, name in used.items()},
+            {name: grid.columns[at] for name, at in used.items()},
             {name: grid.columns[at] for name, at in rest.items()},
         )
 
@@ -212,7 +213,15 @@ def _one_ahead(grids: Iterator[Grid]) -> Iterator[Grid]:
 
 def _grids(source: Source, shape: Shape, layout: Layout) -> Iterator[Grid]:
     if isinstance(source, Path):
-        yield from read_pieces(source, layout)
+        # A partitioned table has some of its columns in its folders' names, as in round=3.
+        named = dict(part.split("=", 1) for part in source.parent.parts if "=" in part)
+        for grid in read_pieces(source, layout):
+            for name in named.keys() - grid.header:
+                if layout.known(name):
+                    grid.header.append(name)
+                    cell = pa.scalar(unquote(named[name]), pa.large_string())
+                    grid.columns.append(pa.repeat(cell, len(grid.rows)))
+            yield grid
         return
     for first in range(0, len(source), _FRAME_ROWS):
         grid = read_frame(f"The {shape.name}", source.iloc[first : first + _FRAME_ROWS], layout)

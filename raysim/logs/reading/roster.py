@@ -83,6 +83,8 @@ def read_roster(sources: Sequence[Source], headers: Headers) -> Roster:
 def _frame(piece: Piece, clients: Numbering) -> pd.DataFrame:
     is_total = flags(pc.is_in(pc.utf8_lower(piece.names("client")), pa.array(TOTALS)))
     piece.refuse("client", is_total, "which looks like a total of the other rows. Remove the row.")
+    is_fence = flags(pc.starts_with(piece.names("client"), "```"))
+    piece.refuse("client", is_fence, "which is the end of a Markdown block. Remove the row.")
     rows = piece.numbers("rows")
     is_bad = (rows < 0) | (rows > _MOST_ROWS) | (rows % 1 > 0)
     piece.refuse("rows", is_bad, f"which is not a whole number from 0 to {_MOST_ROWS:,}.")

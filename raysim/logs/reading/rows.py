@@ -90,6 +90,11 @@ def read_rows(
             **{name: _optional(piece, name, clock) for name in LOG.optional},
         }
         if "ended_at" in piece.columns:
+            if piece.columns["ended_at"] is piece.columns.get("selected_at"):
+                is_start, times = columns["outcome"] == OPEN, columns["ended_at"]
+                columns["selected_at"] = np.where(is_start, times, np.nan)
+                columns["ended_at"] = np.where(is_start, np.nan, times)
+            clock.settle_repeated_hour(columns["selected_at"], columns["ended_at"])
             is_early = columns["ended_at"] < columns["selected_at"]
             piece.refuse(
                 "ended_at", is_early, "which is before selected_at. Are both on one clock?"
@@ -114,6 +119,8 @@ def read_rows(
                 f"{place}: an accepted update has no {name}, though others have. Fill it in, or "
                 f"leave the column out with --column {name}=none."
             )
+    if "steps_done" in whole and not np.any(whole["steps_done"], where=is_accepted):
+        del whole["steps_done"]  # A log that does not count steps may write 0 for them.
     return Rows(whole, rounds.names, [*unread])
 
 
