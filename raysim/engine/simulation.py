@@ -167,7 +167,9 @@ class Simulation:
         job = self._setup.job
         draws = seeded(job.seed, log.number, purpose="server")
         with draws if job.has_users_methods else contextlib.nullcontext():
-            return log, self.server.step(self._model, reply, log.number, log.server_scale, update)
+            return log, self.server.step(
+                self._model, reply, log.number, log.server_scale, update, log.weight.sum()
+            )
 
     def _early_end(self, log: RoundLog, learned: Learned) -> End | None:
         """If a callback stops the run, or it has reached its target."""

@@ -25,6 +25,7 @@ from raysim.models.parameters import Parameters
 from raysim.rules.compose import parameters_under, rules_for
 from raysim.rules.rule import Rule, having
 from raysim.schedule.asynchronous.dispatcher import AsyncDispatcher
+from raysim.schedule.chances import acceptance_chances
 from raysim.schedule.dispatcher import Dispatcher, Timing
 from raysim.schedule.inviter import Inviter
 from raysim.schedule.log import RoundLog
@@ -52,16 +53,17 @@ class Timeline:
         """
         self.fleet, self.rules, self.parameters, self._job = fleet, rules, parameters, job
         self._pause, curvature = pause, curvature_of(job, fleet)
-        self.server_rules = ServerRules(rules, fleet, parameters, job, curvature)
+        methods = methods_of(job)
+        self.is_asynchronous: bool = methods.schedule.method.asynchronous
+        chances = acceptance_chances(job, fleet, self.is_asynchronous)
+        self.server_rules = ServerRules(rules, fleet, parameters, job, curvature, chances)
         settings = Settings.of(job, fleet.rows)
         probe = Probe(settings, curvature, parameters, job.rounds or _LATE_ROUND)
         self._coverage = coverage or Coverage(lambda: rules_for(job), probe)
         self.tracer = Tracer(self._coverage, settings, curvature, is_plan)
         self.audit = Audit(ClientTable(fleet.rows, fleet.segment), self.tracer)
-        methods = methods_of(job)
         assign = Assigner(self.server_rules.with_memory, fleet, parameters, job.local, job.seed)
         inviter = Inviter(job, fleet, self.audit.ledger, methods.selector.method, assign)
-        self.is_asynchronous: bool = methods.schedule.method.asynchronous
         kind = AsyncDispatcher if self.is_asynchronous else SyncDispatcher
         self.dispatcher: Dispatcher = kind(job, methods.schedule.method, inviter, pause)
         self.end: End | None = None

@@ -58,7 +58,7 @@ def pooled_twin(job: Job, rounds: int) -> Job:
     twin = ideal_twin(job, rounds)
     personal = methods_of(job, users=False).personal
     shared = [name for name in job.algorithm.name if name not in personal] or ["fedavg"]
-    unused = [key for key, each in algorithm_parameters().items() if each.owner in personal]
+    unused = [key for key, each in algorithm_parameters().items() if each.owners_in(personal)]
     changes = {
         "data": job.data.model_copy(update={"pooled": True}),
         "algorithm": job.algorithm.model_copy(update={"name": shared, **dict.fromkeys(unused)}),

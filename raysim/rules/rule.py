@@ -41,8 +41,12 @@ class Rule(Method):
     writes_into_update: ClassVar[bool] = True
     #: Whether its `upload` is to see what compression has left of the update.
     after_compression: ClassVar[bool] = False
-    #: The `algorithm.weighting` that it needs, and the keys of `[local]` that it overrules.
+    #: Whether the `sums` of its `combine` are to have the "global model" and the "total weight".
+    reads_model: ClassVar[bool] = False
+    #: The `algorithm.weighting` and the `round.selection` that it needs, and the keys of `[local]`
+    #: that it overrules.
     own_weighting: ClassVar[str | None] = None
+    own_selection: ClassVar[str | None] = None
     local_keys: ClassVar[dict[str, Any]] = {}
 
     # Before the run.

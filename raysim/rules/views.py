@@ -6,6 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from raysim.models.parameters import Parameters
 from raysim.util.arrays import Floats, Ints
 from raysim.util.errors import RunError
@@ -35,6 +37,8 @@ class Cohort:
     segment_names: list[str]
     segment_shares: Floats  # [segments]
     parameters: Parameters
+    fleet_shares: Floats = field(default_factory=lambda: np.empty(0))  # [fleet] all fair shares
+    chances: Floats | None = None  # [fleet] of being accepted in a round, where the job gives them
     _start_loss: Floats | None = None
     _train_loss: Floats | None = None
 

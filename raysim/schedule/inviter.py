@@ -8,6 +8,7 @@ import numpy as np
 from raysim.fleet.fleet import Fleet
 from raysim.fleet.ticks import NEVER
 from raysim.job.schema.job import Job
+from raysim.job.schema.method import overrides
 from raysim.job.schema.values import is_users_code
 from raysim.schedule.invitation import Invitation, Workload
 from raysim.schedule.ledger import Ledger
@@ -35,7 +36,7 @@ class Inviter:
         self, job: Job, fleet: Fleet, ledger: Ledger, selector: Selector, assign: Assign
     ) -> None:
         self.fleet, self.ledger, self.selector = fleet, ledger, selector
-        self._job, self._assign = job, assign
+        self._job, self._assign, self._observes = job, assign, overrides(selector, "observe")
         self._selection = Draws(job.seed, "selection")
         self._ties = Draws(job.seed, "ties")
         self._sampling = Draws(job.seed, "sampling")
@@ -47,11 +48,21 @@ class Inviter:
 
         With no probes, a selector that reads losses gives way to uniform selection.
         """
+        cohort, only_asked = self._select(number, eligible, places, probes)
+        if self._observes:
+            self.selector.observe(number, eligible, cohort)
+        return cohort, only_asked
+
+    def _select(
+        self, number: int, eligible: Ints, places: int, probes: Probes | None
+    ) -> tuple[Ints, int]:
         privacy = self._job.privacy
         if privacy and privacy.sampling_rate:
             eligible = eligible[self._sampling.uniform(number, eligible) < privacy.sampling_rate]
-        may_invite_fewer = is_users_code(self._job.round.selection) and len(eligible)
-        if len(eligible) <= places and not may_invite_fewer:
+        may_invite_fewer = self.selector.may_invite_fewer or is_users_code(
+            self._job.round.selection
+        )
+        if len(eligible) <= places and not (may_invite_fewer and len(eligible)):
             return eligible, 0
         selector = self.selector if probes or not self.selector.reads_losses else Selector()
         places, asked = min(places, len(eligible)), list[Ints]()

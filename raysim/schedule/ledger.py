@@ -23,6 +23,8 @@ class Ledger:
         self.effective_weight = np.zeros(size)
         self.last_round = np.zeros(size, np.int64)  # in which it was selected
         self.loss = np.zeros(size)  # the root mean square row loss in its last accepted round
+        # Rows × loss in its last round; or that round's mean, if its update was not accepted.
+        self.utility = np.zeros(size)
         self.utilities: list[float] = []  # [rounds] Σ rows × loss over the accepted
 
     @property
@@ -42,7 +44,7 @@ class Ledger:
     def restore(self, state: dict[str, Any]) -> None:
         rest = dict(state)
         self._present, self._eligible, self._sharing = rest.pop("present"), rest.pop("eligible"), 0
-        vars(self).update(rest)
+        vars(self).update({"utility": self._rows * rest["loss"]} | rest)
 
     def add(self, log: RoundLog) -> None:
         heard = log.clients[log.accepted]
@@ -62,6 +64,8 @@ class Ledger:
         if log.loss_rms is not None:
             self.loss[heard] = log.loss_rms[log.accepted]
             self.utilities.append(float(self._rows[heard] @ self.loss[heard]))
+            self.utility[log.clients] = self.utilities[-1] / max(1, len(heard))
+            self.utility[heard] = self._rows[heard] * self.loss[heard]
 
     def _settle(self) -> None:
         if self._shared and self._sharing:

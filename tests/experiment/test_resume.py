@@ -30,6 +30,9 @@ OFTEN = {"evaluate.every": 3}
 GATED = {"segments.b.gates.charging": {"share": 0.5, "spell": 30}}
 CASES = METHODS | {
     "fedbuff": {"algorithm": {"name": "fedbuff", "buffer": 3}, "round": {"clients": 5}} | GATED,
+    "fedasync": {"algorithm.name": "fedasync", "round": {"clients": 5}} | GATED,
+    "tiers": {"round.selection": "tiers", "round.min_clients": 1},
+    "buckets": {"algorithm": {"name": "krum", "buckets": 2}},
     "private": {"privacy": {"clip": 0.3, "noise_multiplier": 1}, "round.min_clients": 1},
     "sampled and compressed": {
         "privacy": {"clip": 0.3, "noise_multiplier": 1, "sampling_rate": 0.2},

@@ -43,6 +43,16 @@ METHODS = {
     "fedau": named("fedavg", weighting="fedau"),
     "fedau with a cutoff": named("fedavg", weighting="fedau", cutoff=2),
     "segments": named("fedavg", weighting="segments"),
+    "inverse": named("fedavg", weighting="inverse"),
+    "adafed": named("fedavg", weighting="adafed"),
+    "f3ast": named("f3ast") | {"server.lr": 0.25},
+    "ca-fed": named("ca-fed", kappa=0.1) | {"local.lr": 0.3},
+    "qfedavg": named("qfedavg", q=2),
+    "afl": named("afl", gamma=0.3),
+    "feddyn": named("feddyn", alpha=0.5),
+    "median": named("median"),
+    "trimmed mean": named("trimmed-mean", trim=0.3),
+    "krum": named("krum", f=0, keep=2),
     "fedsgd": named("fedsgd"),
     "fedprox": named("fedprox", mu=2),
     "fednova": named("fednova"),
@@ -65,7 +75,7 @@ METHODS = {
     "composed": named("fedprox", "fedvarp", mu=1, weighting="fedau") | {"server.optimizer": "yogi"},
     **{
         name: {"round.selection": name}
-        for name in ("stratified", "least-represented", "power-of-choice", "oort")
+        for name in ("stratified", "least-represented", "power-of-choice", "oort", "leaving-soon")
     },
 }
 every_method = pytest.mark.parametrize("changes", METHODS.values(), ids=list(METHODS))

@@ -82,6 +82,10 @@ def evidence_of(run: RunTables, clients: pd.DataFrame) -> Evidence:
     is_adaptive = job["server"]["optimizer"] in ("adam", "yogi")
     if is_adaptive and info.get("method_remembers") and _has_loss_doubled(updates):
         unmeasured = [*unmeasured, "the adaptive server optimiser"]
+    reads_losses = bool(info.get("reads_losses")) or keys["selection"] in (
+        "oort",
+        "power-of-choice",
+    )
     evidence = Evidence(
         segments=run.audit.set_index("segment"),
         clients=clients,
@@ -96,15 +100,13 @@ def evidence_of(run: RunTables, clients: pd.DataFrame) -> Evidence:
         time_matters=is_steered
         or "deadline" in keys
         or keys["over_select"] > 1
-        or keys["selection"] == "oort"
+        or keys["selection"] in ("oort", "tiers")
         or any("gates" in each or "trace" in each for each in segments),
         is_on_wall_clock=job["clock"] == "wall",
         has_users_selection=is_users_code(keys["selection"]) or "schedule" in keys,
         has_traces=has_traces,
         traces_differ=info.get("traces_differ", has_traces),
-        reads_clients=not is_built_in
-        or "schedule" in keys
-        or (keys["selection"] in ("oort", "power-of-choice") and data != "equal"),
+        reads_clients=not is_built_in or "schedule" in keys or (reads_losses and data != "equal"),
         remembers=bool(info.get("method_remembers")),
         forgets=bool(info.get("method_forgets")),
         unknown=None if is_harmless else unknown,

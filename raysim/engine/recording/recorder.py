@@ -166,6 +166,7 @@ class Recorder:
             "ended_early": end.reason if end else None,
             "stopped_by_callback": end == BY_CALLBACK,
             **self._tracer.facts(),
+            "reads_losses": self._timeline.server_rules.reads_losses,
             "asynchronous": self._timeline.is_asynchronous,
             "data_likeness": data_likeness(self._setup.job, self._setup.data_summary),
             "traces_differ": traces_differ(self._setup.job, self._setup.recorded),

@@ -35,7 +35,9 @@ class ServerRules:
         parameters: Parameters,
         job: Job,
         curvature: float,
+        chances: Floats | None = None,
     ) -> None:
+        self._chances = chances
         self.with_memory: list[tuple[Rule, Memory]] = [(rule, {}) for rule in rules]
         self.reads_losses = any(rule.reads_losses for rule in rules)
         self._fleet, self._parameters, self._curvature = fleet, parameters, curvature
@@ -150,6 +152,8 @@ class ServerRules:
             segment_names=fleet.segment_names,
             segment_shares=fleet.segment_shares,
             parameters=self._parameters,
+            fleet_shares=fleet.fair_share,
+            chances=self._chances,
             _start_loss=None if log.start_loss is None else log.start_loss[accepted],
             _train_loss=None if log.train_loss is None else log.train_loss[accepted],
         )

@@ -42,6 +42,7 @@ class Server:
         number: int,
         scale: float = 1.0,
         aggregated: Tensor | None = None,
+        total_weight: float = 1.0,
     ) -> Stepped:
         """`aggregated` takes the place of the reply's weighted sum, which is used up.
 
@@ -61,7 +62,11 @@ class Server:
             if (noise := rule.server_noise(number, parameters.shared_size)) is not None:
                 update[parameters.shared] += torch.as_tensor(noise).to(update.dtype)
         for rule in self._combining:
-            update = checked(rule.combine(update, sums, self.state), len(model), rule, "combine")
+            shown = sums
+            if rule.reads_model:
+                weight = update.new_tensor(total_weight)
+                shown = sums | {"global model": torch.tensor(model), "total weight": weight}
+            update = checked(rule.combine(update, shown, self.state), len(model), rule, "combine")
         if parameters.shared_size < parameters.size:
             update[parameters.kept] = 0  # A rule may have written there, where there is no noise.
         for rule in self._stepping:

@@ -89,7 +89,8 @@ class QuadraticModel:
                     zip(work.clients.tolist(), surviving[places], strict=True)
                 )
             reply.add(self._reply(work, log.progress[places]), places)
-        stepped = self.server.step(Weights(self.path[-1]), reply, log.number, log.server_scale)
+        model, total = Weights(self.path[-1]), weight.sum()
+        stepped = self.server.step(model, reply, log.number, log.server_scale, None, total)
         self.path.append(stepped.model.parameters)
 
     def train(self, work: Work, start: Floats, measure: bool = False) -> Reply:

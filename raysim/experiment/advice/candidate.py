@@ -54,5 +54,5 @@ def _orphans(own: Job, changes: Changes) -> list[str]:
     return [
         f"algorithm.{key}"
         for key, each in algorithm_parameters().items()
-        if key in had and each.owner not in used
+        if key in had and not each.owners_in(used)
     ]

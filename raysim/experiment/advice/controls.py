@@ -11,7 +11,13 @@ from raysim.audit.run import Run
 from raysim.experiment.advice.group import Group
 from raysim.experiment.prepare import Prepared
 from raysim.job.schema.job import Job
-from raysim.job.schema.registry import ALGORITHMS, REMEDIES, SELECTORS, WEIGHTINGS, built_in
+from raysim.job.schema.registry import (
+    ALGORITHMS,
+    REMEDIES,
+    REMEDY_SELECTORS,
+    REMEDY_WEIGHTINGS,
+    built_in,
+)
 from raysim.job.schema.values import is_users_code
 
 Changes = dict[str, Any]  # by dotted key; `None` removes one
@@ -26,7 +32,7 @@ def controls_of(
     controls = {
         "dedicated rounds": _dedicated(run, group),
         "method": _methods(job),
-        "weighting": _each("algorithm.weighting", WEIGHTINGS),
+        "weighting": _each("algorithm.weighting", REMEDY_WEIGHTINGS),
         "deadline": _each("round.deadline", _deadlines(run, needed)),
         "partial work": _each("round.stragglers", ["partial", "drop"]),
         "over-selection": _each("round.over_select", [1, 1.3]),
@@ -57,9 +63,8 @@ def _cohorts(job: Job) -> list[int]:
 
 
 def _selectors(job: Job) -> Iterator[Changes]:
-    for name, place in SELECTORS.items():
-        if not (built_in(place).reads_losses or is_users_code(job.round.selection)):
-            yield {"round.selection": name, "round.candidates": None}
+    for name in () if is_users_code(job.round.selection) else REMEDY_SELECTORS:
+        yield {"round.selection": name, "round.candidates": None}
 
 
 def _methods(job: Job) -> Iterator[Changes]:

@@ -38,6 +38,7 @@ def resolve_methods(job: Job, users: bool) -> Job:
     changes = {
         "algorithm": _algorithm(job, methods),
         "local": _local(job, methods),
+        "round": _round(_with_own_selection(job.round, methods)),
         "server": _server(job.server),
         "compression": _compression(job.compression or Compression()),
     }
@@ -79,13 +80,13 @@ def _algorithm(job: Job, methods: Methods) -> Any:
         raise KeyProblem("algorithm.args", "unknown key. Write a parameter beside the name.")
     defaults = {}
     for key, parameter in algorithm_parameters().items():
-        if parameter.owner in (*keys.name, keys.weighting):
-            defaults[key] = parameter.default
+        if owners := parameter.owners_in([*keys.name, keys.weighting]):
+            defaults[key] = parameter.defaults[owners[0]]
         elif getattr(keys, key) is not None:
             raise KeyProblem(
                 f"algorithm.{key}",
-                f"belongs to {parameter.owner}, and this job uses {' and '.join(keys.name)} with "
-                f"{keys.weighting} weights. Remove it.",
+                f"belongs to {' and '.join(parameter.defaults)}, and this job uses "
+                f"{' and '.join(keys.name)} with {keys.weighting} weights. Remove it.",
             )
     return filled(keys, defaults)
 
@@ -128,6 +129,19 @@ def _server(keys: Server) -> Server:
     for key in keys.model_dump(exclude_none=True, exclude={"optimizer", *fields}):
         raise KeyProblem(f"server.{key}", f"does not apply to {keys.optimizer}. Remove it.")
     return filled(keys, {key: field.default for key, field in fields.items()})
+
+
+def _with_own_selection(keys: Round, methods: Methods) -> Round:
+    for each in methods.algorithms:
+        if own := each.method.own_selection:
+            if not isinstance(own, str) or own not in SELECTORS:
+                hint = suggest(str(own), SELECTORS)
+                raise KeyProblem(each.key, f"{each.name}.own_selection cannot be {own!r}. {hint}")
+            if keys.selection not in ("uniform", own):
+                raise KeyProblem("round.selection", f"{each.name} has its own, {own}. Remove it.")
+            if keys.clients:  # Otherwise there is nothing to select.
+                keys = keys.model_copy(update={"selection": own})
+    return keys
 
 
 def _round(keys: Round) -> Round:

@@ -39,7 +39,7 @@ class Algorithm(_BuiltInParameters):
             return keys
         used = [str(name) for name in (*listed(keys["name"]), keys.get("weighting"))]
         used += [built_in(RULES[name]).own_weighting for name in used if name in RULES]
-        taken = {key for key, each in algorithm_parameters().items() if each.owner in used}
+        taken = {key for key, each in algorithm_parameters().items() if each.owners_in(used)}
         own = {key: keys[key] for key in keys if key not in (*taken, "name", "weighting")}
         args = {key: value for key, value in own.items() if value is not None}
         return {key: keys[key] for key in keys if key not in own} | {"args": args}

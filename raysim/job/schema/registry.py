@@ -7,6 +7,7 @@ To add one, write its file and give it a line here. A rule's dataclass fields be
 import dataclasses
 import functools
 import pkgutil
+from collections.abc import Iterable
 from typing import Any, get_type_hints
 
 ALGORITHMS = {
@@ -20,6 +21,15 @@ ALGORITHMS = {
     "fedvarp": "rules.algorithms.fedvarp:FedVARP",
     "fedstale": "rules.algorithms.fedstale:FedStale",
     "fedbuff": "rules.algorithms.fedbuff:FedBuff",
+    "fedasync": "rules.algorithms.fedasync:FedAsync",
+    "f3ast": "rules.algorithms.f3ast:F3AST",
+    "ca-fed": "rules.algorithms.cafed:CAFed",
+    "qfedavg": "rules.algorithms.qfedavg:QFedAvg",
+    "afl": "rules.algorithms.afl:AFL",
+    "feddyn": "rules.algorithms.feddyn:FedDyn",
+    "median": "rules.robust.median:Median",
+    "trimmed-mean": "rules.robust.trimmed_mean:TrimmedMean",
+    "krum": "rules.robust.krum:Krum",
     "ditto": "rules.algorithms.ditto:Ditto",
     "fedper": "rules.algorithms.fedper:FedPer",
 }
@@ -29,6 +39,8 @@ WEIGHTINGS = {
     "population": "rules.weighting.population:Population",
     "fedau": "rules.weighting.fedau:FedAU",
     "segments": "rules.weighting.segments:BySegment",
+    "inverse": "rules.weighting.inverse:Inverse",
+    "adafed": "rules.weighting.inverse:AdaFed",
 }
 SERVER_OPTIMIZERS = {
     "sgd": "rules.optimizers.server:ServerSGD",
@@ -42,18 +54,26 @@ SELECTORS = {
     "least-represented": "schedule.selection.least_represented:LeastRepresented",
     "power-of-choice": "schedule.selection.power_of_choice:PowerOfChoice",
     "oort": "schedule.selection.oort:Oort",
+    "f3ast": "schedule.selection.f3ast:F3ASTSelection",
+    "leaving-soon": "schedule.selection.leaving_soon:LeavingSoon",
+    "tiers": "schedule.selection.tiers:Tiers",
 }
 RULES = ALGORITHMS | WEIGHTINGS
-# The algorithms that `raysim advise` tries. It tries every weighting, and every selector that
-# needs no losses.
+# The algorithms, the weightings and the selectors that `raysim advise` tries.
 REMEDIES = ("fedvarp", "mifa", "fedstale", "scaffold", "fednova")
+REMEDY_WEIGHTINGS = ("samples", "equal", "population", "fedau", "segments")
+REMEDY_SELECTORS = ("uniform", "stratified", "least-represented")
+# The metadata of a field that reads another key of `[algorithm]`, and is no key of its own rule's.
+BORROWED = {"is_borrowed": True}
 
 
 @dataclasses.dataclass(frozen=True)
 class Parameter:
-    owner: str  # the method's name
     kind: Any
-    default: Any
+    defaults: dict[str, Any]  # by the names of the methods that have it
+
+    def owners_in(self, names: Iterable[str]) -> list[str]:
+        return [name for name in names if name in self.defaults]
 
 
 def built_in(place: str) -> Any:
@@ -69,11 +89,13 @@ def fields_of(kind: type) -> dict[str, dataclasses.Field[Any]]:
 
 @functools.cache
 def algorithm_parameters() -> dict[str, Parameter]:
-    """By key. A key belongs to the first rule that has it; a later one only reads it."""
+    """By key. Rules that have the same key give it one type, and each its own default."""
     found: dict[str, Parameter] = {}
     for name, place in RULES.items():
         kinds = get_type_hints(built_in(place), include_extras=True)
         for key, field in fields_of(built_in(place)).items():
-            if key != "weighting":
-                found.setdefault(key, Parameter(name, kinds[field.name], field.default))
+            if field.metadata != BORROWED:
+                found.setdefault(key, Parameter(kinds[field.name], {})).defaults[name] = (
+                    field.default
+                )
     return found

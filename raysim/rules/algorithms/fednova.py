@@ -1,10 +1,11 @@
 """FedNova (Wang et al. 2020): average the updates per step, so more steps buy no more weight."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from raysim.job.schema.registry import BORROWED
 from raysim.rules.optimizers.client import steps_worth
 from raysim.rules.rule import Rule
 from raysim.rules.views import Cohort, Memory
@@ -15,12 +16,12 @@ from raysim.util.arrays import Floats
 class FedNova(Rule):
     """τ_eff Σ wᵢ Δᵢ / aᵢ, where aᵢ is how many gradients client i's update adds up."""
 
-    mu: float = 0.0  # FedProx's, if the job has that too
+    mu: float = field(default=0.0, metadata=BORROWED)  # FedProx's, if the job has that too
 
     conflicts = {
         "privacy": "it scales updates past the clip",
         **dict.fromkeys(
-            ("population", "fedau", "segments"), "its τ_eff needs weights that sum to 1"
+            ("population", "fedau", "segments", "inverse"), "its τ_eff needs weights that sum to 1"
         ),
     }
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field
 
+from raysim.job.schema.registry import BORROWED
 from raysim.rules.optimizers.client import steps_worth
 from raysim.rules.rule import Rule
 from raysim.rules.views import Local, Vectors
@@ -20,7 +21,7 @@ class Scaffold(Rule):
     """g − cᵢ + c. c stays Σ pᵢ cᵢ over all clients, or their plain mean under equal weights."""
 
     option: Annotated[int, Field(ge=1, le=2)] = 2
-    weighting: str = "samples"
+    weighting: str = field(default="samples", metadata=BORROWED)
 
     server_state = broadcast = ("control",)
     client_state = ("own control",)

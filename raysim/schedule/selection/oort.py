@@ -37,7 +37,7 @@ class Oort(Selector):
         )
 
     def _scores(self, choice: Choice, clients: Ints) -> Floats:
-        utility = choice.fleet.rows[clients] * choice.ledger.loss[clients]
+        utility = choice.ledger.utility[clients]
         utility = np.minimum(utility, np.percentile(utility, 98))
         utility = (utility - utility.min()) / (np.ptp(utility) or 1)
         scores: Floats = utility + np.sqrt(

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 
@@ -57,6 +58,9 @@ class Choice:
 class Selector(Method):
     """One object lasts the run, and its attributes are saved in checkpoints."""
 
+    #: Whether it is asked even when there is a place for every eligible client. A user's always is.
+    may_invite_fewer: ClassVar[bool] = False
+
     def select(self, choice: Choice) -> Ints:
         """From 1 to `choice.places` different eligible clients. By default, uniformly."""
         if "tickets" in vars(choice):  # They have been drawn, and a subclass may have changed them.
@@ -64,3 +68,6 @@ class Selector(Method):
                 np.argpartition(choice.tickets, choice.places - 1)[: choice.places]
             ]
         return choice.eligible[choice.draws.smallest(choice.places, choice.number, choice.eligible)]
+
+    def observe(self, number: int, eligible: Ints, invited: Ints) -> None:
+        """Take note of a draw. It is called after each, whether or not `select` was asked."""

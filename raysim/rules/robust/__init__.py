@@ -1,0 +1,1 @@
+"""Aggregates that discard what looks unusual, which can be an honest minority."""
