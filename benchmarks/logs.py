@@ -19,6 +19,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
@@ -181,9 +182,16 @@ def write_large(folder: Path, rows: int, clients: int, cohort: int) -> None:
     ).take(luck.permutation(len(number)))
     pq.write_table(log, folder / "log.parquet")
     pyarrow.csv.write_csv(log, folder / "log.csv")
+    # pandas takes minutes to write so much JSON.
+    cells = [
+        pc.binary_join_element_wise(f'"{name}": {quote}', column.cast("string"), quote, "")
+        for name, column in zip(log.column_names, log.columns, strict=True)
+        for quote in ['"' if name in ("client", "outcome", "selected_at", "ended_at") else ""]
+    ]
     with (folder / "log.jsonl").open("w") as file:
-        for batch in log.to_batches(500_000):
-            batch.to_pandas().to_json(file, orient="records", lines=True, date_format="iso")
+        for first in range(0, len(log), 500_000):
+            lines = pc.binary_join_element_wise(*(each[first:][:500_000] for each in cells), ", ")
+            file.writelines(f"{{{line}}}\n" for line in lines.to_pylist())
 
 
 def scale(arguments: argparse.Namespace, scratch: Path) -> None:

@@ -311,8 +311,10 @@ def audit_log(
 
     if out is not None:
         check_free(Path(out), FILES)
-    deployment = read_deployment(log, roster, online, columns, outcomes, time_zone)
-    return audit_deployment(deployment, fresh_folder("audit") if out is None else Path(out))
+    return audit_deployment(
+        read_deployment(log, roster, online, columns, outcomes, time_zone),
+        None if out is None else Path(out),
+    )
 
 
 def export_log(path: "PathLike | Run", out: PathLike | None = None, **objects: Any) -> Path:

@@ -124,7 +124,8 @@ def _gaps(
                 f"got {gap.share:.1%}."
             )
         elif others := [gap.names[at] for at in gap.order[1 : gap.short]]:
-            told += f" Less than a fair share went to {listed(others)} too."
+            those = "those with " if plural else ""
+            told += f" Less than a fair share went to {those}{listed(others)} too."
         said.append(told)
     if len(said) > 1:
         said.append("These groups can overlap, so one gap may explain another.")

@@ -21,6 +21,7 @@ from raysim.results.folder import (
     LOG_AUDIT,
     REPORT,
     all_or_nothing,
+    fresh_folder,
     write_info,
 )
 from raysim.results.tables import write_parquet
@@ -30,7 +31,21 @@ FILES = [*(f"{name}.parquet" for name in TABLES), FITTED, REPORT, LOG_AUDIT]
 _CLOSE = 0.03  # in a segment's share
 
 
-def audit_deployment(deployment: Deployment, folder: Path) -> LogAudit:
+def audit_deployment(deployment: Deployment, out: Path | None) -> LogAudit:
+    folder = out or fresh_folder("audit")
+    load_matplotlib()
+    from raysim.report.log_page import log_page
+
+    with all_or_nothing(folder, FILES) as draft:
+        _write_results(deployment, draft)
+        del deployment  # The page reads the tables back, and a long log leaves no room for both.
+        pa.default_memory_pool().release_unused()
+        page = log_page(LogAudit(draft), folder.resolve().name)
+        (draft / REPORT).write_text(page, encoding="utf-8")
+    return LogAudit(folder)
+
+
+def _write_results(deployment: Deployment, folder: Path) -> None:
     weights = Weights(deployment)
     clients = tables.clients_table(deployment, weights)
     audit, own = tables.audit_table(deployment, clients), tables.roster_columns(deployment, clients)
@@ -62,22 +77,11 @@ def audit_deployment(deployment: Deployment, folder: Path) -> LogAudit:
         "fitted_rounds": int(replayed.rounds_by_hour.sum()),
         "fitted_seeds": replayed.seeds,
     }
-    load_matplotlib()
-    from raysim.report.log_page import log_page
-
-    with all_or_nothing(folder, FILES) as draft:
-        tables.write_updates(draft / "updates.parquet", deployment, weights)
-        while made:
-            name, table = made.popitem()
-            write_parquet(
-                draft / f"{name}.parquet", pa.Table.from_pandas(table, preserve_index=False)
-            )
-        (draft / FITTED).write_text(fitted.as_toml(), encoding="utf-8")
-        write_info(draft / LOG_AUDIT, info)
-        (draft / REPORT).write_text(
-            log_page(LogAudit(draft), folder.resolve().name), encoding="utf-8"
-        )
-    return LogAudit(folder)
+    tables.write_updates(folder / "updates.parquet", deployment, weights)
+    for name, table in made.items():
+        write_parquet(folder / f"{name}.parquet", pa.Table.from_pandas(table, preserve_index=False))
+    (folder / FITTED).write_text(fitted.as_toml(), encoding="utf-8")
+    write_info(folder / LOG_AUDIT, info)
 
 
 def _notes(
@@ -86,7 +90,8 @@ def _notes(
     notes, leading = [], verdict.leading
     if weights.are_counts and (deployment.invitations.counts[:, :2].sum(axis=1) > 1).any():
         notes.append(
-            "No weight is below 1, so they are taken as counts and scaled to 1 in each round."
+            "The weights are 0 or at least 1, so they are taken as counts, and "
+            "scaled to 1 in each round."
         )
     shares = fit[fit["figure"] == "effective_share"]
     worst = shares.iloc[np.argmax(abs(shares["fitted"] - shares["log"]))]
