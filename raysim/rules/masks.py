@@ -13,6 +13,19 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 
+def scale_of(rules: list[Rule], segment: str, number: int, parameters: Parameters) -> Tensor:
+    """[parameters] The product of the rules' factors."""
+    import torch
+
+    product = torch.ones(parameters.size, dtype=torch.float64)
+    for rule in having(rules, "parameter_scale"):
+        if (scale := rule.parameter_scale(segment, number, parameters)) is not None:
+            if not (isinstance(scale, torch.Tensor) and scale.shape == product.shape):
+                raise RunError(f"{rule}.parameter_scale must return a tensor of the model's size.")
+            product *= scale.cpu()
+    return product
+
+
 def mask_of(
     rules: list[Rule], segment: str, number: int, parameters: Parameters, seed: int
 ) -> Tensor:

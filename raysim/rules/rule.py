@@ -80,6 +80,10 @@ class Rule(Method):
 
     # On the clients.
 
+    def parameter_scale(self, segment: str, number: int, parameters: Parameters) -> Tensor | None:
+        """[parameters] Factors on a segment's parameters in its training's forward passes."""
+        return None
+
     def chooses_rows(self, number: int) -> bool:
         """Whether `rows` is to be asked in this round."""
         return False

@@ -82,6 +82,7 @@ class Local:
     # Takes other [clients, parameters] models through the same steps, pulled so hard to `start`.
     train_beside: Callable[[Tensor, float], Tensor]
     mask: Tensor | None = None  # [clients, parameters]: 1 where a client holds the parameter
+    scale: Tensor | None = None  # [clients, parameters]: factors on them in a forward pass
     step: int = 0  # from 1
     unreached: Tensor | None = None  # [parameters]: true where this step's loss gave no gradient
     train_loss: Tensor | None = None  # [clients], once the steps are done

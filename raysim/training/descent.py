@@ -4,6 +4,7 @@ import functools
 from collections.abc import Iterator
 from dataclasses import replace
 
+import torch
 from torch import Tensor
 
 from raysim.job.schema.method import overrides
@@ -23,7 +24,8 @@ def descend(
     rules: list[Rule],
 ) -> Tensor:
     """Move `local.model` through its steps. Returns the losses of `LossTally.means`."""
-    differentiate = trainer.at(local.model, buffers, draws)
+    scaled = local.model if local.scale is None else local.model * local.scale
+    differentiate = trainer.at(scaled, buffers, draws)
     tally, penalising = LossTally(local.start, len(local.model)), having(rules, "loss_term")
     steering = [
         (rule, *shift_of(rule, local), overrides(rule, "gradient"))
@@ -33,6 +35,8 @@ def descend(
         at_work = local.at_step(step, len(batch.y))
         term = functools.partial(_term, penalising, at_work) if penalising else None
         gradient, losses, unreached = differentiate(batch, term)
+        if local.scale is not None:
+            gradient = gradient * local.scale[: len(gradient)]
         if unreached is not None:
             at_work = replace(at_work, unreached=unreached)
         for rule, pull, offset, has_gradient in steering:
@@ -44,13 +48,15 @@ def descend(
                 gradient = checked(rule.gradient(gradient, at_work), gradient, rule, "gradient")
         masked = gradient if at_work.mask is None else gradient * at_work.mask
         at_work.model.sub_(masked, alpha=local.lr)
+        if local.scale is not None:
+            torch.mul(local.model, local.scale, out=scaled)
         tally.add(losses, batch)
     return tally.means()
 
 
 def optimizer_of(rules: list[Rule]) -> Optimizer | None:
     """What their `gradient` hooks come to, at a rate of 0; or `None` if one must see the steps."""
-    if having(rules, "initial_model", "parameter_mask", "loss_term"):
+    if having(rules, "initial_model", "parameter_mask", "parameter_scale", "loss_term"):
         return None
     made = Optimizer(0.0)
     for rule in having(rules, "gradient_shift", "gradient"):

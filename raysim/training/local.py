@@ -16,7 +16,7 @@ from raysim.models.flat import Layout, flatten_buffers
 from raysim.models.parameters import Parameters
 from raysim.rules.algorithms.fedprox import FedProx
 from raysim.rules.compose import local_optimizer
-from raysim.rules.masks import mask_of
+from raysim.rules.masks import mask_of, scale_of
 from raysim.rules.rule import Rule, having
 from raysim.rules.survival import is_measured, surviving_part
 from raysim.rules.views import Local, Vectors
@@ -77,6 +77,7 @@ class LocalTraining:
         self._all_rows, self._segment_names = int(settings.rows.sum()), [*settings.segment_sizes]
         self._segment_ends = np.cumsum([*settings.segment_sizes.values()])
         self._mask = functools.lru_cache(4)(self._mask_of)
+        self._scale = functools.lru_cache(4)(self._scale_of)
 
         self._shifting, self._uploading = having(rules, "gradient_shift"), having(rules, "upload")
         self._is_measured = [is_measured(rule) for rule in self._uploading]
@@ -136,7 +137,9 @@ class LocalTraining:
     ) -> tuple[Tensor, Tensor]:
         """[clients, parameters] models, trained by no method; and [clients, buffers]."""
         at_work = self._at_work(received, group, batches)
-        local = replace(self._local(at_work, STATELESS), _model=models.clone(), mask=None)
+        local = replace(
+            self._local(at_work, STATELESS), _model=models.clone(), mask=None, scale=None
+        )
         buffers = at_work.buffers()
         with self._seeded(at_work):
             at_work.descend(local, buffers, local_optimizer(self._settings.keys))
@@ -249,6 +252,10 @@ class LocalTraining:
         if self._is_masked:
             mask = torch.stack([self._mask(each, group.number) for each in segment]).to(start)
 
+        scale = None
+        if having(self._rules, "parameter_scale"):
+            scale = torch.stack([self._scale(each, group.number) for each in segment]).to(start)
+
         def train_beside(models: Tensor, pull: float) -> Tensor:
             local = replace(self._local(at_work, remembered), _model=models)
             rules = [FedProx(pull), *local_optimizer(settings.keys)]
@@ -273,7 +280,11 @@ class LocalTraining:
             shard_gradient=at_work.shard_gradient,
             train_beside=train_beside,
             mask=mask,
+            scale=scale,
         )
+
+    def _scale_of(self, segment: int, number: int) -> Tensor:
+        return scale_of(self._rules, self._segment_names[segment], number, self._parameters)
 
     def _mask_of(self, segment: int, number: int) -> Tensor:
         name = self._segment_names[segment]

@@ -31,6 +31,7 @@ GATED = {"segments.b.gates.charging": {"share": 0.5, "spell": 30}}
 CASES = METHODS | {
     "fedbuff": {"algorithm": {"name": "fedbuff", "buffer": 3}, "round": {"clients": 5}} | GATED,
     "fedasync": {"algorithm.name": "fedasync", "round": {"clients": 5}} | GATED,
+    "fedrolex": {"algorithm.name": "fedrolex", "segments.b.width": 0.5, "model": {"kind": "mlp"}},
     "tiers": {"round.selection": "tiers", "round.min_clients": 1},
     "buckets": {"algorithm": {"name": "krum", "buckets": 2}},
     "private": {"privacy": {"clip": 0.3, "noise_multiplier": 1}, "round.min_clients": 1},

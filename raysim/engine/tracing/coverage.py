@@ -61,6 +61,8 @@ class Coverage:
         self.forgets &= not (has_state or overrides(rule, "aggregate", "combine"))
         if does := [does for hook, does in _ON_THE_DATA.items() if overrides(rest, hook)]:
             self.unknown[str(rule)] = does[0]
+        elif overrides(rest, "parameter_scale") and not overrides(rule, "parameter_mask"):
+            self.unknown[str(rule)] = "scales the parameters"
         elif not overrides(rest, *CLIENT_HOOKS, *_ON_THE_SUM):
             return  # Its weights, steps and rates are in the logs.
         elif rest.linear and probe.is_linear(lambda: _unmeasured(self._new_rules()[place])):

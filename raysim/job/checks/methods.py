@@ -48,6 +48,8 @@ def resolve_methods(job: Job, users: bool) -> Job:
     for each in methods.all:
         if reason := each.method.check_job(tables):
             raise KeyProblem(each.key, f"{each.name} {reason}")
+    if users or not job.has_users_methods:
+        _check_widths_are_used(job, methods)
     job = resolve_privacy(job, methods.schedule)
     if methods.schedule.method.asynchronous:
         check_no_rounds(job, methods.schedule.name)
@@ -62,6 +64,13 @@ def check_conflicts(methods: Methods, besides: Iterable[str]) -> None:
         for other in (*(one.name for one in methods.all), *besides):
             if other != each.name and (reason := each.method.conflicts.get(other)):
                 raise KeyProblem(each.key, f"{each.name} cannot go with {other}: {reason}.")
+
+
+def _check_widths_are_used(job: Job, methods: Methods) -> None:
+    if not any("widths" in fields_of(type(each.method)) for each in methods.algorithms):
+        for name, segment in job.segments.items():
+            if segment.width:
+                raise KeyProblem(f"segments.{name}.width", "needs heterofl or fedrolex. Remove it.")
 
 
 def _algorithm(job: Job, methods: Methods) -> Any:

@@ -22,6 +22,8 @@ ALGORITHMS = {
     "fedstale": "rules.algorithms.fedstale:FedStale",
     "fedbuff": "rules.algorithms.fedbuff:FedBuff",
     "fedasync": "rules.algorithms.fedasync:FedAsync",
+    "heterofl": "rules.algorithms.heterofl:HeteroFL",
+    "fedrolex": "rules.algorithms.fedrolex:FedRolex",
     "f3ast": "rules.algorithms.f3ast:F3AST",
     "ca-fed": "rules.algorithms.cafed:CAFed",
     "qfedavg": "rules.algorithms.qfedavg:QFedAvg",
@@ -63,7 +65,7 @@ RULES = ALGORITHMS | WEIGHTINGS
 REMEDIES = ("fedvarp", "mifa", "fedstale", "scaffold", "fednova")
 REMEDY_WEIGHTINGS = ("samples", "equal", "population", "fedau", "segments")
 REMEDY_SELECTORS = ("uniform", "stratified", "least-represented")
-# The metadata of a field that reads another key of `[algorithm]`, and is no key of its own rule's.
+# The metadata of a field that reads another key of the job, and is no key of its own rule's.
 BORROWED = {"is_borrowed": True}
 
 

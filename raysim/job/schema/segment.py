@@ -139,6 +139,7 @@ class Segment(Table):
     gates: dict[str, Gate] = Field(default_factory=dict)
     trace: TraceFile | None = None
 
+    width: Annotated[float, Field(ge=1e-6, le=1)] | None = None
     relax: Relax | None = None
     dedicated: Dedicated | None = None
 

@@ -49,12 +49,14 @@ class Methods:
 def methods_of(job: Job, users: bool = True) -> Methods:
     """Without `users`, a user's own methods are left out, so that none of their code runs."""
     keys = job.algorithm
+    widths = {name: each.width for name, each in job.segments.items() if each.width}
+    parameters = keys.parameters() | ({"widths": widths} if widths else {})
 
     def named(key: str, name: str, registry: dict[str, str], base: str) -> list[Named]:
         """None for a user's that is left out; and "python" may stand for several rules."""
         is_rule = base == _RULE
         if name in registry:
-            given = keys.parameters() if is_rule else job.round.model_dump(exclude_none=True)
+            given = parameters if is_rule else job.round.model_dump(exclude_none=True)
             return [Named(key, name, _made(key, built_in(registry[name]), given))]
         if not users:
             return []
@@ -62,7 +64,7 @@ def methods_of(job: Job, users: bool = True) -> Methods:
             objects, key = find(job, key, name), argument_for(key)
             made = [_copied(key, each, built_in(base)) for each in objects]
         else:
-            given = keys.parameters() | (keys.args or {}) if is_rule else {}
+            given = parameters | (keys.args or {}) if is_rule else {}
             made = [_made(key, find_class(job, key, name, built_in(base)), given)]
         for each in made:
             _check_class(key, each, base)
