@@ -123,8 +123,11 @@ class Clients(Protocol):
     def start_training(self, sent: Weights, work: Work, measure: bool) -> Iterator[Reply]:
         """As `train`, but it waits only when the replies are read, so that calls can overlap."""
 
-    def commit(self, number: int, accepted: Ints) -> None:
-        """The round is committed, so these clients keep their new state."""
+    def commit(self, number: int, accepted: Ints, received: dict[int, Array]) -> None:
+        """The round is committed, so these clients keep their new state.
+
+        `received` has vectors that replace some of it, by their places in it.
+        """
 
     def evaluate(self, model: Weights) -> list[Scores]: ...
 

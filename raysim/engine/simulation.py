@@ -24,6 +24,7 @@ from raysim.job.user_code.seeding import seeded
 from raysim.models.builtin import build
 from raysim.results.progress import Ending, Progress
 from raysim.results.state import State
+from raysim.rules.rule import receiving_places
 from raysim.schedule.log import RoundLog
 from raysim.schedule.waiting import BY_CALLBACK, End, Opening
 from raysim.training.reply import LOSS_RMS, SURVIVED, Reply
@@ -189,7 +190,9 @@ class Simulation:
         """Afterwards the run can stop in the middle of a round, and be saved as it is now."""
         self._committed = None
         if self._keeps_state and log.accepted.any():
-            self._clients.commit(log.number, log.clients[log.accepted])
+            places = receiving_places(self._timeline.rules)
+            received = dict.fromkeys(places, learned.stepped.model.parameters)
+            self._clients.commit(log.number, log.clients[log.accepted], received)
         self._rules.record(log)
         error = self._recorder.add(log, learned)
         self._model, in_use = learned.stepped.model, self._dispatcher.versions_in_use()

@@ -61,6 +61,8 @@ def _slip(rule: Rule, job: Job) -> str | None:
         return 'must declare its state as a tuple of names, such as ("mine",).'
     if unknown := set(rule.broadcast) - set(rule.server_state):
         return f"broadcasts {min(unknown)!r}, which is not in its server_state."
+    if rule.receives_model not in (None, *rule.client_state):
+        return f"receives the model in {rule.receives_model!r}, which is not in its client_state."
     if taken := set(rule.measured_columns) & {*UPDATES.names, "lr", "model_share"}:
         return f"measures {min(taken)!r}, which is a column of the updates table already."
     if rule.client_state and not overrides(rule, *_USES_STATE):

@@ -32,6 +32,8 @@ class Rule(Method):
     #: Names of model-sized vectors, zero at first: on the server, and on each client that trains.
     server_state: ClassVar[tuple[str, ...]] = ()
     client_state: ClassVar[tuple[str, ...]] = ()
+    #: One of its `client_state`, in which the accepted clients get the model that their round made.
+    receives_model: ClassVar[str | None] = None
     #: The server's vectors that go down with the model, and how many more come up with an update.
     broadcast: ClassVar[tuple[str, ...]] = ()
     extra_uploads: ClassVar[int] = 0
@@ -176,3 +178,9 @@ HOOKS = tuple(name for name, each in vars(Rule).items() if callable(each) and na
 def having(rules: Iterable[Rule], *hooks: str) -> list[Rule]:
     """The rules that override any of these hooks."""
     return [rule for rule in rules if overrides(rule, *hooks)]
+
+
+def receiving_places(rules: Iterable[Rule]) -> list[int]:
+    """Where the rules' `receives_model` vectors are, among all of a client's state."""
+    names = [(name, rule.receives_model) for rule in rules for name in rule.client_state]
+    return [place for place, (name, receives) in enumerate(names) if name == receives]

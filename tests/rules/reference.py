@@ -106,7 +106,7 @@ def final_model(job, updates):
     history, rates, known = [], p.copy(), np.full(2, np.nan)
     last, best = np.full((2, n), np.nan)
     segment = np.repeat(np.arange(len(job.segments)), [s.clients for s in job.segments.values()])
-    lambdas = np.bincount(segment, p)
+    lambdas, had = np.bincount(segment, p), {}
     for number, cohort in updates.groupby("round"):
         accepted = cohort[cohort["outcome"].isin(["complete", "partial"])]
         s, tau = accepted["client"].to_numpy(), accepted["steps_done"].to_numpy()
@@ -131,7 +131,9 @@ def final_model(job, updates):
             assert len(plan) == tau[at]
             last[i] = -np.log(chances(x, own.x)[np.arange(len(own.y)), own.y]).mean()
             correction = (keys.alpha or 0) * h[i] + c - controls[i]
-            deltas[at] = local_update(job, lr, x, own.x, own.y, plan, correction)
+            deltas[at] = local_update(
+                job, lr, had.get(i, (0, x))[1], own.x, own.y, plan, correction
+            )
             if keys.option == 1:
                 controls[i] = gradient(x, own.x, own.y)
             elif keys.option == 2:
@@ -177,6 +179,10 @@ def final_model(job, updates):
         h[s] = deltas + ("feddyn" in names) * h[s]
         if "feddyn" in names:
             delta = delta + h.mean(axis=0)
+        if "fedawe" in names:
+            rounds, models = map(np.array, zip(*(had.get(i, (0, x)) for i in s), strict=True))
+            delta = models.mean(axis=0) + keys.global_lr * (number - rounds) @ deltas / len(s) - x
+            had |= dict.fromkeys(s, (number, x + delta))
         if "mifa" in names:
             delta = p @ h
 

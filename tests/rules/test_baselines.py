@@ -32,7 +32,9 @@ def test_inverse_weights_use_the_chances_that_the_job_gives(plan):
     assert weights.min().tolist() == weights.max().tolist() == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("algorithm", [{"weighting": "inverse"}, {"name": "feddyn", "alpha": 1}])
+@pytest.mark.parametrize(
+    "algorithm", [{"weighting": "inverse"}, {"name": "feddyn", "alpha": 1}, {"name": "fedawe"}]
+)
 def test_it_makes_up_for_absence_and_the_audit_says_so(simulate, algorithm):
     run = simulate(quadratic(RARE, algorithm=algorithm, **SLOWLY))
     assert w(run) == pytest.approx(0.5, abs=0.12)  # FedAvg ends near 0.2 / 1.1.

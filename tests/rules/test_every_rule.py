@@ -47,6 +47,7 @@ METHODS = {
     "adafed": named("fedavg", weighting="adafed"),
     "f3ast": named("f3ast") | {"server.lr": 0.25},
     "ca-fed": named("ca-fed", kappa=0.1) | {"local.lr": 0.3},
+    "fedawe": named("fedawe", global_lr=0.5),
     "qfedavg": named("qfedavg", q=2),
     "afl": named("afl", gamma=0.3),
     "feddyn": named("feddyn", alpha=0.5),

@@ -103,8 +103,8 @@ class ClientActor:
         with self._stop.busy(), self._computing():
             return self._host.comparer.sums(shared, own)
 
-    async def commit(self, number: int, accepted: Ints) -> None:
-        self._host.states.commit(number, accepted)
+    async def commit(self, number: int, accepted: Ints, received: dict[int, Array]) -> None:
+        self._host.states.commit(number, accepted, received)
 
     async def chunk(self, first: int) -> StateChunk | None:
         return self._host.states.chunk(first)

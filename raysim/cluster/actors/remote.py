@@ -115,10 +115,12 @@ class RemoteClients:
 
     # The next three go on when the run is told to stop, since its checkpoint depends on them.
 
-    def commit(self, number: int, accepted: Ints) -> None:
+    def commit(self, number: int, accepted: Ints, received: dict[int, Array]) -> None:
         hosts = self._hosts[accepted]
         actors = enumerate(self._actors)
-        ray.get([actor.commit.remote(number, accepted[hosts == at]) for at, actor in actors])
+        ray.get(
+            [actor.commit.remote(number, accepted[hosts == at], received) for at, actor in actors]
+        )
 
     def states(self) -> Iterator[StateChunk]:
         for actor in self._actors:

@@ -66,9 +66,12 @@ class RecoveringClients(RemoteClients):
         for actor in self._actors:
             actor.forget.remote(up_to, np.array(but, np.int64))
 
-    def commit(self, number: int, accepted: Ints) -> None:
+    def commit(self, number: int, accepted: Ints, received: dict[int, Array]) -> None:
         offered, self._offered = self._offered, {}
-        self._kept |= {client: offered[client] for client in accepted.tolist()}
+        for client in accepted.tolist():
+            self._kept[client] = state = offered[client].copy() if received else offered[client]
+            for place, vector in received.items():
+                state[place] = vector
         for chunk in self._chunks(accepted.tolist()):
             self.restore(*chunk)
 

@@ -126,9 +126,9 @@ class InProcess:
     def start_training(self, sent: Weights, work: Work, measure: bool) -> Iterator[Reply]:
         yield from self.train(sent, work, measure)
 
-    def commit(self, number: int, accepted: Ints) -> None:
+    def commit(self, number: int, accepted: Ints, received: dict[int, Array]) -> None:
         for at, host in enumerate(self.hosts):
-            host.states.commit(number, accepted[accepted % self._host_count == at])
+            host.states.commit(number, accepted[accepted % self._host_count == at], received)
 
     def evaluate(self, model: Weights) -> list[Scores]:
         return self._on_every_host(lambda host: host.evaluate(model))

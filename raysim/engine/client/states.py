@@ -39,11 +39,18 @@ class ClientStates:
         proposed = self._proposed.pop((number, client), None)
         return {} if proposed is None else {client: proposed.numpy()}
 
-    def commit(self, number: int, accepted: Ints) -> None:
+    def commit(self, number: int, accepted: Ints, received: dict[int, Array]) -> None:
         """Keep what the accepted clients proposed in this round, and forget all else."""
         proposed, self._proposed = self._proposed, {}
         for client in accepted.tolist():
             self.kept[client] = proposed[number, client]
+        self.receive(accepted, received)
+
+    def receive(self, clients: Ints, received: dict[int, Array]) -> None:
+        """These clients replace the vectors at some places of their state."""
+        for place, vector in received.items():
+            for client in clients.tolist():
+                self.kept[client].numpy()[place] = vector
 
     def chunk(self, first: int, most_bytes: float = CHUNK_BYTES) -> StateChunk | None:
         """The state of the next few clients, from the `first` of those that have any."""

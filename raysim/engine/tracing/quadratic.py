@@ -15,7 +15,7 @@ from raysim.models.builtin import Point
 from raysim.models.flat import Layout
 from raysim.models.losses import SquaredError
 from raysim.models.parameters import Parameters
-from raysim.rules.rule import Rule, having
+from raysim.rules.rule import Rule, having, receiving_places
 from raysim.rules.views import Local
 from raysim.schedule.log import RoundLog
 from raysim.training.local import LocalTraining, Settings
@@ -60,6 +60,7 @@ class QuadraticModel:
         layout = Layout(module)
         self.path = [np.zeros(size)]  # the model at the start, and after each round
         self.server = Server(rules, parameters or layout, self.path[0])
+        self._receiving = receiving_places(rules)
         self.clients: CohortTrainer | None = None
         self._surviving: Surviving | None = None
         if having((each for each in rules if not isinstance(each, Surviving)), *CLIENT_HOOKS):
@@ -92,13 +93,16 @@ class QuadraticModel:
         model, total = Weights(self.path[-1]), weight.sum()
         stepped = self.server.step(model, reply, log.number, log.server_scale, None, total)
         self.path.append(stepped.model.parameters)
+        if self.clients:
+            received = dict.fromkeys(self._receiving, self.path[-1])
+            self.clients.states.receive(log.clients[log.accepted], received)
 
     def train(self, work: Work, start: Floats, measure: bool = False) -> Reply:
         """Have clients run the hooks from this model. Those that succeed keep their state."""
         assert self.clients
         reply = self.clients.train(self.server.broadcast(Weights(start)), work, measure)
         if self.clients.states.names:
-            self.clients.states.commit(work.number, np.delete(work.clients, [*reply.errors]))
+            self.clients.states.commit(work.number, np.delete(work.clients, [*reply.errors]), {})
         return reply
 
     def _reply(self, work: Work, progress: Floats) -> Reply:

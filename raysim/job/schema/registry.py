@@ -25,6 +25,7 @@ ALGORITHMS = {
     "heterofl": "rules.algorithms.heterofl:HeteroFL",
     "fedrolex": "rules.algorithms.fedrolex:FedRolex",
     "f3ast": "rules.algorithms.f3ast:F3AST",
+    "fedawe": "rules.algorithms.fedawe:FedAWE",
     "ca-fed": "rules.algorithms.cafed:CAFed",
     "qfedavg": "rules.algorithms.qfedavg:QFedAvg",
     "afl": "rules.algorithms.afl:AFL",
