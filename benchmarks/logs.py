@@ -219,7 +219,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("what", choices=["fit", "alarms", "scale"])
     parser.add_argument("--traces", type=Path, help="A file of FLASH traces.")
-    parser.add_argument("--first", type=int, default=100, help="The first deployment's number.")
+    parser.add_argument("--first", type=int, default=200, help="The first deployment's number.")
     parser.add_argument("--deployments", type=int, default=20)
     parser.add_argument("--rounds", type=int, default=500)
     parser.add_argument("--rows", type=int, default=10_000_000)

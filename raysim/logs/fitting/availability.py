@@ -14,6 +14,7 @@ from raysim.util.arrays import Array, Floats, Ints
 
 HOURS = np.arange(24)
 _DAY, _LONGEST_SPELL = 86400, 12 * 3600
+_SPELL_OVER_WORK = 200  # Longer spells would interrupt even less, but leave more to luck.
 _STANDARD = ndtri((np.arange(32) + 0.5) / 32)
 _SWINGS = np.geomspace(0.05, 12, 40)  # in log-odds
 _ALWAYS = 0.98  # of the rounds
@@ -121,12 +122,15 @@ def _eligible_per_invited(deployment: Deployment, places: int, hours: Ints) -> F
         lambda x: invited(x) - np.minimum(means, 0.998 * places), np.ones(24), np.full(24, 50.0)
     )
     if np.mean(cohorts >= places) > _ALWAYS:  # Then any higher level would fit as well.
-        multiple = np.maximum(multiple, 0.5 / (np.quantile(rates, 0.99) or 1))
+        multiple = np.maximum(multiple, 0.8 / (np.quantile(rates, 0.99) or 1))
     return multiple
 
 
-def availability_of(presence: Presence, segment: int, members: Ints, spell: float | None) -> Keys:
-    """`spell` is the seconds of work for each interruption, if the log has any."""
+def availability_of(
+    presence: Presence, segment: int, members: Ints, work: float, interrupted: float
+) -> Keys:
+    """`work` is the mean seconds of an invitation, and `interrupted` the share that were."""
+    spell = work / interrupted if interrupted else None
     trials = np.outer(presence.rounds, np.ones(len(members)))
     shares, deviation = lasting_rates(presence.halves[:, members].clip(max=trials), trials)
     if spell:
@@ -157,7 +161,8 @@ def availability_of(presence: Presence, segment: int, members: Ints, spell: floa
             )
             if spell
             else assumed(
-                _LONGEST_SPELL, "The log shows no work being interrupted, so spells are long."
+                rounded(np.clip(_SPELL_OVER_WORK * work, 3600, _LONGEST_SPELL), 2),
+                "The log shows no work being interrupted, so spells are long.",
             )
         )
         keys[f"{_GATE}.burstiness"] = assumed(0, "The spells are of about one length.")

@@ -60,7 +60,7 @@ def fit(deployment: Deployment, weights: Weights) -> Fitted:
             "rows": own.rows(),
             **own.speeds(most),
             "dropout": own.dropout(),
-            **availability_of(presence, at, members, own.spell()),
+            **availability_of(presence, at, members, *own.interruptions()),
         }
     return Fitted(keys | work.keys | protocol.keys, segments)
 
@@ -145,15 +145,14 @@ class _Segment:
         )
         return Key(value, source, has_no_times)
 
-    def spell(self) -> float | None:
-        """The seconds of work for each interruption, if there was any."""
-        interrupted = np.count_nonzero(self._outcome == Outcome.INTERRUPTED)
-        if self._protocol.timed is None or not interrupted:
-            return None
-        every = -(-len(self._invited) // _MOST_TIMED)
-        seconds = self._seconds(self._invited[::every])
-        known = seconds[seconds > 0]
-        return float(known.mean() * len(self._invited) / interrupted) if len(known) else None
+    def interruptions(self) -> tuple[float, float]:
+        """The mean seconds of an invitation, and the share that were interrupted; or else zeros."""
+        if self._protocol.timed is None or not len(self._invited):
+            return 0, 0
+        seconds = self._seconds(self._invited[:: -(-len(self._invited) // _MOST_TIMED)])
+        if not len(known := seconds[seconds > 0]):
+            return 0, 0
+        return float(known.mean()), float(np.mean(self._outcome == Outcome.INTERRUPTED))
 
     def _seconds(self, invited: Ints) -> Floats:
         """A client that was stopped at no stated time had worked until its round closed."""
