@@ -61,7 +61,7 @@ BENCHMARKS = {
         "linear --only raysim,pooled --repeats 1 --rounds 4 --raysim-rounds 4 --json raw.json",
         r"\| Workload \| raysim \| pooled \|\n.*\n\| linear \| \d",
     ),
-    "logs.py": ("--deployments 1 --rounds 60", r"\| without \| 1\.6× that \| 0\.\d+ \|"),
+    "logs.py": ("--deployments 1", r"without +(too short|no gap) +1"),
     "long_runs.py": ("--rounds 20 --runs 1", r"run 1: \d+ MiB, .* 0 child processes"),
     "real_jobs.py": ("linear --repeats 1", r"\| linear( \| \d[^|]*){5}\|"),
     "scale.py": ("fleet", r"1,000 clients: \d.*\n100,000 clients: \d"),
@@ -236,7 +236,7 @@ def test_the_audit_of_the_phones_log_says_what_its_page_shows():
 @pytest.mark.parametrize(
     ("flags", "expected"),
     [
-        ("alarms --deployments 1", r"without +too short|no gap"),
+        ("fit --deployments 1 --rounds 60", r"\| without \| 1\.6× that \| 0\.\d+ \|"),
         ("scale --rows 100000", r"jsonl \| \d"),
     ],
 )

@@ -9,7 +9,6 @@ import pyarrow as pa
 
 from raysim.audit.advice import Advice
 from raysim.engine.backends.planner import Planner
-from raysim.engine.recording.likeness import data_likeness
 from raysim.experiment.advice.answer import Answer
 from raysim.experiment.advice.record import Record
 from raysim.experiment.advice.request import STAGES, Request
@@ -78,8 +77,9 @@ def _why_no_scores(prepared: Prepared) -> str | None:
     """Why training could not show a gain, if it could not."""
     if not prepared.data_summary.test_rows.any():
         return "data.test_fraction: no client has test rows"
-    if data_likeness(prepared.job, prepared.data_summary) == "equal":
-        return "data.source: every client has the same stand-in for data"
+    job = prepared.job
+    if job.data.source == "quadratic" and not any(each.target for each in job.segments.values()):
+        return "data.source: the job has no data to learn from"
     return None
 
 

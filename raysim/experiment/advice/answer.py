@@ -19,8 +19,7 @@ from raysim.experiment.advice.record import Record
 from raysim.report.terminal.console import count
 
 _NOTHING_HELPS, _NOTHING_TO_FIX = "Nothing helps within these limits.", "There is nothing to fix."
-_SMALL_ACCURACY, _SMALL_LOSS = 0.02, 0.05  # The second is a part of the group's own loss.
-_SMALL_SHARE = 0.01
+_SMALL = {"accuracy": 0.02, "share": 0.01, "loss": 0.05}  # The last is a part of the group's loss.
 
 
 @dataclass(frozen=True)
@@ -92,8 +91,7 @@ def from_confirmation(
         return Answer("change", winner, _advice(record, group, fresh, figures, facts), facts)
 
     # An interval that holds 0 is no sign of a small effect, unless its other end is small too.
-    of_loss = _SMALL_LOSS * own["group_loss"].abs().mean()
-    small = {"accuracy": _SMALL_ACCURACY, "loss": of_loss, "share": _SMALL_SHARE}[score]
+    small = _SMALL[score] * (own["group_loss"].abs().mean() if score == "loss" else 1)
     said += f" With it, on {len(own)} fresh seeds, the group {_change(figures, own, 'group')}."
     if gap is not None and interval(gap).high <= small:
         harmless = (
