@@ -7,7 +7,7 @@ from torch import nn
 
 import raysim
 from raysim.models.parameters import Parameters
-from raysim.rules.algorithms.heterofl import HeteroFL
+from raysim.rules.narrower.heterofl import HeteroFL
 from tests.rules import by_hand
 from tests.rules.by_hand import DATA, JOB, SHARES, assert_model, at, network, start, update
 from tests.support import quadratic

@@ -1,6 +1,6 @@
 """FedRolex (Alam et al. 2022): HeteroFL, with a window of units that moves on each round."""
 
-from raysim.rules.algorithms.heterofl import HeteroFL
+from raysim.rules.narrower.heterofl import HeteroFL
 
 
 class FedRolex(HeteroFL):

@@ -1,0 +1,1 @@
+"""Methods under which some segments train a narrower copy of the model."""
