@@ -101,6 +101,7 @@ def test_a_limit_that_rules_out_every_fix_is_named_with_what_a_fix_would_take():
     assert not advice.table.query("seconds > 2.4")["within_limits"].any()
 
 
+@pytest.mark.slow
 def test_within_a_limit_it_combines_changes_that_are_too_weak_alone():
     # Of 8 steps, the far clients can take 1 by the deadline. Only weights can make up the rest.
     fleet = {"near": NEAR, "far": FAR | {"seconds_per_step": 8}}

@@ -91,6 +91,7 @@ def test_the_protocol_and_each_segments_habits_are_found(deployment):
     assert assumed(audit) == {"data.source", "round.selection", "gates.online.burstiness"}
 
 
+@pytest.mark.slow
 def test_the_fitted_job_gives_the_logs_shares_and_predicts_other_deadlines(deployment, plan):
     run, audit, log, roster = deployment
     truth = {deadline: shares(plan(JOB, {"round.deadline": deadline})) for deadline in (60, 300)}

@@ -21,6 +21,7 @@ JOB = quadratic(FLEET, rounds=400, local={"lr": 0.05, "steps": 2})
         (named("scaffold"), 0.1),
     ],
 )
+@pytest.mark.slow
 def test_the_rare_segment_gets_half_the_model_whatever_its_weight(simulate, changes, weight):
     run = simulate(JOB, changes)
     assert run.audit["influence"][1] == pytest.approx(0.5, abs=0.02)

@@ -41,6 +41,7 @@ def test_the_hospitals_after_one_round(on_ray, changes, expected, clock):
         (named("fedprox", mu=0.5), 0.5, 40, 0.488),
     ],
 )
+@pytest.mark.slow
 def test_the_hospitals_at_convergence(simulate, changes, lr, rounds, expected):
     run = simulate("hospitals", VIRTUAL | changes | {"local.lr": lr, "rounds": rounds})
     assert w(run) == pytest.approx(expected, abs=5e-4 if expected == 0.488 else 1e-6)

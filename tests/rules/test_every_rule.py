@@ -116,6 +116,7 @@ def test_stacked_equals_the_loop(simulate, changes):
 
 
 @every_method
+@pytest.mark.slow
 def test_two_actors_equal_one_host(simulate, on_ray, changes):
     assert_same(on_ray(JOB, changes), simulate(JOB, changes))
 
