@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,9 +10,6 @@ from raysim.job.schema.values import NonNegative
 from raysim.rules.rule import Rule
 from raysim.rules.views import Cohort, Memory
 from raysim.util.arrays import Floats
-
-if TYPE_CHECKING:
-    pass
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -11,10 +11,6 @@ from raysim.job.schema.values import NonNegative
 from raysim.rules.rule import Rule
 from raysim.rules.views import Cohort, Memory
 from raysim.util.arrays import Floats
-
-if TYPE_CHECKING:
-    pass
-
 
 _MOST_CLIENTS = 2000
 

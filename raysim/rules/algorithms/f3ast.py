@@ -7,15 +7,11 @@ from typing import TYPE_CHECKING
 
 from raysim.rules.rule import Rule
 from raysim.rules.views import Cohort, Memory
+from raysim.schedule.selection.invitation_rates import invitation_rates, note_invited
 from raysim.util.arrays import Floats, Ints
 
 if TYPE_CHECKING:
-    pass
-
-
-if TYPE_CHECKING:
     from raysim.schedule.invitation import Invited
-from raysim.schedule.selection.invitation_rates import invitation_rates, note_invited
 
 
 @dataclass(frozen=True)

@@ -2,16 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from raysim.rules.rule import Rule
 from raysim.rules.views import Cohort, Memory
 from raysim.util.arrays import Floats
-
-if TYPE_CHECKING:
-    pass
 
 
 class Inverse(Rule):
