@@ -227,6 +227,8 @@ def _split(data: Data, labels: Ints, amounts: Floats, rng: Generator) -> tuple[I
         owners = partition.dirichlet(labels, amounts, data.alpha, rng)
     elif data.labels_per_client:
         owners = partition.few_labels(labels, amounts, data.labels_per_client, rng)
+    elif data.partition == "sorted":
+        owners = partition.sorted_by_label(labels, amounts, rng)
     else:
         owners = partition.share_out(len(labels), amounts, rng)
     return owners, partition.fill_empty(owners, len(amounts), rng)

@@ -6,6 +6,7 @@ from typing import Any
 
 from raysim.data.arrays import with_targets
 from raysim.data.deal import are_whole, deal
+from raysim.data.long_tail import long_tailed
 from raysim.data.shards import Dataset, DataSummary, Shards
 from raysim.data.sources import cifar, digits, generated, idx, in_memory, leaf, npz
 from raysim.data.text import passages
@@ -36,11 +37,15 @@ def _loaded(job: Job, given: Any) -> tuple[Job, DataSummary, Shards]:
         each.labels for each in job.segments.values()
     )
     # A table has its own way to say whether its numbers are classes.
-    needs_classes = is_dealt_by_label and job.data.source != "table" and not job.data.task
+    reads_labels = is_dealt_by_label or job.data.long_tail is not None
+    needs_classes = reads_labels and job.data.source != "table" and not job.data.task
     are_classes = job.data.task == "classification" or (needs_classes and are_whole(dataset.y))
     x, y = with_targets(dataset.x, dataset.y, are_classes, "y")
     test = dataset.test and with_targets(*dataset.test, are_classes, "y_test")
-    return deal(job, replace(dataset, x=x, y=y, test=test))
+    dataset = replace(dataset, x=x, y=y, test=test)
+    if job.data.long_tail is not None:
+        dataset = long_tailed(dataset, job.data.long_tail, job.seed)
+    return deal(job, dataset)
 
 
 def _dataset(job: Job, given: Any) -> Dataset:

@@ -51,6 +51,14 @@ def few_labels(labels: Ints, amounts: Floats, per_client: int, rng: Generator) -
     return owners
 
 
+def sorted_by_label(labels: Ints, amounts: Floats, rng: Generator) -> Ints:
+    """Sort the rows by label, in a random order within each, and cut them into shards in turn."""
+    owners = np.empty(len(labels), np.int64)
+    order = np.lexsort((rng.random(len(labels)), labels))
+    owners[order] = np.sort(share_out(len(labels), amounts, rng))
+    return owners
+
+
 def fill_empty(owners: Ints, clients: int, rng: Generator) -> int:
     """Move one row from the largest shard to each empty client, in place. Returns how many."""
     counts = np.bincount(owners, minlength=clients)

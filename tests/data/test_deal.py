@@ -34,6 +34,7 @@ def label_counts(rows):
             {"partition": "dirichlet", "alpha": 0.001},
             {"partition": "dirichlet", "alpha": 1},
             {"partition": "labels", "labels_per_client": 2},
+            {"partition": "sorted"},
         ]
     ),
     favoured=st.sampled_from([{}, {"labels": [1, 2]}]),
@@ -80,6 +81,15 @@ def test_iid_shards_are_equal_and_a_fifth_is_held_out():
 def test_each_client_holds_exactly_its_number_of_labels(per_client):
     _, shards = dealt({"a": {"clients": 20}}, partition="labels", labels_per_client=per_client)
     assert set((label_counts(shards.train) > 0).sum(axis=1)) == {per_client}
+
+
+def test_sorted_rows_are_cut_into_shards_in_the_clients_order():
+    _, shards = dealt({"a": {"clients": 3, "amount": [1, 1, 2]}}, partition="sorted")
+    assert label_counts(shards.train).tolist() == [
+        [200, 200, 100, 0, 0, 0, 0, 0, 0, 0],
+        [0, 0, 100, 200, 200, 0, 0, 0, 0, 0],
+        [0, 0, 0, 0, 0, 200, 200, 200, 200, 200],
+    ]
 
 
 @pytest.mark.parametrize("alpha", [0.2, 1.0, 10.0])

@@ -22,7 +22,7 @@ Names = Annotated[list[str], BeforeValidator(listed)]
 
 # The keys that each source takes, with their defaults. "python" is data handed to `raysim.run`.
 _TESTED = {"test_fraction": 0.2}
-_DEALT = {"partition": "iid", "label_skew": 1.0}
+_DEALT = {"partition": "iid", "label_skew": 1.0, "long_tail": None}
 _FILES = {"path": None, "test_fraction": None, "augment": None}
 _COLUMNS = ("target", "client_column", "segment_column", "columns", "drop", "categories")
 _CELLS = ("missing", "fill", "threshold", "task", "scale", "sheet", "decimal")
@@ -56,6 +56,7 @@ _PARTITION_KEYS: dict[str, dict[str, Any]] = {
     "iid": {},
     "dirichlet": {"alpha": 0.5},
     "labels": {"labels_per_client": 2},
+    "sorted": {},
 }
 _TOKEN_KEYS: dict[str, dict[str, Any]] = {
     "words": {"context": 20, "vocabulary": 5000},
@@ -74,11 +75,12 @@ _MOST_CONTEXT = 1000  # without a tokenizer, where every token begins a row
 class Data(Table):
     source: Annotated[str, one_of_or_reference(*_SOURCE_KEYS)]
     path: ExistingFiles | None = None
-    partition: Literal["iid", "dirichlet", "labels"] | None = None
+    partition: Literal["iid", "dirichlet", "labels", "sorted"] | None = None
     alpha: Annotated[float, Field(ge=0, le=1e12)] | None = None
     beta: Annotated[float, Field(ge=0, le=1e12)] | None = None
     labels_per_client: Count | None = None
     label_skew: Share | None = None
+    long_tail: Annotated[float, Field(gt=0, le=1)] | None = None
     test_fraction: Annotated[float, Field(ge=0, lt=1)] | None = None
     features: Width | None = None
     classes: Annotated[int, Field(ge=2, le=10_000)] | None = None
