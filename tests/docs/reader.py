@@ -23,10 +23,11 @@ from tests.support import ROOT, command, settings
 
 # A job gets ROUNDS at most, an extension ROUNDS more, and a sweep SEEDS at most. Some need less.
 ROUNDS, SEEDS = 2, 2
-ONE_SEED = {"heart-disease", "phones", "private", "remedies"}
+ONE_SEED = {"heart-disease", "long-tail", "phones", "private", "q-ffl", "remedies", "stragglers"}
 SHORTER = {
     "heart-disease": {"local.steps": 5},
     "hospitals": {"time_scale": 0.5},
+    "long-tail": {"data.path": "images", "data.long_tail": 0.9},
     "lora": {"data.path": "plays.txt", "segments.old.members": ["Sailor A"], "round.clients": 2},
     "million": {"segments.urban.clients": 700, "segments.rural.clients": 300, "round.clients": 10},
     "niid-bench": {"data.path": "images", "local.epochs": 1},

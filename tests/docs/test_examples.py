@@ -57,6 +57,7 @@ BENCHMARKS = {
         r"\| deadline \| \d+ \| [^|]+ \| -?\d+\.\d \| -?\d.* ± .* \| [\w -]+: -?\d",
     ),
     "audit.py": ("--jobs 6 --processes 1", r"\| False alarms, .* \| 0 of 2 \|"),
+    "ca_fed.py": ("--seeds 2 --rounds 3", r"\| adafed( \| -?[\d.]+ ± [\d.]+){4} \|"),
     "compare.py": (
         "linear --only raysim,pooled --repeats 1 --rounds 4 --raysim-rounds 4 --json raw.json",
         r"\| Workload \| raysim \| pooled \|\n.*\n\| linear \| \d",
@@ -83,6 +84,7 @@ ONLY_ON_RAY = {"jobs/remedies.toml", "jobs/lora.toml", "docs/transformers.md", "
         "sweeps",
     )
 }
+ONLY_ON_RAY |= {"jobs/long-tail.toml", "jobs/q-ffl.toml"}
 
 
 def matching(pattern):
