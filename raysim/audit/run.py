@@ -5,6 +5,7 @@ from functools import cached_property
 import pandas as pd
 
 from raysim.audit import groups, summary
+from raysim.audit.attackers import among_honest
 from raysim.audit.verdict.evidence import Evidence, evidence_of
 from raysim.audit.verdict.finding import Finding, Findings, findings_for
 from raysim.audit.words.costs import cost_sentences
@@ -37,7 +38,8 @@ class Run(RunTables):
     @property
     def summary(self) -> pd.Series:
         """The headline figures, by name."""
-        return pd.Series(summary.summarise(self, self._findings, dict(self.twins)), dtype=object)
+        figures = summary.summarise(self, self._findings, self._evidence, dict(self.twins))
+        return pd.Series(figures, dtype=object)
 
     @cached_property
     def fifths(self) -> pd.DataFrame:
@@ -84,14 +86,15 @@ def finding_of(run: Run) -> Finding:
 
 def funnel_like(run: Run, finding: Finding) -> pd.DataFrame:
     """This run's funnel for the groups of a finding, which may be another run's."""
-    members = finding.members
+    members, clients = finding.members, among_honest(run, run.clients)
     if finding.by == "segment":
-        return run.audit.set_index("segment")
+        return among_honest(run, run.audit).set_index("segment")
     if not finding.is_split or members is None:
-        return run.fifths[run.fifths["by"] == finding.by].set_index("group")
-    if len(members) != len(run.clients):
+        fifths = run.fifths if clients is run.clients else groups.fifths(clients)
+        return fifths[fifths["by"] == finding.by].set_index("group")
+    if len(members) != len(clients):
         return finding.funnel.iloc[:0]
-    return groups.split(run.clients, members, finding.worst)
+    return groups.split(clients, members, finding.worst)
 
 
 def sentences_of(run: Run) -> list[str]:

@@ -6,12 +6,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from raysim.audit.verdict.evidence import Evidence
 from raysim.audit.verdict.finding import Findings
 from raysim.results.run import RunTables
 
 
-def summarise(run: RunTables, findings: Findings, twins: dict[str, RunTables]) -> dict[str, Any]:
-    rounds, clients, audit = run.rounds, run.clients, run.audit.set_index("segment")
+def summarise(
+    run: RunTables, findings: Findings, evidence: Evidence, twins: dict[str, RunTables]
+) -> dict[str, Any]:
+    rounds, clients, audit = run.rounds, evidence.clients, evidence.segments
     never = clients["accepted"] == 0
     accuracy = audit["test_accuracy"].dropna()
     target = run.job["evaluate"].get("target_accuracy")
@@ -51,6 +54,7 @@ def summarise(run: RunTables, findings: Findings, twins: dict[str, RunTables]) -
     }
     if not findings.is_followed and findings.last_straw is None:
         figures |= {name: math.nan for name in figures if name.endswith("distance")}
+    figures["attacker_share"] = evidence.attacker_share
     figures["epsilon"] = _last(rounds["epsilon"]) if "epsilon" in rounds else math.nan
     for name in ("personal_loss", "personal_accuracy"):
         figures[name] = _total(run, name) if name in audit else math.nan

@@ -135,6 +135,7 @@ class Simulation:
     def _play(self, opening: Opening) -> RoundLog:
         """The schedule has clients work on the model, until the server is to step."""
         number = opening.number
+        self.server.begin_round(number)
         self._sent[number] = self.server.broadcast(self._model)
         self._clock.broadcast(number, self._sent)
         chooses_rows = any(rule.chooses_rows(number) for rule in self._timeline.rules)

@@ -55,7 +55,8 @@ class Timeline:
         self._pause, curvature = pause, curvature_of(job, fleet)
         methods = methods_of(job)
         self.is_asynchronous: bool = methods.schedule.method.asynchronous
-        chances = acceptance_chances(job, fleet, self.is_asynchronous)
+        self.has_schedule = methods.schedule.key != "round"
+        chances = acceptance_chances(job, fleet, self.has_schedule)
         self.server_rules = ServerRules(rules, fleet, parameters, job, curvature, chances)
         settings = Settings.of(job, fleet.rows)
         probe = Probe(settings, curvature, parameters, job.rounds or _LATE_ROUND)
@@ -92,6 +93,10 @@ class Timeline:
         return ideal.audit.over(ideal.logs())
 
 
+def _downloads(rule: Rule) -> int:
+    return len(rule.broadcast) if rule.extra_downloads is None else rule.extra_downloads
+
+
 def timeline_for(
     setup: Setup, module: nn.Module | None = None, pause: Callable[[], None] = lambda: None
 ) -> Timeline:
@@ -106,7 +111,7 @@ def timeline_for(
     values = parameters.shared_size
     cost = replace(
         cost_of(job, module, data_summary.shape, setup.model_spec, values),
-        vectors_down=1 + sum(len(rule.broadcast) for rule in rules),
+        vectors_down=1 + sum(map(_downloads, rules)),
         vectors_up=1 + sum(rule.extra_uploads for rule in rules),
     )
     for rule in having(rules, "upload_bytes"):

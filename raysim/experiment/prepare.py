@@ -16,9 +16,10 @@ from raysim.data.sources.function import Recipe
 from raysim.engine.setup import Setup
 from raysim.experiment.inputs import Surveyor, data_digest, read_data, traces_digest
 from raysim.fleet.traces.assign import Recorded, read_recorded
-from raysim.job.checks.methods import check_conflicts, resolve_methods
+from raysim.job.checks.methods import check_conflicts, check_job, resolve_methods
 from raysim.job.checks.privacy import check_feedback_is_private
 from raysim.job.schema.job import Job
+from raysim.job.schema.registry import borrowed_by
 from raysim.job.schema.values import KeyProblem
 from raysim.job.user_code.fingerprint import fingerprint
 from raysim.job.user_code.methods import methods_of
@@ -125,6 +126,8 @@ def _check_methods(job: Job, data_summary: DataSummary) -> None:
         if data_summary.task != "classification":
             check_conflicts(methods_of(job), ["regression"])
         check_feedback_is_private(job)
+        # The data may have made the segments.
+        check_job((e for e in methods_of(job).algorithms if borrowed_by(type(e.method))), job)
     rules_for(job)
 
 

@@ -16,6 +16,7 @@ _OF_THE_ROUND = {
     "over-selection": ["over_select"],
     "deadline": ["deadline", "stragglers", "slowed", "slowdown", "ignore_schedule_deadline"],
 }
+_OF_CARRYING = ("stragglers", "max_staleness")
 _OF_A_SEGMENT = {
     "gates": ["availability", "gates", "trace", "require", "relax", "dedicated"],
     "dropout": ["dropout"],
@@ -59,6 +60,8 @@ def without(job: Job, lifted: Collection[str], rounds: int) -> Job:
 
     # A quorum bites only while some cause keeps clients away, so it goes with the last of them.
     keys = of_the_job(job.round, _OF_THE_ROUND) | {"min_clients": job.round.min_clients}
+    if job.round.carries and {"deadline", "over-selection"} & {*kept}:  # It softens them both.
+        keys |= {key: getattr(job.round, key) for key in _OF_CARRYING}
     changes = {
         "round": ideal.round.model_copy(update=keys),
         "segments": {name: segment(name) for name in job.segments},

@@ -62,6 +62,9 @@ def pooled_twin(job: Job, rounds: int) -> Job:
     changes = {
         "data": job.data.model_copy(update={"pooled": True}),
         "algorithm": job.algorithm.model_copy(update={"name": shared, **dict.fromkeys(unused)}),
+        "segments": {
+            name: each.model_copy(update={"attack": None}) for name, each in twin.segments.items()
+        },
         # Pooled rows have nothing to hide, to upload or to keep apart.
         **dict.fromkeys(("privacy", "compression", "personalization")),
     }

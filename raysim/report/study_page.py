@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from raysim.audit.advice import Advice
+from raysim.audit.attackers import among_honest
 from raysim.audit.comparison import compared, in_words
 from raysim.audit.groups import part_of_due
 from raysim.audit.intervals import interval
@@ -110,7 +111,7 @@ def _on_fresh_seeds(fresh: Sweep, figures: dict[str, Any]) -> Section:
 
 
 def _shares(settings: Sequence[Setting]) -> list[Section]:
-    audits = [pd.concat(run.audit for run in each.runs) for each in settings]
+    audits = [pd.concat(among_honest(run, run.audit) for run in each.runs) for each in settings]
     first = audits[0]
     served = part_of_due(first).groupby(first["segment"], sort=False).mean()
     if len(served) == 1:

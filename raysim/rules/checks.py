@@ -11,7 +11,15 @@ from raysim.util.errors import InputError, suggest
 # The hooks that cannot void ε. Most act on a client before the clip, and `step` acts after the
 # noise. Any other hook, and so any new one, needs the rule to declare `keeps_privacy`.
 _PRIVATE_HOOKS = {
-    *("kept_parameters", "upload_bytes", "chooses_rows", "rows", "initial_model", "loss_term"),
+    *(
+        "kept_parameters",
+        "upload_bytes",
+        "chooses_rows",
+        "rows",
+        "relabel",
+        "initial_model",
+        "loss_term",
+    ),
     *("gradient_shift", "gradient", "as_optimizer", "upload", "step", "record"),
     *("personal_models", "notes"),
 }
@@ -34,6 +42,8 @@ def check_together(rules: list[Rule], schedule: Named, job: Job) -> None:
         if len(both := having(rules, hook)) > 1:
             key = key_of(job, *both)
             raise InputError(f"{key}: {both[0]} and {both[1]} both have {hook}. Keep one.")
+    if not job.data.pooled:
+        _check_attackers(rules, job)
     for first, second, reason in (
         ("parameter_mask", "upload_bytes", "the bytes of a masked upload would not be known"),
         ("assign", "rows", "each would set a client's steps"),
@@ -47,8 +57,24 @@ def check_together(rules: list[Rule], schedule: Named, job: Job) -> None:
                 f"{key_of(job, rule)}: {rule} keeps client state or chooses rows, so it cannot go "
                 f"with {schedule.name}."
             )
+        if job.round.carries and (rule.client_state or overrides(rule, "rows")):
+            raise InputError(
+                f"round.stragglers: carry cannot go with {rule}, which keeps client state or "
+                "chooses rows."
+            )
         if job.privacy and not declares_privacy(rule):
             _check_is_private(rule, key_of(job, rule), is_capped(job))
+
+
+def _check_attackers(rules: list[Rule], job: Job) -> None:
+    attacking = {name: rule for rule in rules for name in rule.attacking_segments}
+    for name in attacking.keys() - job.segments.keys() if job.segments else ():
+        raise InputError(
+            f"{key_of(job, attacking[name])}: {attacking[name]} has {name!r} among its "
+            f"attacking_segments, and there is no such segment. {suggest(name, job.segments)}"
+        )
+    if attacking and attacking.keys() == job.segments.keys():
+        raise InputError("segments: every segment attacks. Add one of honest clients.")
 
 
 def _slip(rule: Rule, job: Job) -> str | None:
@@ -59,6 +85,8 @@ def _slip(rule: Rule, job: Job) -> str | None:
     declared = (rule.server_state, rule.client_state, rule.broadcast, rule.measured_columns)
     if any(isinstance(names, str) for names in declared):
         return 'must declare its state as a tuple of names, such as ("mine",).'
+    if isinstance(rule.attacking_segments, str):
+        return 'must declare attacking_segments as a tuple of names, such as ("mine",).'
     if unknown := set(rule.broadcast) - set(rule.server_state):
         return f"broadcasts {min(unknown)!r}, which is not in its server_state."
     if rule.receives_model not in (None, *rule.client_state):

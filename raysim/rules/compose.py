@@ -19,7 +19,7 @@ from raysim.util.errors import InputError, suggest
 
 
 def rules_for(job: Job) -> list[Rule]:
-    """New objects: the weighting, the algorithms, compression, privacy and the two optimisers.
+    """New objects: the weighting, attacks, algorithms, compression, privacy and both optimisers.
 
     A checkpoint holds the rules' memories and state by their places in this list.
     """
@@ -31,9 +31,11 @@ def rules_for(job: Job) -> list[Rule]:
     late = [rule for rule in named if job.compression and rule.after_compression]
     rules = [
         Constant(divisor(job)) if job.privacy else methods.weighting.method,
+        *(each.method for each in methods.attacks),
         *(rule for rule in named if not (job.compression and rule.after_compression)),
         *_compression(job),
         *late,
+        *(each.method for each in methods.stragglers),
         *_privacy(job),
         *local_optimizer(job.local),
         _server_optimizer(job),

@@ -37,6 +37,10 @@ class Rule(Method):
     #: The server's vectors that go down with the model, and how many more come up with an update.
     broadcast: ClassVar[tuple[str, ...]] = ()
     extra_uploads: ClassVar[int] = 0
+    #: How many of its `broadcast` vectors each client is sent, if not all.
+    extra_downloads: ClassVar[int | None] = None
+    #: The segments for whose clients it attacks. It must leave all other clients as they are.
+    attacking_segments: ClassVar[tuple[str, ...]] = ()
     #: Columns of the updates table, which `upload` fills through `local.measured`.
     measured_columns: ClassVar[tuple[str, ...]] = ()
     #: False promises that `upload` never writes into the update, which saves a copy of it.
@@ -67,6 +71,9 @@ class Rule(Method):
 
     # On the server, as clients are invited.
 
+    def begin_round(self, number: int, state: Vectors) -> None:
+        """Change its `server_state`, before anything is sent. It runs in every round."""
+
     def assign(
         self, steps: Ints, lr: Floats, invited: Invited, memory: Memory
     ) -> tuple[Ints, Floats]:
@@ -96,6 +103,10 @@ class Rule(Method):
         `outputs` and `losses` are the global model's. `along` is e / E, for epoch e from 1 to E.
         """
         return chosen
+
+    def relabel(self, y: Tensor, local: Local) -> Tensor:
+        """[clients, rows, ...] The targets of one step's batches."""
+        return y
 
     def initial_model(self, model: Tensor, local: Local) -> Tensor:
         """[clients, parameters] The models that the first step starts from."""
@@ -137,6 +148,13 @@ class Rule(Method):
         """
         return weights
 
+    def intercept(self, updates: Tensor, cohort: Cohort, memory: Memory) -> Tensor:
+        """[clients, parameters] The uploads that the server gets. They may be changed in place.
+
+        As with `aggregate`, every upload must then go to the driver.
+        """
+        return updates
+
     def aggregate(
         self, updates: Tensor, weights: Tensor, cohort: Cohort, memory: Memory
     ) -> Tensor | tuple[Tensor, Tensor]:
@@ -173,6 +191,8 @@ class Rule(Method):
 
 
 HOOKS = tuple(name for name, each in vars(Rule).items() if callable(each) and name[0] != "_")
+# A rule with one of these is shown each of a round's uploads, and not only their sum.
+ON_ALL_UPLOADS = ("intercept", "aggregate")
 
 
 def having(rules: Iterable[Rule], *hooks: str) -> list[Rule]:

@@ -15,10 +15,11 @@ def is_measured(rule: Rule) -> bool:
     """Whether its `upload` is measured on the clients, as a clip or a mask is.
 
     A correction that the server undoes, such as MIFA's, loses nothing. The tracer runs those.
+    Nor is an attack measured: what counts is how far the server follows what was sent.
     """
     remembers = bool(rule.client_state or rule.server_state) and not is_only_personal(rule)
     is_correction = overrides(rule, "combine") or (remembers and rule.linear)
-    return overrides(rule, "upload") and not is_correction
+    return overrides(rule, "upload") and not (is_correction or rule.attacking_segments)
 
 
 def is_only_personal(rule: Rule) -> bool:

@@ -7,10 +7,10 @@ from raysim.job.schema.job import Job
 from raysim.util.arrays import Floats
 
 
-def acceptance_chances(job: Job, fleet: Fleet, is_asynchronous: bool) -> Floats | None:
+def acceptance_chances(job: Job, fleet: Fleet, has_schedule: bool) -> Floats | None:
     """[clients] `None` if it depends on time, on a selector or on who else is there."""
     keys, everyone = job.round, job.round.places >= fleet.size
-    is_steered = is_asynchronous or keys.schedule or keys.selection != "uniform" or job.privacy
+    is_steered = has_schedule or keys.selection != "uniform" or job.privacy
     if is_steered or any(each.dedicated for each in job.segments.values()):
         return None
     if keys.deadline or keys.over_select > 1 or keys.min_clients > 1 or not fleet.gates.always_open:

@@ -17,9 +17,15 @@ from raysim.util.arrays import Floats, Ints
 class Timing:
     """When work ends. Here it is worked out; the wall clocks override this to observe it."""
 
+    def begin(self, start: int, invited: list[Invitation], carried: list[Invitation]) -> None:
+        """A synchronous round begins at this time, with work from earlier rounds under way."""
+
     def play(self, invitation: Invitation) -> RoundLog:
-        """A synchronous round, until it closes."""
+        """One of those invitations, until it closes."""
         return close(invitation, invitation.arrival)
+
+    def end(self, log: RoundLog, carried: list[Invitation]) -> None:
+        """The synchronous round is over, and only this work goes on."""
 
     def open(self, start: int, working: list[Attempt]) -> None:
         """An asynchronous step begins at this time, with this work under way.

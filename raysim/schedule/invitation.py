@@ -1,6 +1,7 @@
 """Some clients as they are invited to work: what each is to do, and when it would be done."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -63,3 +64,11 @@ class Invitation:
     def arrival(self) -> Ints:
         """When each update arrives if the real machines take no time; `NEVER` if it is lost."""
         return np.where(self.dropped | (self.cut_off < self.due), NEVER, self.due)
+
+    def of(self, which: Bools) -> "Invitation":
+        """Some of its clients, with no record of who else was eligible."""
+        own = {name: each for name, each in vars(self).items() if isinstance(each, np.ndarray)}
+        own["present"] = own["eligible"] = self.clients
+        times = ComputeTime(**{name: each[which] for name, each in vars(self.compute_time).items()})
+        some: dict[str, Any] = {name: each[which] for name, each in own.items()}
+        return replace(self, compute_time=times, **some)

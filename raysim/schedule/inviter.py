@@ -8,7 +8,6 @@ import numpy as np
 from raysim.fleet.fleet import Fleet
 from raysim.fleet.ticks import NEVER
 from raysim.job.schema.job import Job
-from raysim.job.schema.method import overrides
 from raysim.job.schema.values import is_users_code
 from raysim.schedule.invitation import Invitation, Workload
 from raysim.schedule.ledger import Ledger
@@ -36,7 +35,7 @@ class Inviter:
         self, job: Job, fleet: Fleet, ledger: Ledger, selector: Selector, assign: Assign
     ) -> None:
         self.fleet, self.ledger, self.selector = fleet, ledger, selector
-        self._job, self._assign, self._observes = job, assign, overrides(selector, "observe")
+        self._job, self._assign = job, assign
         self._selection = Draws(job.seed, "selection")
         self._ties = Draws(job.seed, "ties")
         self._sampling = Draws(job.seed, "sampling")
@@ -48,14 +47,6 @@ class Inviter:
 
         With no probes, a selector that reads losses gives way to uniform selection.
         """
-        cohort, only_asked = self._select(number, eligible, places, probes)
-        if self._observes:
-            self.selector.observe(number, eligible, cohort)
-        return cohort, only_asked
-
-    def _select(
-        self, number: int, eligible: Ints, places: int, probes: Probes | None
-    ) -> tuple[Ints, int]:
         privacy = self._job.privacy
         if privacy and privacy.sampling_rate:
             eligible = eligible[self._sampling.uniform(number, eligible) < privacy.sampling_rate]
@@ -115,7 +106,7 @@ class Inviter:
         hopeless = steps == 0
         steps = np.maximum(steps, 1)
         due = times.ticks_for(steps)
-        horizon = opening.start + np.minimum(due, deadline)
+        horizon = opening.start + (due if keys.carries else np.minimum(due, deadline))
         closes = np.full(len(clients), NEVER)
         unsure = slice(None) if open_until is None else open_until < horizon
         if len(some := clients[unsure]):

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
+from typing import Any
 
 import numpy as np
 
@@ -99,6 +100,11 @@ class RoundLog:
     def surviving(self) -> Floats:
         return np.ones(len(self.clients)) if self.survived is None else surviving(self.survived)
 
+    def of(self, which: Array) -> "RoundLog":
+        """With only some of its work, before the server has filled anything in."""
+        some: dict[str, Any] = {name: each[which] for name, each in _work_of(self).items()}
+        return replace(self, **some)
+
     def without(self, failed: Bools) -> "RoundLog":
         """The same round once these clients have failed, which can leave too few updates."""
         outcome = np.where(failed, Outcome.FAILED, self.outcome)
@@ -106,6 +112,28 @@ class RoundLog:
         if accepted.sum() < self.min_clients:
             outcome[accepted] = Outcome.ABANDONED
         return replace(self, outcome=outcome)
+
+
+def joined(logs: list[RoundLog], work: list[RoundLog]) -> RoundLog:
+    """One log for rounds that were held side by side, with the work of some other logs."""
+    parts = [_work_of(each) for each in work]
+    whole: dict[str, Any] = {
+        name: np.concatenate([one[name] for one in parts]) for name in parts[0]
+    }
+    log = replace(
+        logs[0],
+        length=max(each.length for each in logs),
+        deadline=max(each.deadline for each in logs),
+        only_asked=sum(each.only_asked for each in logs),
+        **whole,
+    )
+    return log.of(np.lexsort((-log.staleness, log.clients)))
+
+
+def _work_of(log: RoundLog) -> dict[str, Array]:
+    names = ("clients", "outcome", "staleness", "steps_assigned", "steps_done", "worked", "needed")
+    arrays = {name: getattr(log, name) for name in (*names, "lr", "model_share")}
+    return {name: each for name, each in arrays.items() if each is not None}
 
 
 def surviving(survived: Floats) -> Floats:

@@ -17,11 +17,11 @@ from raysim.models.parameters import Parameters
 from raysim.rules.algorithms.fedprox import FedProx
 from raysim.rules.compose import local_optimizer
 from raysim.rules.masks import mask_of, scale_of
-from raysim.rules.rule import Rule, having
+from raysim.rules.rule import ON_ALL_UPLOADS, Rule, having
 from raysim.rules.survival import is_measured, surviving_part
 from raysim.rules.views import Local, Vectors
 from raysim.training.at_work import AtWork, Batches, Received
-from raysim.training.batches import Group
+from raysim.training.batches import Batch, Group
 from raysim.training.descent import checked, optimizer_of, shift_of
 from raysim.training.reply import BUFFERS, LOSS_RMS, SURVIVED, UPDATE, UPLOAD, Reply
 from raysim.training.stacked.trainer import StackedTrainer
@@ -40,12 +40,15 @@ class Settings:
     equal_weights: bool = False  # for the buffers, which otherwise go by rows
     augment: bool = False
     has_users_methods: bool = False  # whose hooks may draw from the global generators
+    outputs: int = 0
 
     @staticmethod
-    def of(job: Job, rows: Ints) -> "Settings":
+    def of(job: Job, rows: Ints, outputs: int = 0) -> "Settings":
         sizes = {name: segment.clients for name, segment in job.segments.items()}
         is_equal, augment = job.algorithm.weighting == "equal", bool(job.data.augment)
-        return Settings(job.seed, job.local, rows, sizes, is_equal, augment, job.has_users_methods)
+        return Settings(
+            job.seed, job.local, rows, sizes, is_equal, augment, job.has_users_methods, outputs
+        )
 
     @property
     def batch_size(self) -> int:
@@ -82,7 +85,8 @@ class LocalTraining:
         self._shifting, self._uploading = having(rules, "gradient_shift"), having(rules, "upload")
         self._is_measured = [is_measured(rule) for rule in self._uploading]
         self._is_masked = bool(having(rules, "parameter_mask"))
-        self._sends_each = bool(having(rules, "aggregate"))
+        self._sends_each = bool(having(rules, *ON_ALL_UPLOADS))
+        self._relabelling = having(rules, "relabel")
         self._keeps_some = parameters.shared_size < parameters.size
         self._needs_updates = bool(self._uploading or self._sends_each or self._keeps_some)
         # A stack can take its steps as the gradient passes back, unless a rule must see them.
@@ -118,6 +122,8 @@ class LocalTraining:
     ) -> Reply:
         at_work = self._at_work(received, group, batches)
         local = functools.cache(lambda: self._local(at_work, remembered))
+        if self._relabelling:
+            at_work = replace(at_work, batches=lambda: self._relabelled(batches(), local()))
         buffers = at_work.buffers()
         with self._seeded(at_work):
             if self._optimizer and isinstance(at_work.trainer, StackedTrainer):
@@ -144,6 +150,13 @@ class LocalTraining:
         with self._seeded(at_work):
             at_work.descend(local, buffers, local_optimizer(self._settings.keys))
         return local.model, flatten_buffers(buffers, len(models))
+
+    def _relabelled(self, batches: Iterator[Batch], local: Local) -> Iterator[Batch]:
+        for step, batch in enumerate(batches, 1):
+            y, shown = batch.y, local.at_step(step, len(batch.y))
+            for rule in self._relabelling:
+                y = checked(rule.relabel(y, shown), y, rule, "relabel")
+            yield replace(batch, y=y)
 
     def _in_one_pass(
         self,
@@ -281,6 +294,7 @@ class LocalTraining:
             train_beside=train_beside,
             mask=mask,
             scale=scale,
+            outputs=settings.outputs,
         )
 
     def _scale_of(self, segment: int, number: int) -> Tensor:

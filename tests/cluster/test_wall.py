@@ -108,8 +108,9 @@ def test_updates_due_at_the_deadline_all_count_however_long_they_take_to_land():
         tie_break=zeros,
     )
     # At this scale the deadline has really passed before the first call is made.
-    clock = SyncWallClock(SlowDelivery(), time_scale=1e-9)
+    clock = SyncWallClock(SlowDelivery(), time_scale=1e-9, carries=False)
     clock.broadcast(1, {1: np.zeros(1)})
+    clock.begin(0, [invitation], [])
     assert clock.play(invitation).outcome.tolist() == [Outcome.COMPLETE] * 600
 
 

@@ -34,6 +34,9 @@ CASES = METHODS | {
     "fedrolex": {"algorithm.name": "fedrolex", "segments.b.width": 0.5, "model": {"kind": "mlp"}},
     "tiers": {"round.selection": "tiers", "round.min_clients": 1},
     "buckets": {"algorithm": {"name": "krum", "buckets": 2}},
+    "carry": {"round.stragglers": "carry"},
+    "regions": {"algorithm": {"name": "regions", "region_rounds": 4}, "round.min_clients": 1},
+    "little": {"segments.b.attack": "little", "algorithm.name": "median"},
     "private": {"privacy": {"clip": 0.3, "noise_multiplier": 1}, "round.min_clients": 1},
     "sampled and compressed": {
         "privacy": {"clip": 0.3, "noise_multiplier": 1, "sampling_rate": 0.2},

@@ -1,10 +1,12 @@
 """What a finding is drawn from: a run's tables, and a few facts about how it was run."""
 
+import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import pandas as pd
 
+from raysim.audit.attackers import among_honest, attackers_of, of_honest
 from raysim.audit.groups import trait
 from raysim.job.schema.values import is_users_code, listed
 from raysim.results.run import RunTables
@@ -24,6 +26,8 @@ class Evidence:
     updates: pd.DataFrame
     client_labels: pd.DataFrame
     class_names: list[str] = field(default_factory=list)
+    # The attackers' rows of the audit table. All the other tables are without them.
+    attackers: pd.DataFrame = field(default_factory=pd.DataFrame)
 
     selects_uniformly: bool = False  # whether all eligible clients had the same chance of a place
     has_random_times: bool = True  # whether a client's time to finish is drawn anew in each round
@@ -34,7 +38,7 @@ class Evidence:
     has_traces: bool = True
     traces_differ: bool = True  # between some two clients
     has_random_gates: bool = True
-    reads_clients: bool = True  # whether a method may go by a client's number or its own loss
+    reads_clients: bool = True  # whether a method may go by a client's number, loss or update
     remembers: bool = False  # whether the method lets absent clients shape the model
     forgets: bool = False  # whether it is known that it cannot, even if influence is not known
     unknown: str | None = None  # why influence is not known, if it is not
@@ -54,6 +58,21 @@ class Evidence:
         """Whether clients with the same traits can lastingly fare differently, uploads aside."""
         return self.reads_clients or bool(self.unexplained.any())
 
+    @property
+    def attacker_share(self) -> float:
+        """How far the model follows what the attackers sent."""
+        if self.attackers.empty:
+            return math.nan
+        is_traced = self.measure_of(self.attackers) == self.measure_of(self.segments) == "influence"
+        return float(self.attackers["influence" if is_traced else "after_upload"].sum())
+
+    @property
+    def is_overrun(self) -> bool:
+        """Whether the attackers left the honest clients under half their share of the rows."""
+        if self.attackers.empty:
+            return False
+        return bool(1 - self.attacker_share < (1 - self.attackers["fair_share"].sum()) / 2)
+
     def can_matter(self, by: str) -> bool:
         """Whether a trait differs by more than a little, and can bear on who is heard."""
         values = trait(self.clients, by)
@@ -67,9 +86,12 @@ class Evidence:
 
 
 def evidence_of(run: RunTables, clients: pd.DataFrame) -> Evidence:
-    info, job, updates, labels = run.info, run.job, run.updates, run.labels
-    keys, segments = job["round"], job["segments"].values()
+    info, job, updates, labels = run.info, run.job, of_honest(run, run.updates), run.labels
+    keys, attackers = job["round"], attackers_of(run)
+    segments = [each for name, each in job["segments"].items() if name not in attackers.index]
+    has_own_rounds = bool(info.get("has_schedule") and not info.get("asynchronous"))
     is_steered = "schedule" in keys or any("dedicated" in each for each in segments)
+    is_steered |= has_own_rounds or keys["stragglers"] == "carry"
     is_steered |= bool(info.get("asynchronous") or "fedbuff" in _algorithms(run))
     fleets = [{key: each[key] for key in each if key not in _NOT_OF_THE_FLEET} for each in segments]
     has_traces, data = any("trace" in each for each in segments), info.get("data_likeness")
@@ -87,15 +109,16 @@ def evidence_of(run: RunTables, clients: pd.DataFrame) -> Evidence:
         "power-of-choice",
     )
     evidence = Evidence(
-        segments=run.audit.set_index("segment"),
-        clients=clients,
+        segments=among_honest(run, run.audit).set_index("segment"),
+        clients=among_honest(run, clients),
         rounds=run.rounds,
         updates=updates,
-        client_labels=run.client_labels,
+        client_labels=of_honest(run, run.client_labels),
         class_names=labels["name"].tolist(),
+        attackers=attackers,
         selects_uniformly=keys["selection"] == "uniform" and not is_steered,
         has_random_times=bool(keys.get("slowed") or any(each.get("noise") for each in segments)),
-        segments_are_alike=all(each == fleets[0] for each in fleets),
+        segments_are_alike=all(each == fleets[0] for each in fleets) and not has_own_rounds,
         has_random_gates=any("gates" in each for each in segments),
         time_matters=is_steered
         or "deadline" in keys
@@ -106,7 +129,10 @@ def evidence_of(run: RunTables, clients: pd.DataFrame) -> Evidence:
         has_users_selection=is_users_code(keys["selection"]) or "schedule" in keys,
         has_traces=has_traces,
         traces_differ=info.get("traces_differ", has_traces),
-        reads_clients=not is_built_in or "schedule" in keys or (reads_losses and data != "equal"),
+        reads_clients=not is_built_in
+        or "schedule" in keys
+        or (reads_losses and data != "equal")
+        or bool(info.get("aggregating_rule")),
         remembers=bool(info.get("method_remembers")),
         forgets=bool(info.get("method_forgets")),
         unknown=None if is_harmless else unknown,

@@ -11,11 +11,13 @@ _REACHED = "work that reached the server"
 
 
 def sentences(findings: Findings, evidence: Evidence) -> list[str]:
-    """Failures first, then the verdict, and then what qualifies it."""
-    said, headline = _failures(evidence), findings.headline
+    """Failures and attackers first, then the verdict, and then what qualifies it."""
+    said, headline = [*_failures(evidence), *_attackers(evidence)], findings.headline
     if (straw := findings.last_straw) is not None:
         cause = straw and figures.cause_in_words(straw, headline.account, evidence)
         blame = f". The cause is {cause}" if cause else ""
+        if evidence.attacker_share > 0:
+            return [*said, f"No honest client shaped the model{blame}."]
         return [*said, f"No update was accepted, so nobody shaped the model{blame}."]
     gaps = _gaps(findings, evidence)
     if evidence.unknown and findings.verdict == "gap":
@@ -54,6 +56,20 @@ def _failures(evidence: Evidence) -> list[str]:
         f"Of {len(evidence.updates):,} updates, {len(failed):,} failed with an error{where}; "
         "see the error column of the updates table."
     ]
+
+
+def _attackers(evidence: Evidence) -> list[str]:
+    if (attackers := evidence.attackers).empty:
+        return []
+    names = attackers.index.tolist()
+    said = (
+        f"The attackers, segment{'s' * (len(names) > 1)} {listed(names, 4)}, hold "
+        f"{attackers['fair_share'].sum():.1%} of the rows and got {evidence.attacker_share:.1%} of "
+        f"the {_whole(evidence)}"
+    )
+    if evidence.is_overrun:
+        said += ", which leaves the honest clients under half their due"
+    return [f"{said}.", "The shares that follow are among the honest clients."]
 
 
 def _gaps(findings: Findings, evidence: Evidence) -> list[str]:

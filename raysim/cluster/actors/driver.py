@@ -52,9 +52,10 @@ class DriverActor:
         clock: VirtualClock
         if job.clock == "wall":
             clients = self._recovering = RecoveringClients(actors, hosts, self._stop)
-            is_asynchronous = methods_of(job).schedule.method.asynchronous
-            wall = AsyncWallClock if is_asynchronous else SyncWallClock
-            clock = wall(clients, job.time_scale)
+            if methods_of(job).schedule.method.asynchronous:
+                clock = AsyncWallClock(clients, job.time_scale)
+            else:
+                clock = SyncWallClock(clients, job.time_scale, job.round.carries)
         else:
             clients = RemoteClients(actors, hosts, self._stop, teams)
             clock = VirtualClock(clients)

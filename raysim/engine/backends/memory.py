@@ -7,7 +7,7 @@ from raysim.job.schema.job import Job
 from raysim.job.user_code.methods import key_of
 from raysim.models.size import rough_bytes
 from raysim.rules.compose import rules_for
-from raysim.rules.rule import having
+from raysim.rules.rule import ON_ALL_UPLOADS, having
 from raysim.util import machine
 from raysim.util.errors import InputError
 from raysim.util.machine import GIB
@@ -46,13 +46,13 @@ def check_state_fits(job: Job, update_bytes: int, free: float, copies: int = 1) 
 def check_updates_fit(setup: Setup) -> None:
     """A rule that aggregates needs a round's updates together, on this machine."""
     job = setup.job
-    for rule in having(rules_for(job), "aggregate"):
+    for rule in having(rules_for(job), *ON_ALL_UPLOADS):
         sampled = math.ceil(job.clients * ((job.privacy and job.privacy.sampling_rate) or 1))
         cohort = min(sampled, job.round.places)
         needed = _UPDATE_COPIES * cohort * update_bytes(setup)
         if needed > (free := machine.free_memory()):
             raise InputError(
-                f"{key_of(job, rule)}: {rule} aggregates, so it needs all of a round's updates at "
+                f"{key_of(job, rule)}: {rule} needs all of a round's updates at "
                 f"once. For {cohort:,} clients that is about {needed / GIB:,.1f} GiB, and "
                 f"{free / GIB:,.1f} GiB is free. Lower round.clients, or use a smaller model."
             )

@@ -53,7 +53,7 @@ class Host:
         self._job, self._data_summary, self._device = job, data_summary, torch.device(device)
         self._module = module = build(job, data_summary, spec).to(self._device)
         self._rules, layout = rules_for(job), Layout(module)
-        self._settings = Settings.of(job, data_summary.train_rows)
+        self._settings = Settings.of(job, data_summary.train_rows, data_summary.outputs)
 
         floats = first_trainable(module).dtype
         inputs = torch.int64 if spec.takes_tokens else floats

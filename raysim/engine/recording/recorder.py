@@ -167,6 +167,7 @@ class Recorder:
             "stopped_by_callback": end == BY_CALLBACK,
             **self._tracer.facts(),
             "reads_losses": self._timeline.server_rules.reads_losses,
+            "has_schedule": self._timeline.has_schedule,
             "asynchronous": self._timeline.is_asynchronous,
             "data_likeness": data_likeness(self._setup.job, self._setup.data_summary),
             "traces_differ": traces_differ(self._setup.job, self._setup.recorded),

@@ -18,7 +18,7 @@ from raysim.job.schema.method import overrides
 from raysim.job.user_code.seeding import seeded
 from raysim.models.parameters import Parameters
 from raysim.results.state import State
-from raysim.rules.rule import Rule
+from raysim.rules.rule import ON_ALL_UPLOADS, Rule
 from raysim.rules.views import Cohort, Memory
 from raysim.schedule.log import RoundLog
 from raysim.training.reply import UPLOAD, Reply
@@ -42,11 +42,11 @@ class ServerRules:
         self.reads_losses = any(rule.reads_losses for rule in rules)
         self._fleet, self._parameters, self._curvature = fleet, parameters, curvature
         self._local, self._server, self._seed = job.local, job.server, job.seed
-        self._weighing, self._aggregating, self._recording = (
+        self._weighing, self._intercepting, self._aggregating, self._recording = (
             [each for each in self.with_memory if overrides(each[0], hook)]
-            for hook in ("weigh", "aggregate", "record")
+            for hook in ("weigh", "intercept", "aggregate", "record")
         )
-        self._early = [overrides(rule, "assign", "aggregate") for rule in rules]
+        self._early = [overrides(rule, "assign", *ON_ALL_UPLOADS) for rule in rules]
 
     def state(self) -> State:
         """With copies of the memories that a round can change before it is committed."""
@@ -81,10 +81,13 @@ class ServerRules:
 
     def aggregate(self, log: RoundLog, reply: Reply) -> tuple[Tensor | None, RoundLog]:
         """The round's update if a rule makes it in place of the weighted sum, and its credit."""
-        if not (self._aggregating and log.accepted.any()):
+        if not ((self._aggregating or self._intercepting) and log.accepted.any()):
             return None, log
-        (rule, memory), accepted = self._aggregating[0], np.flatnonzero(log.accepted)
-        updates, before = torch.from_numpy(reply.each[UPLOAD][accepted]), None
+        accepted = np.flatnonzero(log.accepted)
+        updates = self._intercepted(torch.from_numpy(reply.each[UPLOAD][accepted]), log)
+        if not self._aggregating:
+            return updates.new_tensor(log.weight[accepted]) @ updates, log
+        (rule, memory), before = self._aggregating[0], None
         with contextlib.suppress(TypeError, RuntimeError):
             before = copy.deepcopy((rule, memory))
 
@@ -126,6 +129,15 @@ class ServerRules:
 
     def notes(self, rounds: int) -> list[str]:
         return [note for rule, memory in self.with_memory for note in rule.notes(memory, rounds)]
+
+    def _intercepted(self, updates: Tensor, log: RoundLog) -> Tensor:
+        for rule, memory in self._intercepting:
+            with seeded(self._seed, log.number, purpose="intercept"):
+                made = rule.intercept(updates, _shown_to(rule, self._cohort(log)), memory)
+            if not (isinstance(made, Tensor) and made.shape == updates.shape):
+                raise RunError(f"{rule}.intercept must return a tensor of its updates' shape.")
+            updates = made.detach().to(updates)
+        return updates
 
     def _rates(self, log: RoundLog) -> Floats:
         """What each client trained at: by default the rate of the round whose model it had."""

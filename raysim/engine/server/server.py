@@ -24,11 +24,15 @@ class Stepped:
 class Server:
     def __init__(self, rules: list[Rule], parameters: Parameters, like: Array) -> None:
         self._rules, self._parameters = rules, parameters
-        self._noisy, self._combining, self._stepping = (
-            having(rules, hook) for hook in ("server_noise", "combine", "step")
+        self._beginning, self._noisy, self._combining, self._stepping = (
+            having(rules, hook) for hook in ("begin_round", "server_noise", "combine", "step")
         )
         zeros = torch.from_numpy(np.zeros_like(like))
         self.state = {name: zeros.clone() for rule in rules for name in rule.server_state}
+
+    def begin_round(self, number: int) -> None:
+        for rule in self._beginning:
+            rule.begin_round(number, self.state)
 
     def broadcast(self, model: Weights) -> Weights:
         """What goes down to the clients."""

@@ -10,8 +10,13 @@ from raysim.rules.rule import Rule
 from raysim.rules.survival import is_measured, is_only_personal
 
 _ON_THE_SUM = ("server_noise", "combine", "step")
-# These are written for the real model's outputs and rows, so the tracer cannot run them.
-_ON_THE_DATA = {"loss_term": "adds a term to the loss", "rows": "chooses which rows to train on"}
+# These are written for the real model's outputs, rows and uploads, so the tracer cannot run them.
+_ON_THE_DATA = {
+    "loss_term": "adds a term to the loss",
+    "rows": "chooses which rows to train on",
+    "relabel": "changes the targets",
+    "intercept": "changes the uploads on their way to the server",
+}
 
 
 class Coverage:
@@ -33,8 +38,11 @@ class Coverage:
         self.forgets = True
         #: Whether a traced rule can give a client another part of the model than its weights do.
         self.by_client = False
+        #: Attacks are left out: an attacker's share is how far the model follows what it sends.
+        self.attacking_segments: list[str] = []
         for place, rule in enumerate(new_rules()):
-            if not is_only_personal(rule):
+            self.attacking_segments += rule.attacking_segments
+            if not (is_only_personal(rule) or rule.attacking_segments):
                 self._sort(place, rule, probe)
 
     def traced(self) -> list[Rule]:

@@ -70,6 +70,7 @@ class Probe:
         for number in (1, 2, max(3, self.last_round)):
             reply = Reply(clients, {UPLOAD: vector * number - weights.parameters / 2})
             with seeded(0, number, purpose="probe"):
+                model.server.begin_round(number)
                 if model.clients:
                     reply = model.train(_work(number, clients), weights.parameters)
                 # Clients on which it raises are no matter, as the real ones are then left out too.

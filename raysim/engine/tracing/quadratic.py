@@ -83,6 +83,7 @@ class QuadraticModel:
             weight = weight / total
         log = replace(log, weight=weight if self._surviving else weight * surviving)
         reply = Reply(log.clients)
+        self.server.begin_round(log.number)
         for places, work in Work.of_accepted(log):
             if self._surviving:
                 self._surviving.parts.clear()

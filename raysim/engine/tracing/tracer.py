@@ -109,6 +109,7 @@ class Tracer:
             "unmeasured_rules": self.unmeasured,
             "cutting_rules": self._coverage.cutting,
             "aggregating_rule": self._coverage.aggregating,
+            "attacking_segments": self._coverage.attacking_segments,
         }
 
     def notes(self) -> list[str]:

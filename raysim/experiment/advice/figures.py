@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pandas as pd
 
+from raysim.audit.attackers import among_honest, is_honest
 from raysim.audit.run import Run
 from raysim.experiment.advice.group import Group
 
@@ -18,9 +19,10 @@ def figures_of(run: Run, group: Group, original: Run) -> dict[str, float]:
         table, share, count = run.labels, run.labels["effective_share"], run.labels["fair_share"]
         is_member = table["label"].isin(group.labels).to_numpy()
     else:
-        table, is_member = run.clients, group.members(original)
+        table = among_honest(run, run.clients)
+        is_member = group.members(original)[is_honest(run, run.clients)]
         share, count = _shares(table), table["test_rows"]
-    audit = run.audit
+    audit = among_honest(run, run.audit)
     distance = (_shares(audit) - audit["fair_share"]).abs().sum() / 2
     if group.by != "segment":
         distance = max(distance, abs((share - table["fair_share"])[is_member].sum()))

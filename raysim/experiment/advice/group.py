@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from raysim.audit.attackers import among_honest, is_honest
 from raysim.audit.groups import trait
 from raysim.audit.run import Run, gap_of
 from raysim.audit.words.subjects import subject
@@ -36,9 +37,10 @@ class Group:
         if self.by == "label":
             counts = original.client_labels
             holders = counts["client"][counts["label"].isin(self.labels)]
-            return clients["client"].isin(holders).to_numpy()
+            return clients["client"].isin(holders).to_numpy() & is_honest(original, clients)
         served = clients["after_upload"] / clients["fair_share"]
         values = served if self.by == "client" else trait(clients, self.by)
+        values = values.where(is_honest(original, clients))
         return (values.rank(method="first") - 1).between(*self.ranks).to_numpy()
 
 
@@ -48,10 +50,10 @@ def group_in(run: Run) -> Group:
 
 
 def _group_in(run: Run) -> Group:
-    gap, clients = gap_of(run), run.clients
+    gap, clients = gap_of(run), among_honest(run, run.clients)
     cause = run.summary["largest_cause"]
     if gap is None or not run.rounds["accepted"].any():
-        everyone = run.audit["segment"].tolist()
+        everyone = among_honest(run, run.audit)["segment"].tolist()
         return Group("The whole fleet", "segment", cause, everyone, everyone)
     name = subject(gap, clients)
     if gap.by == "segment":

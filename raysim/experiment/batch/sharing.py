@@ -12,7 +12,7 @@ from raysim.job.schema.job import Job
 from raysim.job.schema.method import overrides
 from raysim.job.user_code.methods import methods_of
 from raysim.rules.compose import rules_for
-from raysim.rules.rule import having
+from raysim.rules.rule import ON_ALL_UPLOADS, having
 from raysim.util.errors import InputError
 from raysim.util.machine import GIB
 
@@ -69,6 +69,7 @@ def worker_bytes(prepared: Prepared, trains: bool) -> int:
     update = update_bytes(setup)
     # The worker is both the server and the clients' host.
     needed += prepared.shards.nbytes + 2 * MODEL_COPIES * model_bytes(setup)
-    if having(rules_for(job), "aggregate") or methods_of(job).schedule.method.asynchronous:
+    keeps_old_models = methods_of(job).schedule.method.asynchronous or job.round.carries
+    if keeps_old_models or having(rules_for(job), *ON_ALL_UPLOADS):
         needed += _UPDATE_COPIES * min(job.clients, job.round.places) * update
     return needed + check_state_fits(job, update, math.inf)

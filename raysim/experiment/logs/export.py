@@ -31,10 +31,10 @@ def _log(run: RunTables) -> pd.DataFrame:
     updates, rounds = run.updates, run.rounds.set_index("round")
     selected = updates["round"].map(rounds["start"])
     ended = selected + updates["seconds"]
-    if run.info.get("asynchronous"):
+    if run.info.get("asynchronous") or run.job["round"]["stragglers"] == "carry":
         raise InputError(
-            f"{run.path}: is asynchronous, and its tables do not say when each client began, so "
-            "it cannot be written as a log."
+            f"{run.path}: is asynchronous or carries late work on, and its tables do not say when "
+            "each client began, so it cannot be written as a log."
         )
     # A log has no column for the server's rate, which scales a round's progress.
     progress = (updates["effective_weight"] / updates["weight"]).fillna(updates["progress"])

@@ -12,6 +12,8 @@ def check_no_rounds(job: Job, schedule: str) -> None:
     unused = [
         f"round.{key}" for key in keys if not isinstance(keys[key], float) or key != "deadline"
     ]
+    if job.round.carries:
+        unused.insert(0, "round.stragglers")
     for name, segment in job.segments.items():
         if segment.dedicated:
             unused.append(f"segments.{name}.dedicated")

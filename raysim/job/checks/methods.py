@@ -16,6 +16,7 @@ from raysim.job.schema.registry import (
     SERVER_OPTIMIZERS,
     WEIGHTINGS,
     algorithm_parameters,
+    borrowed_by,
     built_in,
     fields_of,
 )
@@ -43,19 +44,24 @@ def resolve_methods(job: Job, users: bool) -> Job:
         "compression": _compression(job.compression or Compression()),
     }
     job = resolve_rates(job.model_copy(update=changes))  # A rule may have set a rate.
-    methods, tables = methods_of(job, users), job.as_dict()
+    methods = methods_of(job, users)
     check_conflicts(methods, ["privacy"] if job.privacy else [])
-    for each in methods.all:
-        if reason := each.method.check_job(tables):
-            raise KeyProblem(each.key, f"{each.name} {reason}")
+    check_job(methods.all, job)
     if users or not job.has_users_methods:
-        _check_widths_are_used(job, methods)
+        _check_segment_keys_are_used(job, methods)
     job = resolve_privacy(job, methods.schedule)
     if methods.schedule.method.asynchronous:
         check_no_rounds(job, methods.schedule.name)
     is_whole = users or not job.has_users_methods
     personalization = resolve_personalization(job, methods.personal, is_whole)
     return job.model_copy(update={"personalization": personalization})
+
+
+def check_job(methods: Iterable[Named], job: Job) -> None:
+    tables = job.as_dict()
+    for each in methods:
+        if reason := each.method.check_job(tables):
+            raise KeyProblem(each.key, f"{each.name} {reason}")
 
 
 def check_conflicts(methods: Methods, besides: Iterable[str]) -> None:
@@ -66,11 +72,15 @@ def check_conflicts(methods: Methods, besides: Iterable[str]) -> None:
                 raise KeyProblem(each.key, f"{each.name} cannot go with {other}: {reason}.")
 
 
-def _check_widths_are_used(job: Job, methods: Methods) -> None:
-    if not any("widths" in fields_of(type(each.method)) for each in methods.algorithms):
+def _check_segment_keys_are_used(job: Job, methods: Methods) -> None:
+    borrowed = [key for each in methods.algorithms for key in borrowed_by(type(each.method))]
+    for key, needed in (
+        ("width", "heterofl or fedrolex"),
+        ("region", 'algorithm.name = "regions"'),
+    ):
         for name, segment in job.segments.items():
-            if segment.width:
-                raise KeyProblem(f"segments.{name}.width", "needs heterofl or fedrolex. Remove it.")
+            if getattr(segment, key) and f"{key}s" not in borrowed:
+                raise KeyProblem(f"segments.{name}.{key}", f"needs {needed}. Remove it.")
 
 
 def _algorithm(job: Job, methods: Methods) -> Any:
@@ -154,6 +164,10 @@ def _with_own_selection(keys: Round, methods: Methods) -> Round:
 
 
 def _round(keys: Round) -> Round:
+    if keys.carries:
+        keys = filled(keys, {"max_staleness": 5})
+    elif keys.max_staleness:
+        raise KeyProblem("round.max_staleness", 'applies only to stragglers = "carry". Remove it.')
     place = SELECTORS.get(keys.selection)
     if place and keys.selection != "uniform" and not keys.clients:
         raise KeyProblem(

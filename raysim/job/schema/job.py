@@ -109,7 +109,8 @@ class Round(Table):
     over_select: Annotated[float, Field(ge=1, le=1000)] = 1.0
     min_clients: Count = 1
     deadline: Deadline = None
-    stragglers: Literal["drop", "partial"] = "drop"
+    stragglers: Literal["drop", "partial", "carry"] = "drop"
+    max_staleness: Count | None = None
     interval: Duration = 0.0
     require: GateNames | None = None
     selection: SelectorName = "uniform"
@@ -118,6 +119,10 @@ class Round(Table):
     slowdown: Annotated[float, Field(ge=1, le=1e9)] | None = None
     schedule: Annotated[str, one_of_or_reference(GIVEN)] | None = None
     ignore_schedule_deadline: bool | None = None
+
+    @property
+    def carries(self) -> bool:
+        return self.stragglers == "carry"
 
     @property
     def places(self) -> int:

@@ -24,6 +24,7 @@ ALGORITHMS = {
     "fedasync": "rules.algorithms.fedasync:FedAsync",
     "heterofl": "rules.narrower.heterofl:HeteroFL",
     "fedrolex": "rules.narrower.fedrolex:FedRolex",
+    "regions": "rules.algorithms.regions:Regions",
     "f3ast": "rules.algorithms.f3ast:F3AST",
     "fedawe": "rules.algorithms.fedawe:FedAWE",
     "ca-fed": "rules.algorithms.cafed:CAFed",
@@ -61,6 +62,13 @@ SELECTORS = {
     "leaving-soon": "schedule.selection.leaving_soon:LeavingSoon",
     "tiers": "schedule.selection.tiers:Tiers",
 }
+ATTACKS = {
+    "sign-flip": "rules.attacks.sign_flip:SignFlip",
+    "label-flip": "rules.attacks.label_flip:LabelFlip",
+    "little": "rules.attacks.little:Little",
+}
+# The rules that some values of `round.stragglers` bring.
+STRAGGLERS = {"carry": "rules.weighting.carry:Carry"}
 RULES = ALGORITHMS | WEIGHTINGS
 # The algorithms, the weightings and the selectors that `raysim advise` tries.
 REMEDIES = ("fedvarp", "mifa", "fedstale", "scaffold", "fednova")
@@ -88,6 +96,10 @@ def fields_of(kind: type) -> dict[str, dataclasses.Field[Any]]:
     """A method's parameters, by their keys in a job. The field `lambda_` is the key `lambda`."""
     fields = dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
     return {"lambda" if field.name == "lambda_" else field.name: field for field in fields}
+
+
+def borrowed_by(kind: type) -> list[str]:
+    return [key for key, field in fields_of(kind).items() if field.metadata == BORROWED]
 
 
 @functools.cache

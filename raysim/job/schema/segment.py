@@ -14,6 +14,7 @@ from raysim.job.schema.by_label import (
     stated_values,
 )
 from raysim.job.schema.presets import COMPUTE_KEYS, PRESETS, expanded
+from raysim.job.schema.registry import ATTACKS
 from raysim.job.schema.values import (
     Count,
     CountEach,
@@ -27,6 +28,7 @@ from raysim.job.schema.values import (
     Share,
     Table,
     listed,
+    one_of,
 )
 from raysim.util.errors import suggest
 
@@ -140,6 +142,8 @@ class Segment(Table):
     trace: TraceFile | None = None
 
     width: Annotated[float, Field(ge=1e-6, le=1)] | None = None
+    region: Annotated[str, Field(min_length=1)] | None = None
+    attack: Annotated[str, one_of(*ATTACKS)] | None = None
     relax: Relax | None = None
     dedicated: Dedicated | None = None
 

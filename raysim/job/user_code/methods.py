@@ -10,7 +10,15 @@ from typing import Any
 
 from raysim.job.schema.job import Job
 from raysim.job.schema.method import overrides
-from raysim.job.schema.registry import RULES, SELECTORS, built_in, fields_of
+from raysim.job.schema.registry import (
+    ATTACKS,
+    RULES,
+    SELECTORS,
+    STRAGGLERS,
+    borrowed_by,
+    built_in,
+    fields_of,
+)
 from raysim.job.schema.values import GIVEN, is_reference
 from raysim.job.user_code.plugins import argument_for, find, find_class
 from raysim.job.user_code.slips import slip_in
@@ -35,10 +43,13 @@ class Methods:
     algorithms: list[Named]
     selector: Named
     schedule: Named
+    attacks: list[Named]
+    stragglers: list[Named]
 
     @property
     def all(self) -> list[Named]:
-        return [*self.algorithms, self.weighting, self.selector, self.schedule]
+        rules = [*self.attacks, *self.stragglers, *self.algorithms, self.weighting]
+        return [*rules, self.selector, self.schedule]
 
     @property
     def personal(self) -> list[str]:
@@ -49,14 +60,18 @@ class Methods:
 def methods_of(job: Job, users: bool = True) -> Methods:
     """Without `users`, a user's own methods are left out, so that none of their code runs."""
     keys = job.algorithm
-    widths = {name: each.width for name, each in job.segments.items() if each.width}
-    parameters = keys.parameters() | ({"widths": widths} if widths else {})
+    of_segments: dict[str, dict[str, Any]] = {
+        "widths": {name: each.width for name, each in job.segments.items() if each.width},
+        "regions": {name: each.region or name for name, each in job.segments.items()},
+        "attacks": {name: each.attack for name, each in job.segments.items() if each.attack},
+    }
+    parameters = keys.parameters()
 
     def named(key: str, name: str, registry: dict[str, str], base: str) -> list[Named]:
         """None for a user's that is left out; and "python" may stand for several rules."""
         is_rule = base == _RULE
         if name in registry:
-            given = parameters if is_rule else job.round.model_dump(exclude_none=True)
+            given = parameters | of_segments if is_rule else job.round.model_dump(exclude_none=True)
             return [Named(key, name, _made(key, built_in(registry[name]), given))]
         if not users:
             return []
@@ -64,8 +79,11 @@ def methods_of(job: Job, users: bool = True) -> Methods:
             objects, key = find(job, key, name), argument_for(key)
             made = [_copied(key, each, built_in(base)) for each in objects]
         else:
-            given = parameters | (keys.args or {}) if is_rule else {}
-            made = [_made(key, find_class(job, key, name, built_in(base)), given)]
+            kind = find_class(job, key, name, built_in(base))
+            borrowed = {
+                each: of_segments[each] for each in borrowed_by(kind) if each in of_segments
+            }
+            made = [_made(key, kind, parameters | borrowed | (keys.args or {}) if is_rule else {})]
         for each in made:
             _check_class(key, each, base)
         return [Named(key, str(each), each) for each in made]
@@ -94,7 +112,15 @@ def methods_of(job: Job, users: bool = True) -> Methods:
     _check_class(schedule.key, schedule.method, _SCHEDULE)  # It may be a rule's own.
     if not overrides(schedule.method, "play"):
         raise InputError(f"{schedule.key}: {schedule.method} needs a method play(self, step).")
-    return Methods(weighting, algorithms, selectors[0], schedule)
+    attacked_by = {name: segment for segment, name in of_segments["attacks"].items()}
+    attacks = [
+        named(f"segments.{attacked_by[name]}.attack", name, ATTACKS, _RULE)[0]
+        for name in ATTACKS
+        if name in attacked_by
+    ]
+    late = job.round.stragglers
+    stragglers = named("round.stragglers", late, STRAGGLERS, _RULE) if late in STRAGGLERS else []
+    return Methods(weighting, algorithms, selectors[0], schedule, attacks, stragglers)
 
 
 def key_of(job: Job, *rules: Any) -> str:

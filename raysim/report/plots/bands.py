@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
+from raysim.audit.attackers import among_honest
 from raysim.audit.groups import part_of_due
 from raysim.audit.intervals import intervals
 from raysim.audit.run import Run
@@ -33,6 +34,7 @@ def of_worst_group(settings: Sequence[Setting], by: By, segment: str | None) -> 
     if segment is None and len(names) == 1 and column == "test_accuracy":
         return _bands(settings, by, "worst_tenth_accuracy", None, "accuracy of the worst tenth")
     if segment is None:
+        audits = pd.concat(among_honest(run, run.audit) for run in settings[0].runs)
         segment = str(part_of_due(audits).groupby(audits["segment"], sort=False).mean().idxmin())
     title = f"{column.replace('_', ' ')}, {style.label(segment)}"
     return _bands(settings, by, column, segment, title)

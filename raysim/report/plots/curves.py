@@ -8,6 +8,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
+from raysim.audit.attackers import among_honest
 from raysim.audit.groups import part_of_due
 from raysim.audit.run import Run
 from raysim.report.plots import style
@@ -24,7 +25,7 @@ def accuracy(*runs: Run, by: By = "round") -> Figure:
     curves, first = list(_with_twins(runs)), runs[0]
     has_accuracy = any(run.rounds["test_accuracy"].notna().any() for run in runs)
     column = "test_accuracy" if has_accuracy else "test_loss"
-    audit = first.audit.set_index("segment")
+    audit = among_honest(first, first.audit).set_index("segment")
     served = part_of_due(audit).sort_values(kind="stable")
     shown = list(served.index[:MOST_SEGMENT_PANELS]) if len(audit) > 1 else []
     columns = min(3, len(shown) + 1)

@@ -33,6 +33,7 @@ def timeline(run: Run, round: int | None = None) -> Figure:
         if (these := (shown["outcome"] == outcome).to_numpy()).any():
             axes.barh(places[these], shown["seconds"][these], 0.7, color=shade, label=outcome)
     streaming = run.info.get("asynchronous", "fedbuff" in run.job["algorithm"]["name"])
+    streaming |= bool(cohort["staleness"].any())
     if deadline != end - start and not streaming:
         axes.axvline(end - start, color=INK, linestyle=":", label="round closed")
     if not np.isnan(deadline):

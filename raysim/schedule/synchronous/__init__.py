@@ -1,1 +1,1 @@
-"""Synchronous rounds, in which all work ends before the server steps."""
+"""Synchronous rounds, in which the server steps when a round has closed."""

@@ -1,0 +1,25 @@
+"""An attacker trains honestly, and sends the opposite of its update."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from raysim.rules.attacks.attack import Attack
+from raysim.rules.views import Local
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+class SignFlip(Attack):
+    name = "sign-flip"
+    writes_into_update = False
+    conflicts = dict.fromkeys(
+        ("fedawe", "regions"), "its clients' updates are not from the global model"
+    )
+
+    def upload(self, update: Tensor, local: Local) -> Tensor:
+        signs = np.where(self.is_own(local.segment, local.segment_names), -1.0, 1.0)
+        return update * update.new_tensor(signs)[:, None]
