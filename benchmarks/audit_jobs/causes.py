@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 from . import plants
 from .draft import Draft
-from .methods import ALGORITHMS, BASIC_WEIGHTINGS, MEMORY, WEIGHTINGS, Menu
+from .methods import ALGORITHMS, BASIC_WEIGHTINGS, MEMORY, READ_DATA, WEIGHTINGS, Menu
 
 # These neither remember absent clients nor make up for them.
 NO_REMEDY = Menu(
-    frozenset(ALGORITHMS) - MEMORY - {"fedbuff"},
+    frozenset(ALGORITHMS) - MEMORY - READ_DATA - {"fedbuff", "fedasync", "f3ast", "regions"},
     frozenset(BASIC_WEIGHTINGS),
     frozenset({"uniform"}),
 )
@@ -17,7 +17,9 @@ NO_REMEDY = Menu(
 OR_FEDBUFF = replace(NO_REMEDY, algorithms=NO_REMEDY.algorithms | {"fedbuff"})
 # Nothing can make up for a client that is never heard.
 ANY_MEMORY = replace(
-    NO_REMEDY, algorithms=NO_REMEDY.algorithms | MEMORY, weightings=frozenset(WEIGHTINGS)
+    NO_REMEDY,
+    algorithms=frozenset(ALGORITHMS) - {"fedbuff", "fedasync"},
+    weightings=frozenset(WEIGHTINGS),
 )
 BY_ROWS = replace(NO_REMEDY, weightings=frozenset({"samples", "population"}), privacy=0)
 PLAIN_SGD = replace(NO_REMEDY, algorithms=frozenset({"fedavg", "ditto"}), plain_sgd=True)

@@ -49,6 +49,7 @@ class Draft:
     fleet: dict[str, Any] = field(default_factory=dict)
     # The keys that only the group's own segments have.
     group_only: dict[str, Any] = field(default_factory=dict)
+    attack: str | None = None  # That of the last segment.
     files: dict[str, str] = field(default_factory=dict)  # The text of each, by name.
     steps: int = 1
     seconds: float = 1.0  # What an ordinary client's work takes.
@@ -78,7 +79,7 @@ class Draft:
 
     @property
     def is_buffered(self) -> bool:
-        return self.keys["algorithm.name"] == "fedbuff"
+        return self.keys["algorithm.name"] in ("fedbuff", "fedasync")
 
     @property
     def period(self) -> float:
@@ -116,6 +117,8 @@ class Draft:
                 own |= self.group_only
             for key, value in ({"clients": len(part)} | own).items():
                 keys[f"segments.s{at}.{key}"] = value
+        if self.attack:
+            keys[f"segments.s{len(self.sizes) - 1}.attack"] = self.attack
         return _nested(keys)
 
 

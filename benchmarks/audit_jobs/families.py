@@ -10,8 +10,8 @@ import numpy as np
 from . import fleets
 from .causes import PLANTS
 from .draft import Dice, Draft, UnfitError
-from .luck import add_cohort, add_luck
-from .methods import READ_LOSSES, Menu, add_method
+from .luck import add_carrying, add_cohort, add_luck
+from .methods import BY_SEGMENT, READ_DATA, READ_LOSSES, Menu, add_method
 
 EXCHANGEABLE, PLANTED, END_POINT = FAMILIES = ("exchangeable", "planted", "end point")
 ROUNDS = {20: 0.08, 50: 0.12, 100: 0.72, 300: 0.08}
@@ -53,13 +53,18 @@ def exchangeable(dice: Dice, keys: dict[str, int]) -> Case:
     draft.keys |= keys
     fleets.add_data(draft, source)
     add_cohort(draft, MOST_IN_A_COHORT)
-    # Clients with rows of their own differ lastingly to a selector that reads losses.
-    menu = Menu() if source == "quadratic" else Menu(selectors=Menu.selectors - READ_LOSSES)
-    add_method(draft, menu)
+    # Clients with rows of their own differ lastingly to a method that reads losses or updates.
+    blind = Menu(Menu.algorithms - READ_DATA, selectors=Menu.selectors - READ_LOSSES)
+    add_method(draft, Menu() if source == "quadratic" else blind)
     selector = draft.keys.get("round.selection")
-    if selector == "stratified" or draft.keys.get("algorithm.weighting") == "segments":
+    by_segment = selector == "stratified" or draft.keys.get("algorithm.weighting") == "segments"
+    if by_segment or draft.keys["algorithm.name"] in BY_SEGMENT:
         fleets.even_out_segments(draft)
     add_luck(draft)
+    add_carrying(draft)
+    if len(draft.sizes) > 1 and draft.sizes[-1] < draft.clients / 3 and dice.chance(0.4):
+        attacks = ("sign-flip", "little", *(["label-flip"] if source != "quadratic" else []))
+        draft.attack = dice.one_of(*attacks)
     if source == "quadratic":
         draft.fleet["target"] = 1.0
         if not _reads_targets(draft) and dice.chance(0.5):
@@ -92,6 +97,7 @@ def end_point(dice: Dice, keys: dict[str, int], names: tuple[str, ...]) -> Case:
     draft.fleet["target"] = draft.target * draft.group
     for name in names:
         PLANTS[name].apply(draft, dice.uniform(*dice.weighted({(0.03, 0.5): 3, (0.5, 0.95): 1})))
+    add_carrying(draft)
     has_other_gaps = "gates.charging.share" in draft.fleet and dice.chance(0.2)
     if has_other_gaps:
         draft.fleet["gates.charging.spread"] = dice.uniform(0.5, 2)
@@ -137,7 +143,8 @@ def _maybe_spread_rows(draft: Draft, plants: tuple[str, ...]) -> None:
 def _reads_targets(draft: Draft) -> bool:
     """Whether the method treats a client differently for having a target further off."""
     is_adam = draft.keys.get("local.optimizer") == "adam"
-    return draft.is_private or is_adam or draft.keys.get("round.selection") in READ_LOSSES
+    reads = draft.keys.get("round.selection") in READ_LOSSES
+    return draft.is_private or is_adam or reads or draft.keys["algorithm.name"] in READ_DATA
 
 
 def _add_operation(draft: Draft) -> None:

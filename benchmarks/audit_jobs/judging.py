@@ -110,7 +110,10 @@ def _truth(case: Case, run: "raysim.Run", scratch: Path) -> dict[str, Any]:
 def _describe(case: Case) -> dict[str, Any]:
     draft = case.draft
     keys = ("algorithm.name", "algorithm.weighting", "round.selection", "server.optimizer")
+    keys += ("round.stragglers",)
     words = [str(draft.keys[key]) for key in keys if key in draft.keys]
+    if draft.attack:
+        words.append(draft.attack)
     if "local.optimizer" in draft.keys:
         words.append("local-adam")
     words += sorted({key.split(".")[0] for key in draft.keys} & {"privacy", "compression"})

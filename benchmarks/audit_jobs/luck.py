@@ -30,6 +30,15 @@ def add_luck(draft: Draft, calm: bool = False, may_trace: bool = True) -> None:
         _add_races(draft)
 
 
+def add_carrying(draft: Draft) -> None:
+    """Have late clients work on, in some of the jobs that have any."""
+    keys = draft.keys
+    has_stragglers = "round.deadline" in keys or "round.over_select" in keys
+    may = keys["algorithm.name"] in ("fedavg", "fedprox", "fedsgd") and not draft.is_private
+    if has_stragglers and may and draft.dice.chance(0.5):
+        keys |= {"round.stragglers": "carry", "round.max_staleness": draft.dice.one_of(1, 5)}
+
+
 def spell(draft: Draft, calm: bool = False) -> float:
     """A spell of from half a round to 50 rounds, which most work can finish in."""
     shortest = draft.seconds * (60 if calm else 2)

@@ -20,13 +20,35 @@ ALGORITHMS = {
     "ditto": 0.5,
     "fedbss": 4,
     "fedper": 4,
+    "heterofl": 2,
+    "fedrolex": 2,
+    "f3ast": 1,
+    "ca-fed": 1,
+    "fedawe": 1,
+    "feddyn": 1,
+    "fedasync": 0.75,
+    "regions": 1,
+    "qfedavg": 1,
+    "afl": 1,
+    "median": 1,
+    "trimmed-mean": 1,
+    "krum": 1,
 }
 WEIGHTINGS = {"samples": 6, "equal": 1, "population": 1, "fedau": 1, "segments": 1}
+WEIGHTINGS |= {"inverse": 1, "adafed": 1}
 SELECTORS = {"uniform": 7, "stratified": 1, "least-represented": 1, "power-of-choice": 1, "oort": 1}
+SELECTORS |= {"leaving-soon": 1, "tiers": 1}
 SERVERS = {"sgd": 7.5, "momentum": 1, "adam": 0.75, "yogi": 0.75}
 
-NEED_LABELS = {"fedbss", "fedper"}
-MEMORY = {"scaffold", "mifa", "fedvarp", "fedstale"}
+NARROWER = {"heterofl", "fedrolex"}
+NEED_LABELS = {"fedbss", "fedper"} | NARROWER
+MEMORY = {"scaffold", "mifa", "fedvarp", "fedstale", "fedawe", "feddyn"}
+ROBUST = {"median", "trimmed-mean", "krum"}
+# These go by a client's own loss or update, so they tell clients with different data apart.
+READ_DATA = {"ca-fed", "qfedavg", "afl"} | ROBUST
+BY_SEGMENT = {"afl", "regions"}
+OWN_WEIGHTS = {"mifa", "fedstale", "f3ast", "ca-fed", "fedawe", "feddyn", "fedasync", "regions"}
+OWN_WEIGHTS |= {"qfedavg"} | ROBUST
 GO_WITH_PRIVACY = {"fedavg", "fedprox", "fedsgd", "ditto", "fedbss"}
 BASIC_WEIGHTINGS = {"samples", "equal", "population"}
 READ_LOSSES = {"power-of-choice", "oort"}
@@ -54,7 +76,7 @@ def add_method(draft: Draft, menu: Menu) -> None:
     _add_parameters(draft, name)
     if not is_private:
         _add_weighting(draft, name, menu)
-        if "round.clients" in keys and name != "fedbuff":
+        if "round.clients" in keys and not draft.is_buffered and name != "f3ast":
             keys["round.selection"] = _choose(draft, SELECTORS, menu.selectors)
     draft.steps = 1 if name == "fedsgd" else dice.one_of(*menu.steps)
     if name == "fedbss":  # It chooses rows by epoch.
@@ -64,7 +86,11 @@ def add_method(draft: Draft, menu: Menu) -> None:
     else:
         keys["local.steps"] = draft.steps
     _add_client_optimizer(draft, name, menu)
+    if name == "regions":  # It averages whole models.
+        return
     _add_server_optimizer(draft)
+    if name == "f3ast" and keys["server.optimizer"] == "sgd":  # Each weight starts near 1.
+        keys["server.lr"] = 1 / draft.cohort
     if is_private:
         _add_privacy(draft)
     if dice.chance(0.12 if keys["data.source"] == "quadratic" else 0.5):
@@ -92,15 +118,28 @@ def _add_parameters(draft: Draft, name: str) -> None:
         keys["algorithm.warmup"] = keys["rounds"] // 2
     elif name == "fedper":
         keys |= {"model.kind": "mlp", "model.hidden": [8]}
+    elif name in NARROWER:
+        keys |= {"model.kind": "mlp", "model.hidden": [8]}
+        draft.fleet["width"] = dice.one_of(0.25, 0.5)
+    elif name in ROBUST:
+        keys["algorithm.buckets"] = dice.one_of(1, 1, 2)
+    elif name == "feddyn":
+        keys["algorithm.alpha"] = dice.one_of(0.1, 1.0)
+    elif name == "regions":
+        keys["algorithm.region_rounds"] = dice.one_of(2, 5)
+    elif name == "fedasync":
+        keys["round.clients"] = min(draft.cohort, 10)
     elif name == "fedbuff":
         keys["round.clients"] = min(draft.cohort, 50)
         keys["algorithm.buffer"] = math.ceil(draft.cohort / dice.uniform(1, 5))
 
 
 def _add_weighting(draft: Draft, name: str, menu: Menu) -> None:
-    if name in ("mifa", "fedstale"):  # They bring their own.
+    if name in OWN_WEIGHTS:
         return
-    takes = {"fednova": {"samples", "equal"}, "fedbuff": BASIC_WEIGHTINGS}.get(name, {*WEIGHTINGS})
+    takes = BASIC_WEIGHTINGS if name == "fedbuff" else {*WEIGHTINGS}
+    if name in {"fednova"} | NARROWER:
+        takes = {"samples", "equal", "adafed"}
     draft.keys["algorithm.weighting"] = _choose(draft, WEIGHTINGS, menu.weightings & takes)
 
 

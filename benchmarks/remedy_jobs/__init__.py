@@ -1,0 +1,1 @@
+"""The fleets and the remedies of benchmarks/remedies.py."""
