@@ -65,6 +65,11 @@ BENCHMARKS = {
     "logs.py": ("--deployments 1", r"without +(too short|no gap) +1"),
     "long_runs.py": ("--rounds 20 --runs 1", r"run 1: \d+ MiB, .* 0 child processes"),
     "real_jobs.py": ("linear --repeats 1", r"\| linear( \| \d[^|]*){5}\|"),
+    "remedies.py": (
+        "deadline --length 0.05 --seeds 2 --only carry --rule "
+        + shlex.quote(f"{ROOT}/examples/median.py:Median"),
+        r"\| `fedavg` \| \d+ ± .*\n\| `carry` \| .* ± .*\n\| `median.py:Median` \| .* ± ",
+    ),
     "scale.py": ("fleet", r"1,000 clients: \d.*\n100,000 clients: \d"),
     "sweeps.py": ("plans --rounds 3", r"\| plans \| [\d.]+ \| [\d.]+ \|"),
     "vertical.py": ("coarse", r"coarse +[\d.]+ s +[\d,]+ MiB"),

@@ -4,11 +4,13 @@ test_every_rule.py holds each method that works in rounds against its formula.
 """
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import raysim
+from raysim.audit.verdict.finding import findings_for
 from raysim.job.load import load_job
 from raysim.job.schema.registry import ALGORITHMS
 from tests.support import quadratic, w
@@ -40,6 +42,17 @@ def test_it_makes_up_for_absence_and_the_audit_says_so(simulate, algorithm):
     assert w(run) == pytest.approx(0.5, abs=0.12)  # FedAvg ends near 0.2 / 1.1.
     assert run.segments["traced"].iloc[-1] == pytest.approx(w(run), abs=1e-5)
     assert run.summary["verdict"] != "gap"
+
+
+def test_weights_that_make_up_for_early_luck_are_no_gap(simulate):
+    gates = {"charging": {"share": 0.8826, "spell": 81684, "burstiness": 0}}
+    alike = {"dropout": 0.3747, "gates": gates}
+    fleet = {f"s{at}": alike | {"clients": size} for at, size in enumerate([14, 25, 23, 23])}
+    job = quadratic(fleet, seed=117, rounds=100, round={"clients": 7, "interval": "1h"})
+    run = simulate(job, {"algorithm.weighting": "inverse", "compression.top_k": 0.5})
+    assert run.summary["verdict"] == "no gap"
+    # On this seed the same clients have low weights in both halves of the run.
+    assert findings_for(replace(run._evidence, weighs_by_history=False)).verdict == "gap"
 
 
 def test_f3ast_invites_the_clients_whose_rates_are_furthest_below_their_shares(plan):

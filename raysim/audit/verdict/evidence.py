@@ -41,6 +41,7 @@ class Evidence:
     reads_clients: bool = True  # whether a method may go by a client's number, loss or update
     remembers: bool = False  # whether the method lets absent clients shape the model
     forgets: bool = False  # whether it is known that it cannot, even if influence is not known
+    weighs_by_history: bool = False  # whether a weight can depend on earlier rounds
     unknown: str | None = None  # why influence is not known, if it is not
     harmless: str | None = None  # the same, where that cannot shift the balance between clients
     unmeasured: list[str] = field(default_factory=list)  # rules that the figures leave out
@@ -135,6 +136,7 @@ def evidence_of(run: RunTables, clients: pd.DataFrame) -> Evidence:
         or bool(info.get("aggregating_rule")),
         remembers=bool(info.get("method_remembers")),
         forgets=bool(info.get("method_forgets")),
+        weighs_by_history=bool(info.get("weighs_by_history")),
         unknown=None if is_harmless else unknown,
         harmless=unknown if is_harmless else None,
         unmeasured=unmeasured,

@@ -70,8 +70,11 @@ def by_outcomes(judge: Judge, level: float) -> Searched:
     # Clients that are each too small to be watched can together be a group that is not.
     suspects = _standing_out(np.where(is_short, judged.p_value, 1), _SUSPICIOUS)
     is_doubtful |= bool(judged.fair[suspects & (judged.at_most < 0.5)].sum() >= WATCHED / 2)
+    # A weight that makes up for a client's early luck stays low in both halves of the run.
+    repeats_luck = evidence.weighs_by_history and not evidence.can_single_out
     for name, reading in judge.readings.items():
-        if name in ("uploads", "failures") or (name == "levelled" and not evidence.remembers):
+        is_telling = name == "levelled" and not (evidence.remembers or repeats_luck)
+        if name in ("uploads", "failures") or is_telling:
             repeaters, p_value = _repeaters(reading, len(members))
             members |= repeaters & (p_value < level / 4)
             is_doubtful |= (name == "uploads" or evidence.can_single_out) and p_value < _SUSPICIOUS

@@ -38,6 +38,8 @@ class Coverage:
         self.forgets = True
         #: Whether a traced rule can give a client another part of the model than its weights do.
         self.by_client = False
+        #: Whether a weight can depend on earlier rounds.
+        self.weighs_by_history = False
         #: Attacks are left out: an attacker's share is how far the model follows what it sends.
         self.attacking_segments: list[str] = []
         for place, rule in enumerate(new_rules()):
@@ -64,6 +66,7 @@ class Coverage:
             self.cutting.append(str(rule))
         if overrides(rule, "aggregate"):
             self.aggregating = str(rule)
+        self.weighs_by_history |= overrides(rule, "weigh") and overrides(rule, "record", "assign")
         rest = _unmeasured(rule)
         has_state = bool(rest.client_state or rest.server_state) and overrides(rest, *CLIENT_HOOKS)
         self.forgets &= not (has_state or overrides(rule, "aggregate", "combine"))

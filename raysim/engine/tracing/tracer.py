@@ -105,6 +105,7 @@ class Tracer:
         return {
             "method_remembers": self._coverage.remembers,
             "method_forgets": self._coverage.forgets,
+            "weighs_by_history": self._coverage.weighs_by_history,
             "influence_unknown": self._unknown_in_the_end,
             "unmeasured_rules": self.unmeasured,
             "cutting_rules": self._coverage.cutting,
