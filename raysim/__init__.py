@@ -7,12 +7,24 @@ from raysim.util.errors import InputError, RunError
 
 if TYPE_CHECKING:
     from raysim import plots
-    from raysim.api import advise, audit_log, complete, export_log, load, plan, resume, run, sweep
+    from raysim.api import (
+        advise,
+        audit_log,
+        complete,
+        export_log,
+        load,
+        plan,
+        resume,
+        run,
+        sweep,
+        train_jointly,
+    )
     from raysim.audit.advice import Advice
     from raysim.audit.log_audit import LogAudit
     from raysim.audit.run import Run
     from raysim.audit.sweep import Sweep
     from raysim.fleet.fleet import Fleet
+    from raysim.joint.results.run import JointRun
     from raysim.models.parameters import Parameters
     from raysim.models.task import Task
     from raysim.rules.rule import Rule
@@ -36,6 +48,7 @@ __all__ = [
     "Forward",
     "InputError",
     "Invited",
+    "JointRun",
     "Ledger",
     "Local",
     "LogAudit",
@@ -58,6 +71,7 @@ __all__ = [
     "resume",
     "run",
     "sweep",
+    "train_jointly",
 ]
 
 # Every actor imports this package, and most need neither pandas nor the rest of the API.
@@ -71,6 +85,7 @@ _HOMES = {name: "api" for name in __all__ if name.islower()} | {
     "Fleet": "fleet.fleet",
     "Forward": "rules.views",
     "Invited": "schedule.invitation",
+    "JointRun": "joint.results.run",
     "Ledger": "schedule.ledger",
     "Local": "rules.views",
     "LogAudit": "audit.log_audit",

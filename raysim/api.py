@@ -19,10 +19,10 @@ from raysim.experiment.resume import as_it_began, hosting_of, job_to_resume
 from raysim.experiment.run import carry_on, execute
 from raysim.experiment.sweep import identity_of, points_of, run_sweep
 from raysim.experiment.trackers.tracking import Tracking, check_installed
-from raysim.job.load import JobLike, JobSource, job_name, load_completion, load_job
+from raysim.job.load import JobLike, JobSource, is_joint, job_name, load_completion, load_job
 from raysim.job.schema.cluster import Resources, load_resources
 from raysim.job.user_code.objects import Objects
-from raysim.results.folder import ADVICE, JOB, LOG_AUDIT, RunFolder, check_free, fresh_folder
+from raysim.results.folder import ADVICE, JOB, JOINT, LOG_AUDIT, RunFolder, check_free, fresh_folder
 from raysim.results.sweep import MANIFEST
 from raysim.util.errors import InputError
 
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from raysim.audit.log_audit import LogAudit
     from raysim.audit.run import Run
     from raysim.audit.sweep import Sweep
+    from raysim.joint.results.run import JointRun
     from raysim.rules.rule import Rule
     from raysim.schedule.schedule import Schedule
     from raysim.schedule.selection.selector import Selector
@@ -102,9 +103,17 @@ def plan(
     schedule: "Schedule | None" = None,
     callbacks: Callbacks = None,
     progress: bool = True,
-) -> "Run":
-    """A job's timeline and audit, with no training and no Ray. The arguments are those of `run`."""
+) -> "Run | JointRun":
+    """A job's timeline and audit, with no training and no Ray. The arguments are those of `run`.
+
+    A job for `train_jointly` gives a `JointRun`.
+    """
     given = Objects(model, data, loss, metrics, rules, selector, schedule)
+    if is_joint(job):
+        from raysim.experiment.joint import commands
+
+        commands.refuse(given, callbacks=callbacks)
+        return commands.plan(job, None if out is None else Path(out), overrides, progress)
     return _one(job, out, overrides, given, callbacks, None, progress)
 
 
@@ -222,7 +231,7 @@ def resume(
     actors: int | str | None = None,
     address: str | None = None,
     progress: bool = True,
-) -> "Run":
+) -> "Run | JointRun":
     """Go on with a run from its last checkpoint, or extend a finished one.
 
     It is hosted as it was, unless told otherwise. Objects that `run` was given are needed again.
@@ -232,6 +241,11 @@ def resume(
         overrides: More `rounds`, a longer `duration`, or the new `path` of moved files.
     """
     given = Objects(model, data, loss, metrics, rules, selector, schedule)
+    if os.path.exists(Path(path, JOINT)):  # noqa: PTH110 (no error for a long name)
+        from raysim.experiment.joint import commands
+
+        commands.refuse(given, callbacks=callbacks, cluster=cluster, address=address)
+        return commands.resume(Path(path), overrides, actors, progress)
     callback = as_one(checked_callbacks(callbacks))
     with RunFolder.again(Path(path)) as folder:
         if job := job_to_resume(folder, overrides or {}, given):
@@ -278,6 +292,24 @@ def complete(
         findings = exchange(checked, sites)
         folder = fresh_folder(job_name(job)) if out is None else Path(out)
         return save(folder, checked, sites, findings)
+
+
+def train_jointly(
+    job: JobLike,
+    out: PathLike | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    actors: int | str | None = None,
+    progress: bool = True,
+) -> "JointRun":
+    """Train one model across sites that hold different columns about the same people.
+
+    The arguments and the errors are those of `run`, and the job has `id_column`, `target` and
+    `sites`. Each site is an actor, unless `actors` is 0.
+    """
+    from raysim.experiment.joint import commands
+
+    return commands.train(job, None if out is None else Path(out), overrides, actors, progress)
 
 
 def audit_log(
@@ -336,13 +368,17 @@ def export_log(path: "PathLike | Run", out: PathLike | None = None, **objects: A
     return export(run, prepared, None if out is None else Path(out))
 
 
-def load(path: PathLike) -> "Run | Sweep | Advice | LogAudit":
-    """Open the folder of a run or of a sweep, finished or not, or of `advise` or `audit_log`."""
+def load(path: PathLike) -> "Run | Sweep | Advice | LogAudit | JointRun":
+    """Open a run, a joint run or a sweep, finished or not, or advice, or the audit of a log."""
     from raysim.audit.advice import Advice
     from raysim.audit.log_audit import LogAudit
     from raysim.audit.run import Run
     from raysim.audit.sweep import Sweep
 
+    if Path(path, JOINT).exists():
+        from raysim.joint.results.run import JointRun
+
+        return JointRun(path)
     if Path(path, ADVICE).exists():
         return Advice(path)
     if Path(path, LOG_AUDIT).exists():

@@ -96,10 +96,7 @@ def run(
             actors=actors,
             address=address,
         )
-
-        from raysim.report.terminal.summary import print_summary
-
-        print_summary(finished)
+        _print_run(finished)
 
 
 @app.command()
@@ -119,21 +116,14 @@ def resume(
     with _exit_status():
         changes = parse_settings(settings or [])
         finished = api.resume(folder, changes, cluster=cluster, actors=actors, address=address)
-
-        from raysim.report.terminal.summary import print_summary
-
-        print_summary(finished)
+        _print_run(finished)
 
 
 @app.command()
 def plan(job: JobArgument, out: Out = None, settings: Settings = None) -> None:
     """Work out a job's timeline and audit, with no training and no Ray."""
     with _exit_status():
-        planned = api.plan(job, out, parse_settings(settings or []))
-
-        from raysim.report.terminal.summary import print_summary
-
-        print_summary(planned)
+        _print_run(api.plan(job, out, parse_settings(settings or [])))
 
 
 @app.command()
@@ -299,7 +289,7 @@ def report(
         load_matplotlib()
         from raysim.report.writing import report_on, table_of
 
-        results = [api.load(folder) for folder in folders]
+        results = [_reportable(folder) for folder in folders]
         if table:
             print(table_of(results, table), end="")
         else:
@@ -341,6 +331,21 @@ def complete(job: JobArgument, out: Out = None, settings: Settings = None) -> No
 
 
 @app.command()
+def joint(
+    job: JobArgument,
+    out: Out = None,
+    settings: Settings = None,
+    actors: Annotated[
+        str | None,
+        typer.Option(metavar="0", help="With 0 the sites run in this process, with no Ray."),
+    ] = None,
+) -> None:
+    """Train one model across sites that hold different columns."""
+    with _exit_status():
+        _print_run(api.train_jointly(job, out, parse_settings(settings or []), actors=actors))
+
+
+@app.command()
 def examples(name: Annotated[str | None, typer.Argument(metavar="[NAME]")] = None) -> None:
     """List the bundled jobs, or print one."""
     jobs = {each: path.read_text(encoding="utf-8") for each, path in bundled_examples().items()}
@@ -352,6 +357,27 @@ def examples(name: Annotated[str | None, typer.Argument(metavar="[NAME]")] = Non
             print(jobs[name], end="")
         else:
             raise InputError(f"{name}: no such bundled job. {suggest(name, jobs)}")
+
+
+def _reportable(folder: Path) -> "raysim.Run | raysim.Sweep | raysim.Advice | raysim.LogAudit":
+    results = api.load(folder)
+    if isinstance(results, raysim.JointRun):
+        raise InputError(
+            f"{folder}: holds joint vertical training, which has no page. Open its tables with "
+            "raysim.load."
+        )
+    return results
+
+
+def _print_run(run: "raysim.Run | raysim.JointRun") -> None:
+    if isinstance(run, raysim.Run):
+        from raysim.report.terminal.summary import print_summary
+
+        print_summary(run)
+    else:
+        from raysim.report.terminal.joint import print_joint
+
+        print_joint(run)
 
 
 @contextlib.contextmanager

@@ -16,6 +16,7 @@ from raysim.job.explain import explain
 from raysim.job.overrides import apply, from_here, plain, split_key
 from raysim.job.schema.completion import CompletionJob
 from raysim.job.schema.job import Job
+from raysim.job.schema.joint import JointJob
 from raysim.job.schema.values import KeyProblem, Table
 from raysim.job.spelling import respelled, respelled_overrides
 from raysim.job.user_code.objects import Objects, keys_saying_python
@@ -37,8 +38,8 @@ def bundled_jobs(pattern: str = "*.toml") -> dict[str, Path]:
 
 
 def examples() -> dict[str, Path]:
-    """Every bundled job: those that train, then those for `raysim complete`."""
-    return bundled_jobs() | bundled_jobs("complete/*.toml")
+    """Every bundled job: those for `raysim run`, `raysim complete` and `raysim joint`."""
+    return bundled_jobs() | bundled_jobs("complete/*.toml") | bundled_jobs("joint/*.toml")
 
 
 def job_name(job: JobLike) -> str:
@@ -62,6 +63,16 @@ def load_completion(job: JobLike, overrides: Mapping[str, Any] | None = None) ->
     source = JobSource.read(job, CompletionJob).changed(overrides or {})
     with source.blamed():
         return validate(CompletionJob, source.tables, source.folder)
+
+
+def load_joint(job: JobLike, overrides: Mapping[str, Any] | None = None) -> JointJob:
+    source = JobSource.read(job, JointJob).changed(overrides or {})
+    with source.blamed():
+        return validate(JointJob, source.tables, source.folder)
+
+
+def is_joint(job: JobLike) -> bool:
+    return _kind_of(job if isinstance(job, Mapping) else read_toml(_find(job))) is JointJob
 
 
 @dataclass(frozen=True)
@@ -132,15 +143,30 @@ class JobSource:
             raise InputError(f"{where}: {problem.key}: {problem}") from None
 
 
-def _check_kind(tables: Mapping[str, Any], schema: type[Table]) -> None:
+def _kind_of(tables: Mapping[str, Any]) -> type[Table] | None:
+    """The schema that a job's keys are meant for, if they show it."""
     keys = {str(key).lower() for key in tables}
-    completes, trains = keys & {"id_column", "sites"}, keys & {"data", "segments", "rounds"}
-    if schema is Job and completes and not trains:
-        raise InputError("is a job for vertical completion. Use raysim complete.")
-    if schema is CompletionJob and trains and not completes:
+    if not keys & {"id_column", "sites"}:
+        return Job if keys & {"data", "segments", "rounds"} else None
+    if keys & {"data", "segments"}:
+        return None
+    return JointJob if keys & {"target", "rounds"} else CompletionJob
+
+
+def _check_kind(tables: Mapping[str, Any], schema: type[Table]) -> None:
+    """A completion's job passes for a joint one, as overrides can give it a target."""
+    kind = _kind_of(tables)
+    if kind is JointJob and schema is not JointJob:
         raise InputError(
-            "is a training job. Use raysim run. A job for raysim complete has id_column and "
-            "[sites.NAME]."
+            "is a job for joint vertical training, as it has sites with a target or rounds. Use "
+            "raysim joint or raysim plan."
+        )
+    if kind is CompletionJob and schema is Job:
+        raise InputError("is a job for vertical completion. Use raysim complete.")
+    if kind is Job and schema is not Job:
+        raise InputError(
+            "is a training job. Use raysim run. A job for raysim "
+            f"{'joint' if schema is JointJob else 'complete'} has id_column and [sites.NAME]."
         )
 
 

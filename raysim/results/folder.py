@@ -26,6 +26,7 @@ CHECKPOINT, ADAPTER, FROZEN, PERSONAL = "checkpoint", "adapter", "frozen.safeten
 COMPLETION, COSTS = "completion.json", "costs.parquet"
 ADVICE, ADVICE_TABLE, BEST = "advice.json", "advice.parquet", "best.toml"
 LOG_AUDIT, FITTED = "log.json", "fitted.toml"
+JOINT = "joint.json"
 # Room that is given up when a run ends, so that even a full disk can be recorded.
 _BALLAST, _BALLAST_BYTES = ".ballast", 2**16
 _CODE_CHANGED = "Your Python code changed between the run's start and a resume."
@@ -43,6 +44,7 @@ _OURS = (
     INFO,
     "sweep.json",
     COMPLETION,
+    JOINT,
     ADVICE,
     LOG_AUDIT,
     COSTS,
@@ -83,8 +85,8 @@ def sync(path: Path) -> None:
             os.close(descriptor)
 
 
-def read_info(file: Path) -> dict[str, Any]:
-    """run.json or sweep.json, if this release can read its format."""
+def read_info(file: Path, newest: int = FORMAT_VERSION) -> dict[str, Any]:
+    """run.json, sweep.json or joint.json, if this release can read its format."""
     try:
         info = json.loads(file.read_bytes())
     except (FileNotFoundError, NotADirectoryError):
@@ -92,6 +94,11 @@ def read_info(file: Path) -> dict[str, Any]:
             raise InputError(
                 f"{file.parent}: holds completed tables, not a run. Train on one with "
                 'data.source = "table", or open it with pandas.read_parquet.'
+            ) from None
+        if (file.parent / JOINT).exists():
+            raise InputError(
+                f"{file.parent}: holds joint vertical training, whose sites are not clients of a "
+                "round. Only raysim resume and raysim.load take it."
             ) from None
         if (file.parent / LOG_AUDIT).exists():
             raise InputError(
@@ -102,10 +109,10 @@ def read_info(file: Path) -> dict[str, Any]:
         raise InputError(f"{file}: cannot be read: {error}.") from None
     if not (isinstance(info, dict) and isinstance(info.get("format_version"), int)):
         raise InputError(f"{file}: was not written by raysim.")
-    if info["format_version"] > FORMAT_VERSION:
+    if info["format_version"] > newest:
         raise InputError(
             f"{file}: has format version {info['format_version']}, and this raysim reads up to "
-            f"{FORMAT_VERSION}. Upgrade raysim."
+            f"{newest}. Upgrade raysim."
         )
     return info
 
@@ -141,7 +148,7 @@ def check_free(folder: Path, also: Iterable[str] = ()) -> None:
     except OSError as error:
         raise InputError(f"--out: cannot use {folder}: {error.strerror}.") from None
     if taken:
-        what = "a run" if INFO in taken else taken[0]
+        what = "a run" if {INFO, JOINT} & {*taken} else taken[0]
         raise InputError(f"--out: {folder} already holds {what}. Choose another folder.")
     if not nearest.is_dir():
         raise InputError(f"--out: {nearest} is a file. Choose a folder.")

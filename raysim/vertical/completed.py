@@ -37,6 +37,11 @@ class Completed:
         self._distances[pair.donor][rows] = answer.distances
         self._compared.update(pair.shared if len(rows) else [])
 
+    def values(self) -> pa.Table:
+        """Its own columns and those that it gained, by folded name, with no markers."""
+        own = self._own.values
+        return pa.table({name: own[name] for name in own.column_names} | self._values)
+
     def table(self, plan: Plan) -> tuple[pa.Table, Markers]:
         own = self._own
         columns = {own.id_column: pa.array(own.identifiers, pa.string())}

@@ -43,14 +43,20 @@ def plan_of(job: CompletionJob, sites: Mapping[str, Description]) -> Plan:
                     "alike at both, or rename it at one if they are different things."
                 )
             kinds[key] = "text" if kind == "text" else earlier
-    empty = [folded(name) for each in sites.values() for name in each.empty]
-    for key in ("categories", "not_compared"):
-        for name in getattr(job, key):
-            if folded(name) not in (*names, *empty):
-                hint = suggest(name, names.values())[:300]
-                raise InputError(f"{key}: no site has a column {name!r}. {hint}")
+    check_listed(job, sites)
     held = {site: {*map(folded, each.kinds)} for site, each in sites.items()}
     return Plan(names, kinds, {site: _pairs(job, site, held, names) for site in sites})
+
+
+def check_listed(job: CompletionJob, sites: Mapping[str, Description]) -> None:
+    """Refuse a job that lists a column which no site has."""
+    names = [name for each in sites.values() for name in each.kinds]
+    known = {*map(folded, names), *(folded(name) for each in sites.values() for name in each.empty)}
+    for key in ("categories", "not_compared"):
+        for name in getattr(job, key):
+            if folded(name) not in known:
+                hint = suggest(name, names)[:300]
+                raise InputError(f"{key}: no site has a column {name!r}. {hint}")
 
 
 def _pairs(

@@ -28,17 +28,21 @@ from raysim.vertical.neighbours.check import check
 from raysim.vertical.neighbours.donors import Donors
 from raysim.vertical.neighbours.space import unfamiliar
 from raysim.vertical.plan import Pair, Plan
-from raysim.vertical.table import read_site
+from raysim.vertical.table import SiteTable, read_site
 
 
 class Site:
     def read(self, job: CompletionJob, name: str) -> Description:
-        self._job, self._own = job, read_site(job, name)
-        self._shuffled, self._completed = self._own.shuffled(), Completed(self._own)
-        self._asked: Ints = np.empty(0, np.int64)  # the rows behind its last message
-        self._matched: dict[str, int] = {}
+        self._hold(job, read_site(job, name))
         pa.default_memory_pool().release_unused()
         return self._own.description
+
+    def _hold(self, job: CompletionJob, own: SiteTable) -> None:
+        self._job, self._own = job, own
+        self._shuffled, self._completed = own.shuffled(), Completed(own)
+        self._offered = self._shuffled  # the rows that can be someone's neighbour
+        self._asked: Ints = np.empty(0, np.int64)  # the rows behind its last message
+        self._matched: dict[str, int] = {}
 
     # As the site that asks. It has one request open at a time.
 
@@ -100,5 +104,5 @@ class Site:
         return check(*self._offer(pair), question.shared, self._job.neighbours, self._job.scale)
 
     def _offer(self, pair: Pair) -> tuple[pa.Table, pa.Table]:
-        values = self._own.values.take(self._shuffled)
+        values = self._own.values.take(self._offered)
         return values.select(pair.shared), values.select(pair.estimated)

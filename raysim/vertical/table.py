@@ -67,7 +67,7 @@ def _read(job: CompletionJob, site: str) -> SiteTable:
     if not held - {"", identifier} and identifier in map(folded, grid.header):
         raise InputError(
             f"{grid.origin}: has no column but {job.id_column}, so sites.{site} has no shared "
-            "column to find neighbours by."
+            "column and none to give."
         )
     column_keys = ColumnKeys(
         client_column=job.id_column,

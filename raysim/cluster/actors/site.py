@@ -19,10 +19,15 @@ class SiteActor:
         self._site = Site()
 
     def call(self, method: str, *arguments: Any) -> Any:
-        for earlier in arguments:
-            if isinstance(earlier, Refusal):
-                return earlier
-        try:
-            return getattr(self._site, method)(*arguments)
-        except (InputError, OSError) as error:
-            return Refusal(error)
+        return call_unless_refused(self._site, method, arguments)
+
+
+def call_unless_refused(site: object, method: str, arguments: tuple[Any, ...]) -> Any:
+    """A refusal among the arguments is passed on, until the caller opens it."""
+    for earlier in arguments:
+        if isinstance(earlier, Refusal):
+            return earlier
+    try:
+        return getattr(site, method)(*arguments)
+    except (InputError, OSError) as error:
+        return Refusal(error)

@@ -1,7 +1,8 @@
-"""An actor for each site of a completion."""
+"""An actor for each site of a completion or of a joint run."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -20,23 +21,36 @@ from raysim.job.schema.completion import CompletionJob
 from raysim.util.errors import InputError, MachineError, RunError
 from raysim.util.machine import GIB, free_memory
 
-_SITE_BYTES = GIB // 8  # a Python process with Ray and Arrow loaded
+
+@dataclass(frozen=True)
+class SiteKind:
+    actor: type
+    size: int  # bytes of an actor's process before it holds a table
+    remedy: str  # if they do not all fit
+    modules: tuple[str, ...] = ()  # that a private Ray's workers import beforehand
+
+
+_COMPLETING = SiteKind(SiteActor, GIB // 8, "Complete fewer at a time.")
 
 
 class SiteActors:
     """A message goes from site to site through the object store, unopened by the caller."""
 
-    def __init__(self) -> None:
+    def __init__(self, kind: type) -> None:
+        self._kind = kind
         self._actors: dict[str, Any] = {}
 
     def send(self, site: str, method: str, *arguments: Any) -> Any:
+        return self.actor(site).call.remote(method, *arguments)
+
+    def actor(self, site: str) -> Any:
         if site not in self._actors:
             # On the caller's node, where the files are. With no CPU held, any number can start.
             node = ray.get_runtime_context().get_node_id()
             here = NodeAffinitySchedulingStrategy(node, soft=False)
-            kind: Any = ray.remote(SiteActor)
+            kind: Any = ray.remote(self._kind)
             self._actors[site] = kind.options(num_cpus=0, scheduling_strategy=here).remote()
-        return self._actors[site].call.remote(method, *arguments)
+        return self._actors[site]
 
     def open(self, sealed: Sequence[Any]) -> list[Any]:
         try:
@@ -57,15 +71,17 @@ class SiteActors:
 
 
 @contextlib.contextmanager
-def site_actors(job: CompletionJob, out: Path) -> Iterator[SiteActors]:
+def site_actors(
+    job: CompletionJob, out: Path, kind: SiteKind = _COMPLETING
+) -> Iterator[SiteActors]:
     check_out_is_kept(out)
-    if (needed := len(job.sites) * _SITE_BYTES) > (free := free_memory()):
+    if (needed := len(job.sites) * kind.size) > (free := free_memory()):
         raise InputError(
             f"sites: {len(job.sites):,} sites need about {needed / GIB:.1f} GiB, and "
-            f"{free / GIB:.1f} GiB is free. Complete fewer at a time."
+            f"{free / GIB:.1f} GiB is free. {kind.remedy}"
         )
     with Startup(Resources()) as startup:
-        startup.open(modules=())
+        startup.open(kind.modules)
         startup.start_ray()
-        with contextlib.closing(SiteActors()) as sites:
+        with contextlib.closing(SiteActors(kind.actor)) as sites:
             yield sites

@@ -1,0 +1,1 @@
+"""From a job for joint training to its finished folder."""

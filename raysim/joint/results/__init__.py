@@ -1,0 +1,1 @@
+"""The folder of a joint run: its tables, checkpoints and audit. No torch."""

@@ -1,0 +1,1 @@
+"""What happens at a site, and the messages that leave it."""
