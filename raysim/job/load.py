@@ -72,7 +72,10 @@ def load_joint(job: JobLike, overrides: Mapping[str, Any] | None = None) -> Join
 
 
 def is_joint(job: JobLike) -> bool:
-    return _kind_of(job if isinstance(job, Mapping) else read_toml(_find(job))) is JointJob
+    """A pipe is not looked into, as it can be read only once."""
+    if isinstance(job, Mapping):
+        return _kind_of(job) is JointJob
+    return (path := _find(job)).is_file() and _kind_of(read_toml(path)) is JointJob
 
 
 @dataclass(frozen=True)

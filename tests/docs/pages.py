@@ -34,13 +34,19 @@ def examples_in(markdown):
             yield Example("sh", span)
 
 
+def verb_for(keys):
+    if "sites" not in keys:
+        return "run"
+    return "joint" if "target" in keys else "complete"
+
+
 def examples_of_job(path):
     """The commands in its comments, and then those that run what they left out."""
     text, name = path.read_text(), path.stem
     comments = "\n".join(re.findall(r"^#(.*)", text, re.MULTILINE))
     fenced = re.sub(r"^ {2,}(\S.*)", r"```sh\n\1\n```", comments, flags=re.MULTILINE)
     found, keys = list(examples_in(fenced)), tomllib.loads(text)
-    verbs = ["complete" if "sites" in keys else "run"] + ["sweep"] * ("variants" in keys)
+    verbs = [verb_for(keys)] + ["sweep"] * ("variants" in keys)
     for verb in verbs:
         if not any(each.text.split()[:3] == ["raysim", verb, name] for each in found):
             found.append(Example("sh", f"raysim {verb} {name} {NEEDS.get(name, '')}".strip()))

@@ -19,6 +19,7 @@ from raysim.engine.backends.planner import Planner
 from raysim.job.load import load_job
 from raysim.job.schema.cluster import Resources, load_resources
 from raysim.job.schema.segment import Segment
+from tests.docs.pages import verb_for
 from tests.support import ROOT, command, settings
 
 # A job gets ROUNDS at most, an extension ROUNDS more, and a sweep SEEDS at most. Some need less.
@@ -76,7 +77,7 @@ class Reader:
         before = _results()
         with contextlib.ExitStack() as stack:
             stack.enter_context(self._hosted(reports=False))
-            for name in ("run", "plan", "sweep", "advise"):
+            for name in ("run", "plan", "sweep", "advise", "train_jointly"):
                 stack.enter_context(mock.patch.object(raysim, name, _short(getattr(raysim, name))))
             printed = stack.enter_context(contextlib.redirect_stdout(io.StringIO()))
             exec(text, self.names)
@@ -86,7 +87,7 @@ class Reader:
         made = _results() - before
         assert made
         for path in made:
-            if path.name == "run.json":
+            if path.name in ("run.json", "joint.json"):
                 assert_sound(raysim.load(path.parent))
         assert len(printed.getvalue().splitlines()) >= 2 * text.count("print(")
         assert "Empty DataFrame" not in printed.getvalue()
@@ -100,7 +101,7 @@ class Reader:
             self._cluster_file(text, keys)
         elif "sites" in keys:
             Path("example.toml").write_text(text)
-            self.sh("raysim complete example.toml")
+            self.sh(f"raysim {verb_for(keys)} example.toml")
         elif keys.keys() <= Segment.model_fields.keys():
             self._job(
                 {
@@ -155,7 +156,17 @@ class Reader:
         assert "Distance from fair" in output
         return output
 
-    _plan = _run
+    def _plan(self, verb, words):
+        return (self._joint if "sites" in keys_of(words[0]) else self._run)(verb, words)
+
+    def _joint(self, verb, words):
+        here = ["--actors", 0] if verb == "joint" and not self.on_ray else []
+        output = succeed(verb, *words, *settings(shorter(words[0])), *here)
+        run = raysim.load(_folder_in(output, words))
+        assert_sound(run, ROUNDS)
+        assert run.info["trained"] == (verb == "joint")
+        assert run.finding in " ".join(output.split())
+        return output
 
     def _resume(self, verb, words):
         before = raysim.load(words[0])
@@ -254,6 +265,10 @@ def assert_sound(run, rounds=None):
     """It ran to its end, somebody was heard, and nobody's code failed."""
     assert (run.status, run.info.get("ended_early")) == ("finished", None)
     assert len(run.rounds) == (rounds or run.job["rounds"])
+    if isinstance(run, raysim.JointRun):
+        assert run.rounds["trained"].any()
+        assert np.isfinite(run.rounds["test_loss"].iloc[-1]) == run.info["trained"]
+        return
     assert run.rounds["accepted"].sum() > 0
     assert run.updates["error"].dropna().tolist() == []
     if run.info["trainer"]:
@@ -294,7 +309,8 @@ def _sites(job):
 
 
 def _results():
-    return {*Path().rglob("run.json"), *Path().rglob("completion.json"), *Path().rglob("log.json")}
+    kinds = ("run", "completion", "log", "joint")
+    return {path for kind in kinds for path in Path().rglob(f"{kind}.json")}
 
 
 def _value_of(flag, words):

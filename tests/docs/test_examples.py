@@ -62,6 +62,7 @@ BENCHMARKS = {
         "linear --only raysim,pooled --repeats 1 --rounds 4 --raysim-rounds 4 --json raw.json",
         r"\| Workload \| raysim \| pooled \|\n.*\n\| linear \| \d",
     ),
+    "joint.py": ("--seeds 2 --rounds 3", r"\| joint, wait \| 245 \| 0\.\d+ ± "),
     "logs.py": ("--deployments 1", r"without +(too short|no gap) +1"),
     "long_runs.py": ("--rounds 20 --runs 1", r"run 1: \d+ MiB, .* 0 child processes"),
     "real_jobs.py": ("linear --repeats 1", r"\| linear( \| \d[^|]*){5}\|"),
@@ -77,10 +78,17 @@ BENCHMARKS = {
 READ_FASHION = {"compare.py", "real_jobs.py"}
 DIAGRAMS = ["job -> data", "on each client:"]
 # Those with many runs to sweep, which `make test` has no time for, or with a model to download.
-ONLY_ON_RAY = {"jobs/remedies.toml", "jobs/lora.toml", "docs/transformers.md", "docs/advice.md"} | {
+ONLY_ON_RAY = {
+    "jobs/remedies.toml",
+    "jobs/lora.toml",
+    "docs/transformers.md",
+    "docs/advice.md",
+    "jobs/joint/biopsies.toml",
+} | {
     f"docs/{name}.md"
     for name in (
         "compression",
+        "joint",
         "logs",
         "personalization",
         "privacy",

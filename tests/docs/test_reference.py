@@ -30,6 +30,7 @@ PREFIXES = {
     ("tables.md", "Keys"): "data.",
     ("traces.md", "Traces and capacity tables"): "segments.NAME.",
 }
+OTHER_KINDS_OF_JOB = ("vertical.md", "joint.md")
 ANYWHERE = {Distribution: "DISTRIBUTION.", ByLabel: "", RateSchedule: "RATE."}
 
 
@@ -74,7 +75,7 @@ def documented_keys(pages):
     for page, text in pages.items():
         for heading, header, rows in tables_of(text):
             prefix = PREFIXES.get((page, heading), "")
-            if header[0] in ("Key", "Method") and page != "vertical.md":  # another kind of file
+            if header[0] in ("Key", "Method") and page not in OTHER_KINDS_OF_JOB:
                 for row in rows:
                     keys |= {prefix + key for code in code_in(row[0]) for key in keys_set_by(code)}
             elif re.fullmatch(r"`\w+\.\w+`", header[0]):

@@ -35,6 +35,16 @@ Widths = Annotated[list[Width], BeforeValidator(listed)]
 Comparisons = Annotated[
     list[Literal["absences", "alone", "completion", "pooled"]], BeforeValidator(listed)
 ]
+# The tables of a job for `raysim run` that have no meaning here, and why.
+_NO_UPDATES = "as it acts on clients' updates to one model, and sites here send none"
+_NOT_TAKEN = {
+    "algorithm": _NO_UPDATES,
+    "server": _NO_UPDATES,
+    "compression": _NO_UPDATES,
+    "privacy": "as its ε hides a client's update, and not the outputs and gradients sent here",
+    "personalization": "as the sites' models are parts of one model",
+    "local": "where a site takes one step a round. Its keys are under [training]",
+}
 
 
 class SegmentKeys(Table):
@@ -135,6 +145,14 @@ class JointJob(CompletionJob):
     round: JointRound = JointRound()
     evaluate: JointEvaluate = JointEvaluate()
     sites: Annotated[dict[str, JointSiteKeys], Field(default_factory=dict)]  # type: ignore[assignment]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_no_horizontal_method(cls, keys: Any) -> Any:
+        for key in keys:
+            if reason := _NOT_TAKEN.get(str(key).lower()):
+                raise KeyProblem(key, f"does not go with joint training, {reason}. Remove it.")
+        return keys
 
     @model_validator(mode="after")
     def _can_train(self) -> Self:
