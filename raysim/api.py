@@ -22,7 +22,16 @@ from raysim.experiment.trackers.tracking import Tracking, check_installed
 from raysim.job.load import JobLike, JobSource, is_joint, job_name, load_completion, load_job
 from raysim.job.schema.cluster import Resources, load_resources
 from raysim.job.user_code.objects import Objects
-from raysim.results.folder import ADVICE, JOB, JOINT, LOG_AUDIT, RunFolder, check_free, fresh_folder
+from raysim.results.folder import (
+    ADVICE,
+    JOB,
+    JOINT,
+    LOG_AUDIT,
+    RunFolder,
+    check_free,
+    fresh_folder,
+    refuse_joint,
+)
 from raysim.results.sweep import MANIFEST
 from raysim.util.errors import InputError
 
@@ -341,6 +350,9 @@ def audit_log(
     from raysim.experiment.logs.audit import FILES, audit_deployment
     from raysim.logs.deployment import read_deployment
 
+    for each in log if isinstance(log, list | tuple) else [log]:
+        if isinstance(each, str | os.PathLike):
+            refuse_joint(Path(each))
     if out is not None:
         check_free(Path(out), FILES)
     return audit_deployment(

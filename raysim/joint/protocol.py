@@ -60,8 +60,8 @@ def ask_for_outputs(sites: Sites, number: int, names: list[str]) -> dict[str, An
 
 def train_on_batch(job: JointJob, sites: Sites, number: int, outputs: Mapping[str, Any]) -> Score:
     """The label site steps on these sealed outputs, and each of their sites on its gradient."""
-    score: Score
-    (score,) = sites.open([sites.send(job.label, "step", number, [*outputs], *outputs.values())])
+    step = sites.send(job.label, "step", number, [*outputs], *outputs.values())
+    score: Score = sites.open([step])[0]
     gradients = {name: sites.send(job.label, "gradient", name) for name in outputs}
     sites.open([sites.send(name, "learn", number, each) for name, each in gradients.items()])
     return score

@@ -95,11 +95,7 @@ def read_info(file: Path, newest: int = FORMAT_VERSION) -> dict[str, Any]:
                 f"{file.parent}: holds completed tables, not a run. Train on one with "
                 'data.source = "table", or open it with pandas.read_parquet.'
             ) from None
-        if (file.parent / JOINT).exists():
-            raise InputError(
-                f"{file.parent}: holds joint vertical training, whose sites are not clients of a "
-                "round. Only raysim resume and raysim.load take it."
-            ) from None
+        refuse_joint(file.parent)
         if (file.parent / LOG_AUDIT).exists():
             raise InputError(
                 f"{file.parent}: holds the audit of a log, not a run. Its job is {FITTED}."
@@ -115,6 +111,15 @@ def read_info(file: Path, newest: int = FORMAT_VERSION) -> dict[str, Any]:
             f"{newest}. Upgrade raysim."
         )
     return info
+
+
+def refuse_joint(folder: Path) -> None:
+    """For the commands that read a run of clients, or a log of one."""
+    if os.path.exists(folder / JOINT):  # noqa: PTH110 (no error for a long name)
+        raise InputError(
+            f"{folder}: holds joint vertical training, which only raysim resume and raysim.load "
+            "take. Its audit is sites.parquet."
+        ) from None
 
 
 def write_info(file: Path, info: dict[str, Any]) -> None:

@@ -109,7 +109,7 @@ def test_other_commands_say_what_a_joint_job_and_its_folder_are():
     assert "use raysim complete" in refusal("joint", "tumours")
     assert "each of the 3 sites is an actor" in refusal("joint", "biopsies", "--actors", 2)
     folder = train(job(rounds=1)).path
-    for verb in ("report", "export"):
+    for verb in ("report", "export", "audit"):
         assert "holds joint vertical training" in refusal(verb, folder)
     for words in (("joint", "biopsies"), ("run", "phones"), ("complete", "tumours")):
         assert "already holds a run" in refusal(*words, "--out", folder)

@@ -58,7 +58,7 @@ def assess(
     return found
 
 
-def _add_baselines(found: Assessment, job: JointJob, methods: list[str], rounds: int) -> None:
+def _add_baselines(found: Assessment, job: JointJob, methods: Sequence[str], rounds: int) -> None:
     from raysim.joint.baselines import Baselines
     from raysim.joint.sites.networks import one_thread
 

@@ -53,8 +53,8 @@ def restore(folder: Path, job: JointJob, sites: Sites) -> History:
             raise InputError(f"{checkpoint / _CALLER}: is damaged. {fix}")
     except OSError as error:
         raise InputError(f"{checkpoint}: cannot be read: {error}. {fix}") from None
-    history: History
-    history, saved = unpacked(content, _CLASSES)
+    state: tuple[History, list[Saved]] = unpacked(content, _CLASSES)
+    history, saved = state
     files = zip(_files(checkpoint, job).items(), saved, strict=True)
     sites.open([sites.send(site, "restore", file, own) for (site, file), own in files])
     return history

@@ -88,7 +88,7 @@ def folder_again(path: Path) -> Iterator[JointFolder]:
 def _devices_digest(job: JointJob) -> str:
     digest = hashlib.sha256()
     for site in job.sites.values():
-        for file in filter(None, (site.trace, site.capacity)):
-            with Path(file.path).open("rb") as opened:
+        for path in (file.path for file in (site.trace, site.capacity) if file):
+            with Path(path).open("rb") as opened:
                 digest.update(hashlib.file_digest(opened, "sha256").digest())
     return digest.hexdigest()
