@@ -160,7 +160,8 @@ class Reader:
         return (self._joint if "sites" in keys_of(words[0]) else self._run)(verb, words)
 
     def _joint(self, verb, words):
-        here = ["--actors", 0] if verb == "joint" and not self.on_ray else []
+        """With no actors, which are slow to start. tests/joint shows that they change no bit."""
+        here = ["--actors", 0] if verb == "joint" else []
         output = succeed(verb, *words, *settings(shorter(words[0])), *here)
         run = raysim.load(_folder_in(output, words))
         assert_sound(run, ROUNDS)

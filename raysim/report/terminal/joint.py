@@ -55,14 +55,18 @@ def _print_scores(comparison: pd.DataFrame, has_classes: bool) -> None:
             [
                 row["method"],
                 f"{row['people']:,}",
-                number(row["test_loss"], "#.4g"),
+                _figure(row["test_loss"]),
                 number(row["test_accuracy"], ".3f")
                 if has_classes
-                else number(math.sqrt(row["test_loss"]), "#.4g"),
+                else _figure(math.sqrt(row["test_loss"])),
             ]
             for row in _rows(comparison)
         ),
     )
+
+
+def _figure(value: float) -> str:
+    return number(value, ",.0f" if value >= 1000 else "#.4g")
 
 
 def _rows(table: pd.DataFrame) -> list[dict[Any, Any]]:
