@@ -67,6 +67,9 @@ def methods_of(job: Job, users: bool = True) -> Methods:
     }
     parameters = keys.parameters()
 
+    def borrowed(kind: type) -> dict[str, Any]:
+        return {key: of_segments[key] for key in borrowed_by(kind) if key in of_segments}
+
     def named(key: str, name: str, registry: dict[str, str], base: str) -> list[Named]:
         """None for a user's that is left out; and "python" may stand for several rules."""
         is_rule = base == _RULE
@@ -78,12 +81,12 @@ def methods_of(job: Job, users: bool = True) -> Methods:
         if name == GIVEN:
             objects, key = find(job, key, name), argument_for(key)
             made = [_copied(key, each, built_in(base)) for each in objects]
+            for each in made:
+                vars(each).update(borrowed(type(each)))
         else:
             kind = find_class(job, key, name, built_in(base))
-            borrowed = {
-                each: of_segments[each] for each in borrowed_by(kind) if each in of_segments
-            }
-            made = [_made(key, kind, parameters | borrowed | (keys.args or {}) if is_rule else {})]
+            given = parameters | borrowed(kind) | (keys.args or {}) if is_rule else {}
+            made = [_made(key, kind, given)]
         for each in made:
             _check_class(key, each, base)
         return [Named(key, str(each), each) for each in made]
