@@ -34,6 +34,10 @@ def of_honest(run: RunTables, table: pd.DataFrame) -> pd.DataFrame:
     return table.assign(client=(np.cumsum(honest) - 1)[client]).loc[own].reset_index(drop=True)
 
 
+def honest_costs(run: RunTables) -> pd.DataFrame:
+    return run.costs.loc[is_honest(run, run.costs)]
+
+
 def attackers_of(run: RunTables) -> pd.DataFrame:
     """Their rows of the audit table, by segment."""
     return run.audit[~is_honest(run, run.audit)].set_index("segment")

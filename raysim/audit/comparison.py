@@ -21,6 +21,7 @@ _SHOWN = {
     "worst_tenth_accuracy": ("Worst tenth", 1.0, ".3f"),
     "test_loss": ("Loss", 1.0, ".4g"),
     "personal_accuracy": ("Personal accuracy", 1.0, ".3f"),
+    "attacker_share": ("Attackers' share", 1.0, ".3f"),
     "epsilon": ("ε", 1.0, ".3g"),
     "seconds": ("Simulated hours", 1 / 3600, ".4g"),
     "bytes": ("MB", 1e-6, ".4g"),

@@ -45,7 +45,12 @@ class Funnel:
 
     def add(self, log: RoundLog) -> None:
         total, eligible = self._add_gates(log)
-        due = self.totals["fair_share"][log.clients] / total * eligible / max(1, len(log.clients))
+        fair_share = self.totals["fair_share"]
+        if log.carried:  # Selection did not pass them over: they lose this round for being slow.
+            clients, why = log.carried
+            nothing, eligible = np.zeros(len(clients)), eligible - len(clients)
+            self.add_invited(clients, why, fair_share[clients] / total, nothing, nothing, nothing)
+        due = fair_share[log.clients] / total * eligible / max(1, len(log.clients))
         self.add_invited(
             log.clients, log.outcome, due, log.credited, log.effective_weight, log.surviving
         )

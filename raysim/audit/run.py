@@ -5,7 +5,7 @@ from functools import cached_property
 import pandas as pd
 
 from raysim.audit import groups, summary
-from raysim.audit.attackers import among_honest
+from raysim.audit.attackers import among_honest, honest_costs
 from raysim.audit.verdict.evidence import Evidence, evidence_of
 from raysim.audit.verdict.finding import Finding, Findings, findings_for
 from raysim.audit.words.costs import cost_sentences
@@ -102,7 +102,7 @@ def sentences_of(run: Run) -> list[str]:
     finding, said = finding_of(run), sentences(run._findings, run._evidence)
     is_named = finding.by == "segment" and finding.is_real and not run._findings.last_straw
     segment = finding.worst if is_named else None
-    return said + (cost_sentences([run.costs], segment) if len(run.costs) else [])
+    return said + (cost_sentences([honest_costs(run)], segment) if len(run.costs) else [])
 
 
 def gap_of(run: Run) -> Finding | None:

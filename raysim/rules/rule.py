@@ -104,8 +104,11 @@ class Rule(Method):
         """
         return chosen
 
-    def relabel(self, y: Tensor, local: Local) -> Tensor:
-        """[clients, rows, ...] The targets of one step's batches."""
+    def relabel(self, y: Tensor, segment: str, outputs: int) -> Tensor:
+        """Some of a segment's training targets, in any shape, as its clients are to see them.
+
+        `outputs` is the data's number of classes, or of values to predict.
+        """
         return y
 
     def initial_model(self, model: Tensor, local: Local) -> Tensor:

@@ -83,7 +83,6 @@ class Local:
     train_beside: Callable[[Tensor, float], Tensor]
     mask: Tensor | None = None  # [clients, parameters]: 1 where a client holds the parameter
     scale: Tensor | None = None  # [clients, parameters]: factors on them in a forward pass
-    outputs: int = 0  # the data's number of classes, or of values to predict
     step: int = 0  # from 1
     unreached: Tensor | None = None  # [parameters]: true where this step's loss gave no gradient
     train_loss: Tensor | None = None  # [clients], once the steps are done

@@ -47,6 +47,9 @@ class RoundLog:
     # When `present` and `eligible` were counted, if the steps around this one share those arrays.
     # They may then lack some of `clients`: see `uncounted`.
     counted_at: int | None = None
+    # The eligible clients whose work is carried on past this round, and so is not in this log;
+    # and for each, whether that is for being late or surplus.
+    carried: tuple[Ints, Array] | None = None
 
     # The server fills in the rest.
     weight: Floats = field(default_factory=lambda: np.empty(0))

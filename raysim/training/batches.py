@@ -7,7 +7,7 @@ stack and on any actor.
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -54,6 +54,7 @@ class Group:
     inputs: torch.dtype = torch.float32  # what the model takes
     augment: Draws | None = None
     lr: float = 0.0  # Clients at different rates are in different groups.
+    relabel: Callable[[Tensor, Ints], Tensor] | None = None  # from y and its clients
 
     def __getitem__(self, some: slice) -> "Group":
         return replace(
@@ -93,6 +94,8 @@ class Group:
                 if self.augment:
                     keys = (step, self.clients[: len(y), None], np.arange(self.width))
                     x = augmented(x, self.augment.bits(self.number, *keys))
+                if self.relabel:
+                    y = self.relabel(y, self.clients[: len(y)])
                 is_whole = at_work[step - first] == len(self.clients)
                 yield Batch(x, y, *(own if is_whole else (each[: len(y)] for each in own)))
 

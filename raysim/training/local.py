@@ -21,8 +21,9 @@ from raysim.rules.rule import ON_ALL_UPLOADS, Rule, having
 from raysim.rules.survival import is_measured, surviving_part
 from raysim.rules.views import Local, Vectors
 from raysim.training.at_work import AtWork, Batches, Received
-from raysim.training.batches import Batch, Group
+from raysim.training.batches import Group
 from raysim.training.descent import checked, optimizer_of, shift_of
+from raysim.training.relabelling import Relabelling
 from raysim.training.reply import BUFFERS, LOSS_RMS, SURVIVED, UPDATE, UPLOAD, Reply
 from raysim.training.stacked.trainer import StackedTrainer
 from raysim.training.trainer import Trainer, Unstackable
@@ -40,7 +41,7 @@ class Settings:
     equal_weights: bool = False  # for the buffers, which otherwise go by rows
     augment: bool = False
     has_users_methods: bool = False  # whose hooks may draw from the global generators
-    outputs: int = 0
+    outputs: int = 0  # the data's classes, or values to predict
 
     @staticmethod
     def of(job: Job, rows: Ints, outputs: int = 0) -> "Settings":
@@ -49,6 +50,10 @@ class Settings:
         return Settings(
             job.seed, job.local, rows, sizes, is_equal, augment, job.has_users_methods, outputs
         )
+
+    def relabelling(self, rules: list[Rule]) -> Relabelling | None:
+        own = having(rules, "relabel")
+        return Relabelling(own, self.segment_sizes, self.outputs) if own else None
 
     @property
     def batch_size(self) -> int:
@@ -86,7 +91,6 @@ class LocalTraining:
         self._is_measured = [is_measured(rule) for rule in self._uploading]
         self._is_masked = bool(having(rules, "parameter_mask"))
         self._sends_each = bool(having(rules, *ON_ALL_UPLOADS))
-        self._relabelling = having(rules, "relabel")
         self._keeps_some = parameters.shared_size < parameters.size
         self._needs_updates = bool(self._uploading or self._sends_each or self._keeps_some)
         # A stack can take its steps as the gradient passes back, unless a rule must see them.
@@ -122,8 +126,6 @@ class LocalTraining:
     ) -> Reply:
         at_work = self._at_work(received, group, batches)
         local = functools.cache(lambda: self._local(at_work, remembered))
-        if self._relabelling:
-            at_work = replace(at_work, batches=lambda: self._relabelled(batches(), local()))
         buffers = at_work.buffers()
         with self._seeded(at_work):
             if self._optimizer and isinstance(at_work.trainer, StackedTrainer):
@@ -150,13 +152,6 @@ class LocalTraining:
         with self._seeded(at_work):
             at_work.descend(local, buffers, local_optimizer(self._settings.keys))
         return local.model, flatten_buffers(buffers, len(models))
-
-    def _relabelled(self, batches: Iterator[Batch], local: Local) -> Iterator[Batch]:
-        for step, batch in enumerate(batches, 1):
-            y, shown = batch.y, local.at_step(step, len(batch.y))
-            for rule in self._relabelling:
-                y = checked(rule.relabel(y, shown), y, rule, "relabel")
-            yield replace(batch, y=y)
 
     def _in_one_pass(
         self,
@@ -294,7 +289,6 @@ class LocalTraining:
             train_beside=train_beside,
             mask=mask,
             scale=scale,
-            outputs=settings.outputs,
         )
 
     def _scale_of(self, segment: int, number: int) -> Tensor:

@@ -6,6 +6,7 @@ import scipy.stats
 import torch
 
 import raysim
+from raysim.report.text.facts import facts
 from tests.rules import by_hand
 from tests.rules.test_every_rule import JOB, assert_same
 from tests.support import quadratic, w
@@ -32,13 +33,21 @@ def test_forged_updates_are_those_of_a_plain_loop(simulate, attack):
     by_hand.assert_model(attacked(simulate, attack), model)
 
 
-@pytest.mark.parametrize("trainer", ["stacked", "loop"])
-def test_label_flip_equals_honest_training_on_flipped_data(simulate, trainer):
+@pytest.mark.parametrize(
+    "method",
+    [
+        {"local.trainer": "loop"},
+        {"algorithm.name": "qfedavg"},
+        {"algorithm": {"name": "scaffold", "option": 1}},
+        {"algorithm": {"name": "fedbss", "warmup": 1}},
+    ],
+)
+def test_label_flip_equals_honest_training_on_flipped_data(simulate, method):
     flipped = {
         name: (x, 2 - y if name in "de" else y, *test)
         for name, (x, y, *test) in by_hand.DATA.items()
     }
-    keys = {"local.trainer": trainer, "local.batch_size": 4, "local.steps": None}
+    keys = method | {"local.batch_size": 4, "local.steps": None}
     run, plain = attacked(simulate, "label-flip", **keys), attacked(simulate, None, flipped, **keys)
     assert run.rounds["test_loss"].iloc[-1] == pytest.approx(plain.rounds["test_loss"].iloc[-1])
     assert run.updates["train_loss"].tolist() == pytest.approx(plain.updates["train_loss"].tolist())
@@ -96,14 +105,41 @@ def test_a_gap_among_the_clients_names_honest_ones(simulate):
     assert run.summary["attacker_share"] == pytest.approx(2 / 6)
 
 
-def test_attackers_who_take_most_of_the_model_are_a_gap(simulate):
+def test_attackers_who_take_most_of_the_model_rule_out_an_all_clear(simulate):
     fleet = {"bad": {"clients": 1, "attack": "sign-flip"}, "a": {"clients": 1, "target": 1}}
     job = quadratic(fleet, rounds=3, algorithm={"weighting": "equal"})
     run = simulate(job, {"segments.bad.clients": 9, "segments.bad.rows": 1})
-    assert run.summary["verdict"] == "gap"
+    assert run.summary["verdict"] == "not known"
     assert "got 90.0% of the model, which leaves the honest clients under half" in run.finding
     alone = simulate(job, {"segments.a.seconds_per_step": 9, "round.deadline": 2})
-    assert "No honest client shaped the model. The cause is the deadline." in alone.finding
+    assert (
+        "The server followed no honest client's own update. The cause is the deadline."
+        in alone.finding
+    )
+
+
+LATE = {name: FLEET[name] | {"seconds_per_step": 9} for name in ("bad", "few")}
+WITH_A_DEADLINE = quadratic(FLEET | LATE, rounds=5, round={"deadline": 2})
+
+
+def test_the_costs_and_the_counts_are_of_the_honest(simulate):
+    run = simulate(WITH_A_DEADLINE, {"audit.twins": "causes", "segments.bad.target": -2})
+    assert "bad" not in run.finding.partition("honest clients.")[2]
+    assert facts(run)["Never heard"] == "2 of 8 honest clients, with 25.0% of the rows"
+
+
+@pytest.mark.slow
+def test_advice_goes_by_the_honest_and_says_what_the_attackers_gain():
+    changes = {"segments.bad.target": -0.5}
+    advice = raysim.advise(WITH_A_DEADLINE, None, changes, trials=8, seeds=2, actors=0)
+    assert advice.verdict == "change"
+    assert "The attackers' share of the model goes from 0.0% to" in advice.finding
+
+
+def test_a_sweep_compares_the_attackers_share():
+    job, vary = quadratic(FLEET), {"algorithm.name": ["fedavg", "median"]}
+    table = raysim.sweep(job, vary=vary, actors=0, report=False).comparison()
+    assert table["attacker_share"].tolist() == pytest.approx([0.2, 0])
 
 
 def test_the_pooled_twin_has_no_attacker(simulate):
@@ -143,6 +179,8 @@ def test_a_users_rule_is_followed_only_if_it_says_for_whom_it_attacks(simulate):
     ("changes", "message"),
     [
         ({"segments.bad.attack": "label-flip"}, "label-flip cannot go with regression"),
+        ({"algorithm.name": "scaffold"}, "sign-flip cannot go with scaffold"),
+        ({"algorithm.name": ["krum", "scaffold"], "segments.bad.attack": None}, "krum cannot go"),
         ({"segments.bad.attack": "signflip"}, "sign-flip"),
         ({"segments.bad.attack": "little", "algorithm.name": "mifa"}, "little cannot go with mifa"),
         ({"segments.most.attack": "little", "segments.few.attack": "little"}, "every segment"),

@@ -95,15 +95,16 @@ def test_the_model_is_that_of_a_plain_loop(simulate):
     by_hand.assert_model(run, models[-1])
 
 
-def test_the_audit_follows_the_model_and_blames_no_gate(simulate):
+def test_the_audit_follows_the_model_and_blames_the_deadline(simulate):
     segments = {"quick": {"clients": 7}, "slow": {"clients": 3, "seconds_per_step": 4, "target": 1}}
     job = quadratic(segments, rounds=60, round=CARRY, local={"lr": 0.1, "steps": 1})
     run = simulate(job)
     assert 0.02 < w(run) == pytest.approx(run.segments["traced"].iloc[-1], abs=1e-6)
     assert run.summary[["verdict", "worst_served"]].tolist() == ["gap", "slow"]
     # It has every third turn, at a third of the weight.
-    assert run.audit["after_gates"][1] == pytest.approx(0.3)
-    assert run.audit["after_selection"][1] == pytest.approx(0.1)
+    assert run.audit[["after_gates", "after_selection"]].loc[1].tolist() == pytest.approx([0.3] * 2)
+    assert run.audit["after_deadline"][1] == pytest.approx(0.3 / (2.1 + 0.3))
+    assert run.summary["largest_cause"] == "deadline"
     assert run.audit["after_weighting"][1] == pytest.approx(0.1 / (2.7 + 0.1))
 
 

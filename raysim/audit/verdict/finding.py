@@ -110,7 +110,7 @@ def findings_for(evidence: Evidence) -> Findings:
         verdict = "not known"
     else:
         verdict = "too short" if any(doubts) and len(clients) > 1 else "no gap"
-        verdict = "gap" if verdict == "no gap" and evidence.is_overrun else verdict
+        verdict = "not known" if verdict == "no gap" and evidence.is_overrun else verdict
     return Findings(verdict, headline, hidden, classes, fifths, straw, not evidence.unknown)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from raysim.audit.attackers import honest_costs
 from raysim.audit.run import Run
 from raysim.audit.setting import Setting
 from raysim.audit.words.costs import cost_sentences
@@ -13,7 +14,7 @@ def sweep_finding(settings: Sequence[Setting]) -> tuple[list[str], Run | None]:
     verdicts = {each.name: each.summary["verdict"].tolist() for each in settings}
     said = [_of_one(settings[0]) if len(settings) == 1 else _of_several(verdicts)]
     for each in settings:
-        costs = [run.costs for run in each.runs if len(run.costs)]
+        costs = [honest_costs(run) for run in each.runs if len(run.costs)]
         if sentences := cost_sentences(costs) if costs else []:
             said.append(" ".join([f"{each.name}:"] * (len(settings) > 1) + sentences))
     with_gap = (

@@ -17,7 +17,7 @@ def sentences(findings: Findings, evidence: Evidence) -> list[str]:
         cause = straw and figures.cause_in_words(straw, headline.account, evidence)
         blame = f". The cause is {cause}" if cause else ""
         if evidence.attacker_share > 0:
-            return [*said, f"No honest client shaped the model{blame}."]
+            return [*said, f"The server followed no honest client's own update{blame}."]
         return [*said, f"No update was accepted, so nobody shaped the model{blame}."]
     gaps = _gaps(findings, evidence)
     if evidence.unknown and findings.verdict == "gap":
@@ -27,6 +27,8 @@ def sentences(findings: Findings, evidence: Evidence) -> list[str]:
         if gaps:
             return [*said, "It can follow the updates as far as the server.", *gaps]
         return [*said, f"In the {_REACHED}, no group stands out."]
+    if evidence.is_overrun and not gaps:
+        return [*said, "No group of them stands out, but with so little left that is no all-clear."]
     if not evidence.unmeasured:
         return said + (gaps or _no_gap(findings, evidence)) + _harmless(evidence)
     rules = listed(evidence.unmeasured)

@@ -36,7 +36,7 @@ class CohortTrainer:
     ) -> None:
         self.states = ClientStates([name for rule in rules for name in rule.client_state])
         self._settings, self._training, self._store = settings, training, store
-        self._halted = halted or threading.Event()
+        self._halted, self._relabel = halted or threading.Event(), settings.relabelling(rules)
 
     def train(
         self,
@@ -100,6 +100,7 @@ class CohortTrainer:
                 inputs=self._store.inputs,
                 augment=Draws(settings.seed, "augment") if settings.augment else None,
                 lr=lr,
+                relabel=self._relabel,
             )
             if chosen_rows:
                 rest = replace(rest, chosen=[chosen_rows(each) for each in rest.clients.tolist()])

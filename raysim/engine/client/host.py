@@ -59,8 +59,9 @@ class Host:
         inputs = torch.int64 if spec.takes_tokens else floats
         self._store = ShardStore(shards, clients, self._device, inputs, floats, spec, job.seed)
         task = task_for(job, data_summary, spec, self._device)
+        relabel = self._settings.relabelling(self._rules)
         self._scorer = Scorer(
-            job, data_summary, spec, sharing_frozen(module), task, self._store, halted
+            job, data_summary, spec, sharing_frozen(module), task, self._store, halted, relabel
         )
         trainer = trainer_for(module, task, spec, data_summary.shape)
         parameters = parameters_under(self._rules, layout.shapes)

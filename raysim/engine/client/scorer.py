@@ -29,6 +29,7 @@ from raysim.models.outputs import main_output
 from raysim.models.spec import ModelSpec
 from raysim.models.task import Task, scored_labels
 from raysim.training.reader import Reader, rows_of
+from raysim.training.relabelling import Relabelling
 from raysim.util.arrays import Floats, Ints, end_to_end, ranges
 from raysim.util.errors import RunError
 
@@ -57,8 +58,9 @@ class Scorer:
         task: Task,
         store: ShardStore,
         halted: threading.Event,
+        relabel: Relabelling | None = None,
     ) -> None:
-        self._halted = halted
+        self._halted, self._relabel = halted, relabel
         allow_lone_values(module.eval())
         self._module, self._layout, self._task, self._store = module, Layout(module), task, store
         self._job, self._data_summary, self._model_spec = job, data_summary, model_spec
@@ -118,8 +120,8 @@ class Scorer:
         """A score for each class, and the loss, for each of a client's training rows."""
         with self._holding(model), self.blaming(np.array([client])):
             rows, x, y = self._store.fetch("train", np.array([client]))
-            index = ranges(rows.starts, rows.counts)
-            parts = list(self._score(index, x, y))
+            index, owners = ranges(rows.starts, rows.counts), np.repeat(client, rows.counts)
+            parts = list(self._score(index, x, y, owners))
             output, losses = (
                 _joined([p.output for p in parts]),
                 torch.cat([p.losses for p in parts]),
@@ -127,7 +129,7 @@ class Scorer:
             if (
                 self._job.model.loss or self._model_spec.labels
             ):  # It may give only the mean of what it is shown.
-                parts = list(self._score(index, x, y, rows_at_once=1))
+                parts = list(self._score(index, x, y, owners, rows_at_once=1))
                 losses = torch.cat([part.losses for part in parts])
         if self._model_spec.output == "scores":
             return output, losses
@@ -173,7 +175,8 @@ class Scorer:
         by_label = part == "test" and self._data_summary.labels and "accuracy" not in metrics
         columns, kept, labels = [], [], []
         rows, x, y = self._store.fetch(part, clients)
-        for scored in self._score(ranges(rows.starts, rows.counts), x, y):
+        owners = np.repeat(clients, rows.counts) if part == "train" else None
+        for scored in self._score(ranges(rows.starts, rows.counts), x, y, owners):
             row = [scored.losses, self._correct(scored)]
             row += [self._f1(scored)] if self._model_spec.is_multi_label else []
             row += [self._margin(scored.output), scored.y] if is_binary else []
@@ -202,13 +205,21 @@ class Scorer:
         return means, ranking, hits
 
     def _score(
-        self, index: Ints, x: Tensor | Reader, y: Tensor, rows_at_once: int = 0
+        self,
+        index: Ints,
+        x: Tensor | Reader,
+        y: Tensor,
+        owners: Ints | None = None,
+        rows_at_once: int = 0,
     ) -> Iterator[_Scored]:
+        """`owners` are the rows' clients, if they are training rows."""
         spec, size = self._model_spec, rows_at_once or self._rows_at_once
         for first in range(0, len(index), size):
             if self._halted.is_set():
                 raise Stopped
             inputs, labels = rows_of(x, y, index[first : first + size], self._store.inputs)
+            if self._relabel and owners is not None:
+                labels = self._relabel(labels, owners[first : first + size])
             losses, output = self._task(self._module, inputs, labels)
             main = main_output(output, spec.output_key)
             yield _Scored(main, scored_labels(labels, spec.labels), losses, labels)

@@ -129,6 +129,9 @@ def _advice(
     lines = [f"Change {count(len(winner.changes), 'key')}: {winner.name}", gained]
     if gains(figures, own, "others").notna().any():
         lines.append(f"Everyone else {_change(figures, own, 'others')}.")
+    if "attacker_share" in figures:
+        before, after = (each["attacker_share"].mean() for each in (own, figures))
+        lines.append(f"The attackers' share of the model goes from {before:.1%} to {after:.1%}.")
     method = (
         f"These are means and 95% intervals on {len(own)} seeds that the search never saw. It "
         f"screened {count(len(record.screened) - 1, 'setting')} and trained "

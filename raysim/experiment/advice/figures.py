@@ -5,7 +5,8 @@ import math
 import numpy as np
 import pandas as pd
 
-from raysim.audit.attackers import among_honest, is_honest
+from raysim.audit.attackers import among_honest, attackers_of, is_honest, of_honest
+from raysim.audit.labels import by_label
 from raysim.audit.run import Run
 from raysim.experiment.advice.group import Group
 
@@ -15,11 +16,13 @@ SCORES = [f"{who}_{score}" for score in ("accuracy", "loss") for who in ("group"
 def figures_of(run: Run, group: Group, original: Run) -> dict[str, float]:
     """`original` is the unchanged job on the same seed. docs/advice.md defines each figure."""
     rounds, weights = run.rounds, run.updates["effective_weight"]
+    clients, attackers = among_honest(run, run.clients), attackers_of(run)
     if group.by == "label":
-        table, share, count = run.labels, run.labels["effective_share"], run.labels["fair_share"]
+        table = _honest_labels(run, clients) if len(attackers) else run.labels
+        share, count = table["effective_share"], table["fair_share"]
         is_member = table["label"].isin(group.labels).to_numpy()
     else:
-        table = among_honest(run, run.clients)
+        table = clients
         is_member = group.members(original)[is_honest(run, run.clients)]
         share, count = _shares(table), table["test_rows"]
     audit = among_honest(run, run.audit)
@@ -46,9 +49,18 @@ def figures_of(run: Run, group: Group, original: Run) -> dict[str, float]:
         figures |= {
             f"group_{score}": _mean(scores[is_member], count[is_member]),
             f"others_{score}": _mean(scores[~is_member], count[~is_member]),
-            f"test_{score}": _mean(_scores(run.clients, score), run.clients["test_rows"]),
+            f"test_{score}": _mean(_scores(clients, score), clients["test_rows"]),
         }
+    if len(attackers):
+        figures["attacker_share"] = float(_shares(attackers).sum())
     return figures
+
+
+def _honest_labels(run: Run, honest: pd.DataFrame) -> pd.DataFrame:
+    """The labels table, with the shares of these clients alone."""
+    sums = by_label(honest[["fair_share", "after_upload"]], of_honest(run, run.client_labels))
+    sums = sums.reindex(run.labels["label"], fill_value=0).reset_index(drop=True)
+    return run.labels.assign(fair_share=sums["fair_share"], effective_share=sums["after_upload"])
 
 
 def gains(figures: pd.DataFrame, own: pd.DataFrame, who: str) -> pd.Series:

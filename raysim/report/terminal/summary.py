@@ -63,6 +63,7 @@ def print_sweep(sweep: Sweep) -> None:
             "never_heard": "never heard",
         }
     measures |= {"personal_accuracy": "personal accuracy", "epsilon": "ε"}
+    measures["attacker_share"] = "attackers' share"
     means = {
         title: sweep.means(column)
         for column, title in measures.items()

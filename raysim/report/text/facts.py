@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from raysim.audit.attackers import is_honest
 from raysim.audit.groups import part_of_due
 from raysim.audit.run import Run
 from raysim.audit.verdict.finding import Finding
@@ -102,11 +103,13 @@ def facts(run: Run, parts: Sequence[Part] = ()) -> dict[str, str]:
     """The summary's figures that apply to this run, by a short title."""
     figures, rounds = run.summary, run.rounds
     totals = {outcome: int(rounds[outcome].sum()) for outcome in OUTCOMES}
+    honest = int(is_honest(run, run.clients).sum())
+    who = "client" if honest == len(run.clients) else "honest client"
     said = {
         "Distance from fair": f"{figures['distance']:.3f} by {figures['grouped_by']}"
         + _aside(figures["hidden_distance"], "; {:.3f} among the clients")
         + _aside(figures["ideal_distance"], "; {:.3f} on an ideal fleet"),
-        "Never heard": f"{figures['never_heard']:,} of {count(len(run.clients), 'client')}, "
+        "Never heard": f"{figures['never_heard']:,} of {count(honest, who)}, "
         f"with {figures['never_heard_share']:.1%} of the rows",
     }
     if math.isnan(figures["distance"]):

@@ -16,9 +16,10 @@ if TYPE_CHECKING:
 class SignFlip(Attack):
     name = "sign-flip"
     writes_into_update = False
-    conflicts = dict.fromkeys(
-        ("fedawe", "regions"), "its clients' updates are not from the global model"
-    )
+    conflicts = {
+        "scaffold": "its controls come from the unflipped update, and would undo the attack",
+        **dict.fromkeys(("fedawe", "regions"), "its updates are not from the global model"),
+    }
 
     def upload(self, update: Tensor, local: Local) -> Tensor:
         signs = np.where(self.is_own(local.segment, local.segment_names), -1.0, 1.0)

@@ -26,6 +26,7 @@ class Robust(Rule):
         "privacy": "one client can move it by more than the noise hides",
         **dict.fromkeys(("fednova", "fedbuff", "fedasync", "afl"), "it would ignore those weights"),
         **dict.fromkeys(("mifa", "fedvarp", "fedstale"), "remembered updates would pass it by"),
+        "scaffold": "its controls are a plain mean, and would bring back what is thrown out",
     }
 
     def centre(self, updates: Tensor, memory: Memory) -> Tensor:

@@ -34,15 +34,23 @@ class Carried:
         earlier = [
             replace(each, deadline=end - each.start, wanted=len(each.clients)) for each in self.work
         ]
+        closed = zip([*fresh, *self.work], [*logs, *map(timing.play, earlier)], strict=True)
         parts, self.work = [], []
-        for work, log in zip([*fresh, *earlier], [*logs, *map(timing.play, earlier)], strict=True):
+        for work, log in closed:
             age = number - work.number
             goes_on: Bools = np.isin(log.outcome, (Outcome.LATE, Outcome.SURPLUS))
             goes_on &= age < self._max_staleness
             if goes_on.any():
                 self.work.append(work.of(goes_on))
             parts.append(replace(log, staleness=log.staleness + age).of(~goes_on))
-        return joined(logs, parts)
+        log = joined(logs, parts)
+        if not self.work:
+            return log
+        clients = np.concatenate([each.clients for each in self.work])
+        is_late = np.concatenate([each.due > each.deadline for each in self.work])
+        counts = np.isin(clients, log.eligible) & ~np.isin(clients, log.clients)
+        why = np.where(is_late, Outcome.LATE, Outcome.SURPLUS)
+        return replace(log, carried=(clients[counts], why[counts]))
 
 
 def _ends(work: Invitation) -> Ints:
