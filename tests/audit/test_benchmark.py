@@ -60,9 +60,10 @@ def test_drawn_jobs_are_accepted_and_their_groups_hold_a_twentieth_of_the_rows(t
             assert 0.05 <= case.draft.fair_share <= 0.95
 
 
-def test_exchangeable_segments_differ_only_in_size():
+def test_honest_exchangeable_segments_differ_only_in_size():
     for number in range(0, 150, 3):
-        first, *others = next(cases(number)).draft.job()["segments"].values()
+        segments = next(cases(number)).draft.job()["segments"].values()
+        first, *others = (each for each in segments if "attack" not in each)
         assert all(each | {"clients": 0} == first | {"clients": 0} for each in others)
         assert not any(isinstance(value, list) for value in first.values())
 
