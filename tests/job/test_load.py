@@ -37,7 +37,7 @@ SPEED = "segments.rural.seconds_per_step"
         ),
         ("algorithm.weighting=sample", "Did you mean samples?"),
         ("data.source=fashion", "Did you mean fashion-mnist?"),
-        ("round.stragglers=zzz", "Choose from: drop, partial."),
+        ("round.stragglers=zzz", "Choose from: drop, partial, carry."),
         ("rounds=2.5", "rounds: must be a whole number, not 2.5."),
         ("rounds=true", "rounds: must be a whole number, not true."),
         ('rounds="3"', "Remove the quotes."),
