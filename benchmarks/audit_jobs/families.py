@@ -11,7 +11,7 @@ from . import fleets
 from .causes import PLANTS
 from .draft import Dice, Draft, UnfitError
 from .luck import add_carrying, add_cohort, add_luck
-from .methods import BY_SEGMENT, READ_DATA, READ_LOSSES, Menu, add_method
+from .methods import BY_SEGMENT, READ_DATA, READ_LOSSES, Menu, add_method, go_together
 
 EXCHANGEABLE, PLANTED, END_POINT = FAMILIES = ("exchangeable", "planted", "end point")
 ROUNDS = {20: 0.08, 50: 0.12, 100: 0.72, 300: 0.08}
@@ -40,11 +40,13 @@ def cases(number: int) -> Iterator[Case]:
     while True:
         with contextlib.suppress(UnfitError):
             if family == EXCHANGEABLE:
-                yield exchangeable(dice, keys)
+                case = exchangeable(dice, keys)
             elif family == PLANTED:
-                yield planted(dice, keys, plants[0])
+                case = planted(dice, keys, plants[0])
             else:
-                yield end_point(dice, keys, plants)
+                case = end_point(dice, keys, plants)
+            if go_together(case.draft):
+                yield case
 
 
 def exchangeable(dice: Dice, keys: dict[str, int]) -> Case:

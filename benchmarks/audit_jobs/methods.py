@@ -97,6 +97,17 @@ def add_method(draft: Draft, menu: Menu) -> None:
         _add_compression(draft)
 
 
+def go_together(draft: Draft) -> bool:
+    """Whether raysim takes the method with the job's attack, and with its carried updates."""
+    keys, name = draft.keys, draft.keys["algorithm.name"]
+    is_basic = keys.get("algorithm.weighting", "samples") in BASIC_WEIGHTINGS
+    if keys.get("round.stragglers") == "carry" and not is_basic:
+        return False
+    if draft.attack == "little":
+        return not draft.is_private and name not in MEMORY | NARROWER | {"regions", "fedasync"}
+    return draft.attack != "sign-flip" or name not in ("scaffold", "fedawe", "regions")
+
+
 def peak_rate(draft: Draft) -> float:
     rate = draft.keys["local.lr"]
     return rate["peak"] if isinstance(rate, dict) else rate

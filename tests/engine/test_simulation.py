@@ -45,6 +45,7 @@ def test_the_server_rate_scales_the_move(simulate):
     assert w(simulate("hospitals", VIRTUAL | {"server.lr": 0.5})) == pytest.approx(0.6046875 / 2)
 
 
+@pytest.mark.slow
 def test_cohorts_give_large_clients_less_than_their_share(simulate):
     fleet = {"large": {"clients": 10, "rows": 1015}, "small": {"clients": 90, "rows": 100}}
     run = simulate(quadratic(fleet, rounds=1500, round={"clients": 10}))

@@ -113,6 +113,7 @@ def test_within_a_limit_it_combines_changes_that_are_too_weak_alone():
     assert advice.figures["seconds"] <= 1
 
 
+@pytest.mark.slow
 def test_gates_are_relaxed_only_when_allowed_and_the_fleet_is_never_edited():
     advice = advise(AWAY, trials=30)
     assert advice.verdict == "nothing helps"
@@ -212,6 +213,7 @@ def test_the_parameters_of_a_replaced_method_go_with_it():
     assert {"algorithm.name": "fedvarp"} | removed in overrides
 
 
+@pytest.mark.slow
 def test_an_interrupted_search_goes_on_and_ends_as_an_undisturbed_one(monkeypatch):
     runs, run = [], InProcess.run
 

@@ -265,6 +265,7 @@ def test_any_log_gives_a_job_that_loads(rows, interval, has_roster):
     assert audit.clients["selected"].sum() == len(log.drop_duplicates(["round", "client"]))
 
 
+@pytest.mark.slow
 def test_advise_works_on_the_fitted_job_with_plans_alone(monkeypatch):
     monkeypatch.setattr("raysim.engine.backends.in_process.InProcess.run", None)
     log = four_clients(20).replace("partial", "complete").assign(steps_done=4)
