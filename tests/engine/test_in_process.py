@@ -37,6 +37,7 @@ def test_it_gives_the_tables_and_weights_of_one_actor(one_actor, folders, name):
     assert_same_results(here, there)
 
 
+@pytest.mark.slow
 def test_a_run_and_its_resume_never_import_ray_and_leave_torch_as_it_was():
     code = (
         "import sys, torch, raysim; torch.set_num_threads(3); "
@@ -58,6 +59,7 @@ class Mine(raysim.Rule):
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("last", "status", "rounds"), [("continue", 0, 3), ("quit", 130, 1)])
 def test_the_debugger_stops_in_a_users_rule(monkeypatch, last, status, rounds):
     monkeypatch.setenv("PYTHONBREAKPOINT", "ray.util.rpdb.set_trace")  # as `ray.init` leaves it

@@ -45,6 +45,7 @@ def tried_keys(advice):
     return {key for each in advice.table["overrides"] for key in json.loads(each)}
 
 
+@pytest.mark.slow
 def test_the_command_that_a_finding_ends_with_gives_the_fix_and_its_page(monkeypatch, tmp_path):
     run = raysim.plan(LATE, "-my run's", progress=False)
     program, *words = shlex.split(run.finding.rpartition(": ")[2])

@@ -124,6 +124,7 @@ print(fingerprint([Mine(), Net(2, 2), numpy.arange(6), pandas.DataFrame({"x": [7
 """
 
 
+@pytest.mark.slow
 def test_a_fingerprint_is_the_same_in_another_process_and_changes_with_any_edit(capsys):
     def of(script):
         exec(compile(script, "cell.py", "exec"), {"__name__": "cell"})

@@ -43,6 +43,7 @@ def test_variants_keys_and_seeds_run_on_one_set_of_actors():
     assert len({str(run.info["actors"]) for run in sweep.runs}) == 1
 
 
+@pytest.mark.slow
 def test_means_and_paired_differences_agree_with_scipy():
     sweep = planned(vary=VARY, seeds=5)
     audit = sweep.audit.query("segment == 'b' and `round.deadline` == 4")

@@ -201,6 +201,7 @@ def test_a_bad_flash_line_is_named(old, new, expected):
         fleet_of({"a": phone(LOG.replace(old, new))})
 
 
+@pytest.mark.slow
 def test_the_100_real_phones_give_their_published_shares():
     path = shared_file("phone-traces/state_traces_subset.json")
     segment = {"clients": 100, "trace": {"path": str(path), "format": "flash"}}

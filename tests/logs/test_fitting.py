@@ -149,6 +149,7 @@ def test_times_that_were_cut_off_count_as_lower_bounds(clients):
     assert (value["median"], value["sigma"]) == pytest.approx((101, 0.5), rel=0.05)
 
 
+@pytest.mark.slow
 def test_a_large_segment_is_described_by_distributions(plan, monkeypatch):
     for module in ("fit", "speeds", "availability"):
         monkeypatch.setattr(f"raysim.logs.fitting.{module}.MOST_LISTED", 100)
@@ -254,6 +255,7 @@ ROWS = st.tuples(
 )
 
 
+@pytest.mark.slow
 @given(st.lists(ROWS, min_size=1, max_size=18), st.sampled_from([60, 20_000]), st.booleans())
 def test_any_log_gives_a_job_that_loads(rows, interval, has_roster):
     log = pd.DataFrame(rows, columns=["round", "client", "outcome", "seconds", "steps_done"])

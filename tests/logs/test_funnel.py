@@ -191,6 +191,7 @@ def test_an_asynchronous_run_is_not_exported(plan):
         raysim.export_log(run)
 
 
+@pytest.mark.slow
 def test_the_command_needs_neither_ray_nor_torch(whole):
     _, log, roster, online = whole
     line = [sys.executable, "-X", "importtime", "-m", "raysim", "audit", log]

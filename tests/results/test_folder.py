@@ -18,6 +18,7 @@ def test_the_saved_job_reproduces_the_run(simulate):
     assert (weights(first)["output.weight"] == weights(second)["output.weight"]).all()
 
 
+@pytest.mark.slow
 def test_a_growing_table_always_reads_as_whole_rounds_in_order(simulate, monkeypatch):
     monkeypatch.setattr(live, "FLUSH_SECONDS", 0.002)
     monkeypatch.setattr(live, "PART_ROWS", 400)

@@ -116,6 +116,7 @@ def test_raising_mu_lowers_drift(simulate):
     assert drifts[0] > drifts[1] > drifts[2]
 
 
+@pytest.mark.slow
 def test_fedavg_keeps_moving_and_scaffold_settles(simulate):
     source = JobSource.read("drift")
     moves = {

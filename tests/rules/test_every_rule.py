@@ -109,6 +109,7 @@ def test_it_matches_its_formula_and_differs_from_fedavg(simulate, changes):
     assert not changes or np.abs(flat(run) - flat(simulate(JOB))).max() > 1e-3
 
 
+@pytest.mark.slow
 @every_method
 def test_stacked_equals_the_loop(simulate, changes):
     changes = changes | {"model": {"kind": "mlp", "hidden": [5]}}
@@ -134,6 +135,7 @@ def test_the_wall_clock_equals_the_virtual_one(simulate, on_ray, changes):
     )
 
 
+@pytest.mark.slow
 @every_method
 def test_an_empty_round_changes_nothing(simulate, changes):
     deadline = {"from_round": {"1": 14, "5": 0.1}}

@@ -105,6 +105,7 @@ def test_every_round_has_fresh_noise_even_with_nobody_there(simulate):
     assert run.rounds["start"].tolist() == list(range(400))
 
 
+@pytest.mark.slow
 @given(
     seed=st.integers(0, 1000),
     removed=st.integers(0, 5),
@@ -162,6 +163,7 @@ def test_no_client_can_move_the_timetable_and_so_who_else_is_heard(plan, changes
     assert heard[0].to_numpy().tolist() == heard[1].to_numpy().tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("rate", "rounds", "expected"), [(0.01, 1000, 1.83), (0.1, 100, 7.05)])
 def test_the_reference_values_of_epsilon(plan, rate, rounds, expected):
     spent = plan(private(100, rounds=rounds, sampling_rate=rate)).rounds["epsilon"]
