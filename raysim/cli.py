@@ -314,7 +314,7 @@ def check(job: JobArgument, settings: Settings = None) -> None:
                 recorded=prepared.recorded,
                 labels=prepared.data_summary.labels,
             )
-        print_fleet(prepared.job, fleet, prepared.data_summary.notes)
+        print_fleet(prepared.job, fleet, prepared.input_notes)
         resolved = prepared.written.model_copy(update={"variants": checked.variants})
         print(f"# The resolved job\n{resolved.as_toml()}", end="")
 

@@ -53,6 +53,11 @@ class Prepared:
             job._given = {key: each for key, each in job.given.items() if key != "model.kind"}
         return Setup(job, self.data_summary, self.recorded, folder.resolve(), self.model_spec)
 
+    @property
+    def input_notes(self) -> tuple[str, ...]:
+        """What was made of the data and the traces."""
+        return (*self.data_summary.notes, *self.recorded.notes)
+
     def digests(self) -> dict[str, str]:
         """Of what the job's files hold, by which a resume knows that they have not changed."""
         given = self.written.given

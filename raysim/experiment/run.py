@@ -95,7 +95,7 @@ def _describe(backend: Backend, prepared: Prepared, folder: RunFolder) -> None:
     folder.begin(prepared.written, has)
     if is_changed or was_changed:
         folder.add_notes([_TASK_CHANGED])
-    folder.add_notes([*prepared.data_summary.notes, *prepared.model_spec.notes])
+    folder.add_notes([*prepared.input_notes, *prepared.model_spec.notes])
     folder.describe_data(prepared.data_summary.classes, prepared.data_summary.features)
     if backend.trains:
         reason, keys = prepared.model_spec.looped_because, backend.resources.as_written()

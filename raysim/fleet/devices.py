@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from raysim.fleet.client_values import ClientValues
-from raysim.fleet.traces.fedscale import Capacities
+from raysim.fleet.traces.capacities import Capacities
 from raysim.job.schema.job import Job
 from raysim.util.arrays import Array, Floats, Ints
 

@@ -67,6 +67,7 @@ class Timeline:
             recorded = read_recorded(self.as_segments)
         except InputError as error:
             raise InputError(_about_sites(str(error))) from None
+        self.notes = recorded.notes
         people = matched.enrolment.train
         size = round(Batches(job, people).mean_size * job.model.outputs * BYTES_PER_VALUE)
 

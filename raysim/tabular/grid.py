@@ -30,6 +30,7 @@ class Grid:
     separator: str = ""
     header_row: int = 0
     short_row: int | None = None  # the first with fewer cells than the header, as an index
+    nominal: tuple[str, ...] = ()  # the columns that the file declares to be categories
     # What a file from `raysim complete` says of its own columns.
     not_inputs: tuple[str, ...] = ()  # left out, unless a job names one
     categories: tuple[str, ...] = ()
@@ -37,6 +38,17 @@ class Grid:
 
     def problem(self, index: int, cause: str) -> InputError:
         return InputError(f"{self.origin}, row {self.rows[index]}: {cause}")
+
+    def with_a_value_in(self, name: str) -> "Grid":
+        """Without the rows in which this column is empty. Rows keep their numbers."""
+        header = [folded(each) for each in self.header]
+        if folded(name) not in header or self.short_row is not None:
+            return self  # Its reader says what is wrong.
+        kept = ~is_empty(self.columns[header.index(folded(name))])
+        if not kept.any():
+            raise InputError(f"{self.origin}: {name} is empty in every row.")
+        columns = [column.filter(pa.array(kept)) for column in self.columns]
+        return replace(self, rows=self.rows[kept], columns=columns)
 
 
 def folded(name: str) -> str:

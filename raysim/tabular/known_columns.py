@@ -1,18 +1,19 @@
 """Tables in which every row has each of a few known columns, such as traces."""
 
+import difflib
 import re
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
-from raysim.tabular.grid import TOTALS, as_text, folded, is_empty
+from raysim.tabular.grid import TOTALS, Grid, as_text, folded, is_empty
 from raysim.tabular.header import Layout
 from raysim.tabular.numbers import NUMBER, decimal_of, parse
 from raysim.tabular.read import read_grid
-from raysim.util.errors import InputError
+from raysim.util.errors import InputError, each_or_all_errors, some_of
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,9 @@ class Cells:
     rows: list[int]  # each row's number in the file
     columns: dict[str, list[str]]
     separator: str
+    #: For an optional column that is missing: the header and cells of one that may be meant.
+    near_misses: dict[str, tuple[str, list[str]]] = field(default_factory=dict)
+    dropped: int = 0  # rows
 
     def problem(self, index: int, cause: str) -> InputError:
         return InputError(f"{self.path}, row {self.rows[index]}: {cause}")
@@ -37,6 +41,14 @@ class Cells:
                     index, f"{column} {name!r} is {first!r} above. Spell them alike."
                 )
         return self.columns[column]
+
+    def ignored(self, key: str) -> list[str]:
+        """A note on each near miss. `key` is the job's key that names the file."""
+        return [
+            f"{self.path}: the column {header} is ignored. If it holds the {name}, set "
+            f'{key}.columns.{name} = "{header}".'
+            for name, (header, _) in self.near_misses.items()
+        ]
 
     def is_number(self, column: str, index: int) -> bool:
         return bool(re.fullmatch(NUMBER, self.columns[column][index]))
@@ -62,29 +74,73 @@ class Cells:
         return numbers
 
 
-def read_table(path: Path, required: Mapping[str, str], optional: Iterable[str] = ()) -> Cells:
-    """Read the known columns. `required` gives each one's header as a regular expression."""
-    grid = read_grid(path, Layout(lambda cell: bool(_places([cell], required))))
-    places = _places(grid.header, {**required, **{name: name for name in optional}})
-    if missing := [name for name in required if name not in places]:
-        raise InputError(
-            f"{path}: has no column {' or '.join(missing)}. Its header needs {', '.join(required)}."
-        )
+@dataclass(frozen=True)
+class Known:
+    """The columns that are looked for, each with its header as a regular expression."""
+
+    key: str  # the job's key that names the file
+    required: Mapping[str, str]
+    optional: Mapping[str, str]
+    may_drop: str | None = None  # A job can drop the rows that have no value in this column.
+
+    def renamed(self, headers: Mapping[str, str | None]) -> "Known":
+        """With the file's own headers. A column that is given one is required."""
+        given = {name: re.escape(own.strip()) for name, own in headers.items() if own}
+        optional = {name: each for name, each in self.optional.items() if name not in given}
+        return Known(self.key, {**self.required, **given}, optional, self.may_drop)
+
+
+def read_table(path: Path, known: Known, drops: bool = False) -> Cells:
+    """Read the known columns. With `drops`, rows that lack `known.may_drop` are left out."""
+    grid = read_grid(path, Layout(lambda cell: bool(_places([cell], known.required))))
+    places, written = _located(grid, known), len(grid.rows)
     for index, cell in enumerate(as_text(grid.columns[0]).to_pylist()):
         if cell.casefold() in TOTALS:
             raise grid.problem(index, f"looks like a {cell} of the other rows. Remove it.")
-    columns = {}
+    if drops and known.may_drop:
+        grid = grid.with_a_value_in(grid.header[places[known.may_drop]])
+
+    def texts(place: int) -> list[str]:
+        cells: list[str] = as_text(grid.columns[place]).to_pylist()
+        return cells
+
+    def filled(name: str) -> list[str]:
+        empty = is_empty(grid.columns[places[name]])
+        if empty.any():
+            drop = f'set {known.key}.no_{name} = "drop"'
+            way = drop if name == known.may_drop else "remove the row"
+            raise grid.problem(int(np.argmax(empty)), f"has no {name}. Fill it in, or {way}.")
+        return texts(places[name])
+
+    columns = dict(zip(places, each_or_all_errors(filled, places), strict=True))
+    near = {
+        name: (header, texts(at))
+        for name in known.optional.keys() - places.keys()
+        for at, header in enumerate(grid.header)
+        if at not in places.values() and _is_near(header, name)
+    }
+    dropped = written - len(grid.rows)
+    return Cells(path, grid.rows.tolist(), columns, grid.separator, near, dropped)
+
+
+def _located(grid: Grid, known: Known) -> dict[str, int]:
+    places = _places(grid.header, {**known.required, **known.optional})
+    if missing := [name for name in known.required if name not in places]:
+        raise InputError(
+            f"{grid.origin}: has no column {' or '.join(missing)}. Its columns are "
+            f"{some_of([name[:40] for name in grid.header])}. Say which is meant, as in "
+            f'{known.key}.columns.{missing[0]} = "NAME".'
+        )
+    where, names = f"{grid.origin}, row {grid.header_row}", dict[int, str]()
     for name, (place, *others) in places.items():
         if others:
+            raise InputError(f"{where}: has two columns for {name}. Keep one.")
+        if names.setdefault(place, name) != name:
             raise InputError(
-                f"{path}, row {grid.header_row}: has two columns for {name}. Keep one."
+                f"{where}: {grid.header[place]} is taken for both {names[place]} and {name}. "
+                f"Give each its own column in {known.key}.columns."
             )
-        empty = is_empty(grid.columns[place])
-        if empty.any():
-            blank = int(np.argmax(empty))
-            raise grid.problem(blank, f"has no {name}. Fill it in, or remove the row.")
-        columns[name] = as_text(grid.columns[place]).to_pylist()
-    return Cells(path, grid.rows.tolist(), columns, grid.separator)
+    return {name: place for place, name in names.items()}
 
 
 def _places(header: list[str], patterns: Mapping[str, str]) -> dict[str, list[int]]:
@@ -93,3 +149,9 @@ def _places(header: list[str], patterns: Mapping[str, str]) -> dict[str, list[in
         for name, pattern in patterns.items()
     }
     return {name: places for name, places in found.items() if places}
+
+
+def _is_near(header: str, name: str) -> bool:
+    """As `gates`, `gaet` and `gate_name` are to `gate`, and `date` and `state` are not."""
+    word = re.sub(r"[\W_]*(name|id|type|kind)s?$", "", header.lower())
+    return sorted(word) == sorted(name) or bool(difflib.get_close_matches(word, [name], 1, 0.85))

@@ -15,7 +15,7 @@ from raysim.util.arrays import Bools, Floats, Ints
 Kind = Literal["seconds", "local", "absolute"]  # from any start; with no UTC offset; or with one
 Problem = Callable[[int, str], Exception]  # from a cell's index and what is wrong with it
 
-_UNIX = 631_152_000  # 1990. No log counts so many seconds from its own start.
+UNIX = 631_152_000  # 1990. No log counts so many seconds from its own start.
 _LATEST = 4_102_444_800  # 2100
 _OFFSET = r":\d\d(\.\d+)?(Z|[-+]\d\d(:?\d\d)?)$"
 _TIDY = {
@@ -66,17 +66,17 @@ def parse_times(column: Column, separator: str, zone: str | None, problem: Probl
     else:
         is_number = is_left & (not is_text(column) or _looks_like_number(column))
         numbers = column.filter(is_number)
-        values = _in_seconds(parse(numbers, decimal_of([numbers], separator))[0])
+        values = in_seconds(parse(numbers, decimal_of([numbers], separator))[0])
         if are_serial_dates(values):
             raise problem(
                 int(np.argmax(is_number)),
                 "which looks like a spreadsheet's day number. Format the column as dates.",
             )
         seconds[is_number] = values
-        take("absolute", seconds >= _UNIX, values[values >= _UNIX])
-        take("seconds", seconds < _UNIX, values[values < _UNIX])
+        take("absolute", seconds >= UNIX, values[values >= UNIX])
+        take("seconds", seconds < UNIX, values[values < UNIX])
         if is_text(column) and is_left.any():
-            text, shift = _tidied(column)
+            text, shift = as_iso(column)
             has_offset = flags(pc.match_substring_regex(text, _OFFSET))
             for which in (is_left & has_offset, is_left & ~has_offset):
                 if which.any():
@@ -104,7 +104,7 @@ def _looks_like_number(column: Column) -> Bools:
     return flags(pc.match_substring_regex(column, f"^(?:{NUMBER}|[\\d.,]+)$"))
 
 
-def _in_seconds(numbers: Floats) -> Floats:
+def in_seconds(numbers: Floats) -> Floats:
     """A Unix time shows by its size whether it is in seconds, or in thousandths and so on."""
     units: Floats = np.select([numbers > 1e17, numbers > 1e14, numbers > 1e11], [1e9, 1e6, 1e3], 1)
     return numbers / units
@@ -129,7 +129,7 @@ def _first_bad(text: Column) -> int:
     return low
 
 
-def _tidied(column: Column) -> tuple[Column, Ints]:
+def as_iso(column: Column) -> tuple[Column, Ints]:
     """As ISO dates; and the seconds to add to each for its AM or PM."""
     for pattern, replacement in _TIDY.items():
         column = pc.replace_substring_regex(column, pattern, replacement)

@@ -1,9 +1,14 @@
 """The ways in which raysim says no."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import TypeVar
 
 _NAMES_SHOWN = 8
+_PROBLEMS_SHOWN = 20
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 class InputError(ValueError):
@@ -33,6 +38,42 @@ class CallbackError(RunError):
 def is_machines_fault(error: Exception) -> bool:
     """Whether a run's error says nothing about its job, as when the disk is full."""
     return isinstance(error, MachineError) or isinstance(error.__cause__, OSError)
+
+
+class Problems(InputError):
+    """Several faults of one input, a line each."""
+
+    def __init__(self, lines: list[str]) -> None:
+        super().__init__(lines)
+        self.lines = lines
+
+    def __str__(self) -> str:
+        more = len(self.lines) - _PROBLEMS_SHOWN
+        rest = [f"There are {more:,} more."] if more > 0 else []
+        shown = [f"- {line}" for line in self.lines[:_PROBLEMS_SHOWN]]
+        return "\n".join([f"There are {len(self.lines):,} problems:", *shown, *rest])
+
+
+def refuse_all(errors: Iterable[InputError]) -> None:
+    """Raise one error that tells all of these, if there are any."""
+    found = list(errors)
+    if len(found) > 1:
+        each = (error.lines if isinstance(error, Problems) else [str(error)] for error in found)
+        raise Problems([line for lines in each for line in lines])
+    if found:
+        raise found[0]
+
+
+def each_or_all_errors(read: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """The result for each item. A refusal waits until the other items have been tried."""
+    results, errors = [], []
+    for item in items:
+        try:
+            results.append(read(item))
+        except InputError as error:
+            errors.append(error)
+    refuse_all(errors)
+    return results
 
 
 def suggest(word: str, choices: Iterable[str], prefix: str = "") -> str:

@@ -12,6 +12,8 @@ from hypothesis import strategies as st
 from raysim import InputError
 from raysim.fleet.ticks import DAY, NEVER, SECOND
 from raysim.fleet.traces import flash
+from raysim.fleet.traces.assign import read_recorded
+from raysim.job.load import load_job
 from tests.fleet.measure import GATES, fleet_of, sampled, spells
 from tests.support import quadratic, shared_file
 
@@ -72,10 +74,12 @@ def test_a_parquet_trace_reads_like_text():
         ("a,0,5\n\na,soon,9", "trace.csv, row 4: start is 'soon'"),
         ("a,0", "row 2: has no end"),
         ("a,0,5,6", "row 2: has more cells"),
-        (",0,5", "row 2: has no client"),
+        (",0,5", 'row 2: has no client. Fill it in, or set trace.no_client = "drop"'),
         ("a,0,inf", "row 2: end is 'inf'"),
         ('a,0,"3,600"', "row 2: end is 3,600, which may or may not be in thousands"),
-        ("a,1700000000,1700000001", "row 2: times must lie within ten years"),
+        ("a,0,400000000", "row 2: times must lie within ten years"),
+        ("a,1700000000,1700000001\na,0,5", "row 3: mixes Unix times with seconds"),
+        ("a,22:00,06:00", 'a time of day. Set trace.period = "1d"'),
         ("a,01/02/2024 10:00,01/02/2024 11:00", "row 2: start is '01/02/2024 10:00'"),
         ("a,2024-01-01 10:00,2024-01-01 11:00Z", "row 2: give every time a UTC offset"),
         ("anna,0,5\nANNA,6,7", "row 3: client 'ANNA' is 'anna' above"),
@@ -279,3 +283,149 @@ def test_fedscales_own_files_give_their_published_figures():
         [0.021, 0.05, 0.179], abs=0.001
     )
     assert [fleet.gates.open_at(time * SECOND).sum() for time in (12787, 12788)] == [0, 38]
+
+
+def notes_of(segments):
+    return read_recorded(load_job(quadratic(segments))).notes
+
+
+def ever_open(segments, **keys):
+    gates = fleet_of(segments, **keys).gates
+    return np.any([gates.open_at(time * SECOND) for time in range(10)], axis=0)
+
+
+THREE = "client,start,end\nd0,0,1\nd1,1,2\nd2,2,3\n"
+
+
+def test_reused_devices_are_noted_in_the_run(plan):
+    (note,) = notes_of({"a": traced(THREE, 2), "b": traced(THREE, 2)})
+    assert "4 clients share the 3 devices" in note
+    assert "trace.unlisted" in note
+    assert notes_of({"a": traced(THREE, 3)}) == []
+    assert note in plan(quadratic({"a": traced(THREE, 4)})).info["notes"]
+
+
+def test_clients_that_the_trace_does_not_name_can_be_absent():
+    segments = {"a": traced("client,start,end\na-0,0,1\na-2,1,2", 4, unlisted="absent")}
+    assert ever_open(segments).tolist() == [True, False, True, False]
+    assert notes_of(segments)[0].startswith("2 of the 4 clients of a have no rows")
+
+
+@given(seed=st.integers(0, 99), period=st.sampled_from([None, 5]))
+def test_clients_beyond_the_devices_can_be_absent(seed, period):
+    segments = {name: traced(THREE, 4, unlisted="absent", period=period) for name in "ab"}
+    is_there = ever_open(segments, seed=seed)
+    assert is_there.sum() == 3
+    assert (fleet_of(segments, seed=seed).gates.next_change(0)[~is_there] == NEVER).all()
+
+
+def test_a_count_of_devices_gives_a_fleet_of_any_size_its_share_of_absent_ones(plan):
+    segments = {"a": traced(THREE, 400, devices=4, period=3)}
+    assert ever_open(segments).sum() == 300
+    assert (plan(quadratic(segments, rounds=3)).clients["expected_availability"] == 0).sum() == 100
+    with pytest.raises(InputError, match=r"trace\.devices: is 2, and .* has 3 devices"):
+        fleet_of({"a": traced(THREE, devices=2)})
+
+
+@pytest.mark.parametrize("header", ["gates", "Gate name", "gate_type", "gaet"])
+def test_a_near_miss_of_the_gate_column_is_refused_only_if_gates_would_merge(header):
+    text = f"client,start,end,{header}\na,0,2,charging\na,1,3,{{}}"
+    with pytest.raises(InputError, match=rf"{header} seems to name gates \(charging, idle\)"):
+        fleet_of({"a": traced(text.format("idle"))})
+    named = traced(text.format("idle"), columns={"gate": header})
+    assert open_at(named, [0, 1, 2]) == [False, True, False]
+    (note,) = notes_of({"a": traced(text.format("charging"))})
+    assert f'trace.columns.gate = "{header}"' in note
+
+
+def test_other_columns_are_ignored_in_silence():
+    assert notes_of({"a": traced("client,start,end,date,state\na,0,1,x,y\na,2,3,z,w")}) == []
+
+
+def test_a_trace_may_have_its_own_column_names():
+    names = {"client": "Device (id)", "start": "from", "end": "to"}
+    text = "device (ID),from,to,start\na,10,20,x\n"
+    assert open_at(traced(text, columns=names), [9, 10, 20]) == [False, True, False]
+    with pytest.raises(InputError, match=r"no column client or end\. .* trace\.columns\.client"):
+        fleet_of({"a": traced(text)})
+    with pytest.raises(InputError, match="from is taken for both start and end"):
+        fleet_of({"a": traced(text, columns=names | {"end": "from"})})
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        "1709676000,1709706600",  # date -ud "2024-03-05 22:00" +%s
+        "1709676000000,1709706600000",
+        "2024-03-05 10:00 PM,2024-03-06 6:30 am",
+        "2024/3/5 22:00,2024/3/6 6:30",
+        "2024-03-05T22:00+01:00,2024-03-06T05:30Z",
+        "22:00,06:30",
+        "10:00 PM,6:30:00 AM",
+    ],
+)
+def test_a_night_is_the_same_however_its_times_are_written(times):
+    segment = traced(f"client,start,end\na,{times}", period="1d")
+    hours = np.array([6.4, 6.5, 21.9, 22, 24])
+    assert open_at(segment, hours * HOUR) == [True, False, False, True, True]
+
+
+def test_a_whole_day_and_the_hour_after_midnight():
+    assert all(open_at(traced("client,start,end\na,0:00,24:00", period="1d"), [0, 86399]))
+    segment = traced("client,start,end\na,12:00 AM,1:00 AM", period="1d")
+    assert open_at(segment, [0, HOUR, 12 * HOUR]) == [True, False, False]
+
+
+def test_rows_with_no_client_can_be_dropped():
+    segment = traced("client,start,end\n,0,5\na,5,9", no_client="drop")
+    assert open_at(segment, [0, 5]) == [False, True]
+    assert "dropped 1 of 2 rows with no client" in notes_of({"a": segment})[0]
+
+
+@pytest.mark.parametrize("bad", [{"messages": "rubbish"}, {"messages": ""}, {}, None])
+def test_a_malformed_phone_is_left_out_with_a_note(bad):
+    text = json.dumps({"8": bad, "9": {"messages": LOG}})
+    segment = traced(text, name="phones.json", format="flash")
+    assert open_at(segment, [0, 8 * HOUR], ["charging"]) == [True, False]
+    (note,) = notes_of({"a": segment})
+    assert "Left out 1 of 2 phones as malformed" in note
+    assert "device 8" in note
+
+
+def with_capacity(text, clients, **keys):
+    Path("speeds").write_text(text)
+    return {"clients": clients, "capacity": {"path": "speeds", **keys}}
+
+
+def milliseconds(segment, **keys):
+    """Of inference for each client's one row."""
+    return np.round(fleet_of({"a": segment}, **keys).devices.step * 1000 / 3).tolist()
+
+
+SPEEDS = "client,computation,communication\n" + "".join(f"a-{n},{n + 1},9\n" for n in (3, 0, 2, 1))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_capacities_go_by_name_where_they_name_the_clients(seed):
+    assert milliseconds(with_capacity(SPEEDS, 4), seed=seed) == [1, 2, 3, 4]
+    records = {f"a-{n}": {"computation": n + 1, "communication": 9} for n in range(4)}
+    assert milliseconds(with_capacity(json.dumps(records), 4), seed=seed) == [1, 2, 3, 4]
+    renamed = with_capacity(SPEEDS.replace("client", "phone"), 4, columns={"client": "phone"})
+    assert milliseconds(renamed, seed=seed) == [1, 2, 3, 4]
+
+
+def test_a_capacity_table_with_doubtful_names_says_so():
+    with pytest.raises(InputError, match="but not a-4"):
+        milliseconds(with_capacity(SPEEDS, 5))
+    with pytest.raises(InputError, match="more than one row for a-0"):
+        milliseconds(with_capacity(f"{SPEEDS}a-0,5,9", 4))
+    (note,) = notes_of({"a": with_capacity(SPEEDS.replace("client", "client_id"), 4)})
+    assert 'capacity.columns.client = "client_id"' in note
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_device_in_both_files_keeps_its_own_speed(seed):
+    segment = traced(THREE, 3) | with_capacity(SPEEDS.replace("a-", "d"), 3)
+    gates = fleet_of({"a": segment}, seed=seed).gates
+    device = np.argmax([gates.open_at(n * SECOND) for n in range(3)], axis=0)
+    assert milliseconds(segment, seed=seed) == (device + 1).tolist()

@@ -124,7 +124,7 @@ class Rounds:
         with signals_deferred():
             self._write_tables(found)
             write_rows(self.folder.path, "comparison", found.comparison)
-            notes = self.clock.notes() + found.notes
+            notes = self.timeline.notes + self.clock.notes() + found.notes
             self.folder.update(status="finished", ended_early=end.reason, notes=notes)
 
     def _write_tables(self, found: Assessment) -> None:

@@ -1,21 +1,29 @@
 """Read a job's traces and capacity tables, and give each client one of their devices."""
 
+import functools
 from collections import Counter
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
 from raysim.fleet.ticks import SECOND
-from raysim.fleet.traces import fedscale, flash, intervals
-from raysim.fleet.traces.fedscale import Capacities
+from raysim.fleet.traces import capacities, fedscale, flash, intervals
+from raysim.fleet.traces.capacities import Capacities
 from raysim.fleet.traces.trace import Replay, Trace
 from raysim.job.schema.job import Job
 from raysim.job.schema.segment import TraceFile, client_names
 from raysim.util.arrays import Ints
 from raysim.util.draws import Draws
-from raysim.util.errors import InputError, suggest
+from raysim.util.errors import InputError, some_of, suggest
+
+Kind = Literal["trace", "capacity"]
+_NO_ROWS = (
+    " A device that was never available has no row in such a file. If there were any, set "
+    "trace.unlisted or trace.devices."
+)
 
 
 @dataclass(frozen=True)
@@ -24,75 +32,137 @@ class Recorded:
 
     gates: dict[str, dict[str, Replay]] = field(default_factory=dict)
     capacities: dict[str, Capacities] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
 
 
 def read_recorded(job: Job, named: list[str] | None = None) -> Recorded:
     """Read every segment's files. `named` is the clients' names, where the data gives them."""
-    names: dict[str, list[str]] = {}
-    if any(segment.trace for segment in job.segments.values()):
-        everyone = iter(named or client_names(job.segments))
-        names = {name: [*islice(everyone, each.clients)] for name, each in job.segments.items()}
-    recorded, dealer = Recorded(), _Dealer(job.seed)
-    traces: dict[TraceFile, Trace] = {}
+    recorded, dealer, notes = Recorded(), _Dealer(job, named), list[str]()
+    trace_in, table_in = functools.cache(_read_trace), functools.cache(capacities.read)
     for name, segment in job.segments.items():
+        replayed = None
         if file := segment.trace:
-            trace = traces[file] = traces.get(file) or _read_trace(file)
-            devices = _by_name(job, names, name, trace, file)
-            if devices is None:
-                devices = dealer.deal("trace", file.path, len(trace.names), segment.clients)
+            trace = trace_in(file)
+            devices = dealer.trace_devices(name, file, trace.names)
+            notes += trace.notes
+            if absent := int((devices == len(trace.names)).sum()):
+                trace = trace.with_absent_device()
+                notes.append(
+                    f"{absent:,} of the {segment.clients:,} clients of {name} have no rows in "
+                    f"{file.path}, so they are never eligible."
+                )
             ahead = round(segment.time_zone * 3600 * SECOND)
             recorded.gates[name] = {
                 gate: Replay(trace, edges, devices, ahead) for gate, edges in trace.gates.items()
             }
+            replayed = trace.names, devices
         if segment.capacity:
-            path = segment.capacity.path
-            table = fedscale.read_capacities(Path(path))
-            devices = dealer.deal("capacity", path, len(table.bandwidth), segment.clients)
-            recorded.capacities[name] = Capacities(
-                table.seconds_per_row[devices], table.bandwidth[devices]
+            table = table_in(segment.capacity)
+            recorded.capacities[name] = table.capacities.of(
+                dealer.capacity_devices(name, segment.capacity.path, table, replayed)
             )
+            notes += table.notes
     _check_gates(job, recorded)
+    recorded.notes.extend(dict.fromkeys([*notes, *dealer.notes]))
     return recorded
 
 
 def _read_trace(file: TraceFile) -> Trace:
     if file.format == "intervals":
-        return intervals.read(Path(file.path), file.period)
+        return intervals.read(file)
     read = flash.read if file.format == "flash" else fedscale.read
     return read(Path(file.path))
 
 
-def _by_name(
-    job: Job, names: dict[str, list[str]], segment: str, trace: Trace, file: TraceFile
-) -> Ints | None:
-    """Each client's own device, if the trace names any of the clients that use it."""
-    places = {name: place for place, name in enumerate(trace.names)}
-    users = (
-        name for name, each in job.segments.items() if each.trace and each.trace.path == file.path
-    )
-    if not any(name in places for user in users for name in names[user]):
-        return None
-    for missing in names[segment]:
-        if missing not in places:
-            raise InputError(
-                f"{file.path}: names some of the job's clients, but not {missing}. "
-                "Name all that use it, or none."
-            )
-    return np.array([places[name] for name in names[segment]])
-
-
 class _Dealer:
-    """One shuffled deck per file, so that every device is used before any is used twice."""
+    """Gives each client a device: its own if the file names it, and else one by a shuffle."""
 
-    def __init__(self, seed: int) -> None:
-        self._seed = seed
+    def __init__(self, job: Job, named: list[str] | None) -> None:
+        self._job, self._named = job, named
         self._dealt: Counter[tuple[str, str]] = Counter()
+        self.notes: list[str] = []
 
-    def deal(self, kind: str, path: str, devices: int, clients: int) -> Ints:
-        deck = Draws(self._seed, kind).generator().permutation(devices)
-        first = self._dealt[kind, path]
+    def trace_devices(self, segment: str, file: TraceFile, names: list[str]) -> Ints:
+        """[clients] `len(names)` stands for a device that is never there."""
+        if (file.devices or len(names)) < len(names):
+            raise InputError(
+                f"segments.{segment}.trace.devices: is {file.devices:,}, and {file.path} has "
+                f"{len(names):,} devices. Count those too."
+            )
+        own = self._by_name("trace", segment, file.path, names, bool(file.unlisted))
+        if own is not None:
+            return own
+        users = self._users("trace", file.path)
+        clients = sum(self._job.segments[each].clients for each in users)
+        size = max(len(names), clients) if file.unlisted else file.devices or len(names)
+        if clients > size:
+            has_none = file.format == "intervals" and not file.devices
+            self.notes.append(
+                f"{clients:,} clients share the {size:,} devices of {file.path}, so devices are "
+                f"reused.{_NO_ROWS if has_none else ''}"
+            )
+        return np.minimum(self._deal("trace", segment, file.path, size), len(names))
+
+    def capacity_devices(
+        self,
+        segment: str,
+        path: str,
+        table: capacities.CapacityTable,
+        replayed: tuple[list[str], Ints] | None,
+    ) -> Ints:
+        """[clients] `replayed` is the names in the segment's trace, and each client's device."""
+        own = self._by_name("capacity", segment, path, table.names, False)
+        if own is not None:
+            return own
+        devices = self._deal("capacity", segment, path, len(table.capacities.bandwidth))
+        if replayed and not set(table.names).isdisjoint(replayed[0]):
+            # A device that is in both files keeps its own speed.
+            places = _places(path, table.names)
+            same = np.array([places.get(name, -1) for name in replayed[0]])[replayed[1]]
+            return np.where(same < 0, devices, same)
+        return devices
+
+    def _by_name(
+        self, kind: Kind, segment: str, path: str, devices: list[str], may_lack: bool
+    ) -> Ints | None:
+        """Each client's own device, if the file names any of the clients that use it."""
+        listed = set(devices)
+        if not listed or all(listed.isdisjoint(self._names[s]) for s in self._users(kind, path)):
+            return None
+        places = _places(path, devices)
+        missing = [name for name in self._names[segment] if name not in places]
+        if missing and not may_lack:
+            way = ', or set trace.unlisted = "absent" if the others are never there'
+            raise InputError(
+                f"{path}: names some of the job's clients, but not {some_of(missing)}. "
+                f"Name all that use it{way if kind == 'trace' else ', or none'}."
+            )
+        return np.array([places.get(name, len(devices)) for name in self._names[segment]])
+
+    def _deal(self, kind: Kind, segment: str, path: str, devices: int) -> Ints:
+        """From one shuffle for each file, so that every device is used before any is reused."""
+        order = Draws(self._job.seed, kind).generator().permutation(devices)
+        first, clients = self._dealt[kind, path], self._job.segments[segment].clients
         self._dealt[kind, path] += clients
-        return deck[(first + np.arange(clients)) % devices]
+        return order[(first + np.arange(clients)) % devices]
+
+    def _users(self, kind: Kind, path: str) -> list[str]:
+        files = {name: getattr(each, kind) for name, each in self._job.segments.items()}
+        return [name for name, file in files.items() if file and file.path == path]
+
+    @functools.cached_property
+    def _names(self) -> dict[str, list[str]]:
+        segments = self._job.segments
+        everyone = iter(self._named or client_names(segments))
+        return {name: [*islice(everyone, each.clients)] for name, each in segments.items()}
+
+
+def _places(path: str, names: list[str]) -> dict[str, int]:
+    places = {name: place for place, name in enumerate(names)}
+    if len(places) < len(names):
+        ((name, _),) = Counter(names).most_common(1)
+        raise InputError(f"{path}: has more than one row for {name}. Keep one.")
+    return places
 
 
 def _check_gates(job: Job, recorded: Recorded) -> None:

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from raysim.fleet.ticks import SECOND, ticks
-from raysim.fleet.traces.records import read_records
+from raysim.fleet.traces.records import read_devices
 from raysim.fleet.traces.trace import Edges, Spell, Trace
 from raysim.job.schema.values import MAX_SECONDS
-from raysim.util.errors import InputError, suggest
+from raysim.util.errors import InputError, refuse_all, suggest
 
 GATES = ("charging", "idle", "unmetered")
 _EVENTS: dict[str, tuple[str, bool] | None] = {
@@ -27,13 +27,26 @@ _BATTERY_LEVEL = re.compile(r"\d+(\.\d*)? ?%")
 
 
 def read(path: Path) -> Trace:
-    records = read_records(path)
-    phones = [
-        _phone(f"{path}, device {name}", record.get("messages")) for name, record in records.items()
-    ]
-    spells, begins, periods = zip(*phones, strict=True)
+    """Malformed phones are left out with a note, unless most are."""
+    phones, errors = {}, []
+    for name, record in read_devices(path).items():
+        messages = record.get("messages") if isinstance(record, dict) else None
+        try:
+            phones[name] = _phone(f"{path}, device {name}", messages)
+        except InputError as error:
+            errors.append(error)
+    if len(errors) > len(phones):
+        refuse_all(errors)
+    notes = []
+    if errors:
+        notes.append(
+            f"Left out {len(errors):,} of {len(errors) + len(phones):,} phones as malformed. The "
+            f"first is {errors[0]} FLASH's own simulator also drops phones that are never ready; "
+            "raysim keeps those."
+        )
+    spells, begins, periods = zip(*phones.values(), strict=True)
     gates = {gate: Edges.of(each[gate] for each in spells) for gate in GATES}
-    return Trace(list(records), gates, np.array(begins), np.array(periods))
+    return Trace(list(phones), gates, np.array(begins), np.array(periods), tuple(notes))
 
 
 def _phone(where: str, messages: object) -> tuple[dict[str, list[Spell]], int, int]:
@@ -61,7 +74,7 @@ def _phone(where: str, messages: object) -> tuple[dict[str, list[Spell]], int, i
             elif gate in opened:
                 spells[gate].append((opened.pop(gate), now))
     if first is None or now == 0:
-        raise InputError(f"{where}: its messages cover no time. Remove this device.")
+        raise InputError(f"{where}: its messages cover no time.")
     for gate, start in opened.items():
         spells[gate].append((start, now))
     return spells, (first.hour * 3600 + first.minute * 60 + first.second) * SECOND, now

@@ -39,12 +39,18 @@ def read_start(path: Path) -> bytes:
 
 
 def read_records(path: Path) -> Records:
+    devices = read_devices(path)
+    for name, record in devices.items():
+        if not isinstance(record, dict):
+            raise InputError(f"{path}, device {name}: must be a dictionary.")
+    return devices
+
+
+def read_devices(path: Path) -> dict[str, Any]:
+    """Each device's entry, whatever it holds."""
     loaded = _unpickled(path) if is_pickle(path) else _from_json(path)
     if not (isinstance(loaded, dict) and loaded):
         raise InputError(f"{path}: must hold a dictionary with an entry for each device.")
-    for name, record in loaded.items():
-        if not isinstance(record, dict):
-            raise InputError(f"{path}, device {name}: must be a dictionary.")
     # Sorted, so that the same devices are dealt alike however the file orders them.
     return {str(name): loaded[name] for name in sorted(loaded, key=lambda n: (len(str(n)), str(n)))}
 

@@ -55,6 +55,16 @@ class Trace:
     gates: dict[str, Edges]
     begins: Ints  # the local time that a device's position 0 stands for
     periods: Ints  # after which it repeats, or NEVER
+    notes: tuple[str, ...] = ()
+
+    def with_absent_device(self) -> "Trace":
+        """With one more device, the last, whose gates never open."""
+        gates = {
+            gate: Edges(e.times, np.append(e.firsts, len(e.times) - 1), np.append(e.counts, 0))
+            for gate, e in self.gates.items()
+        }
+        begins, periods = np.append(self.begins, 0), np.append(self.periods, self.periods[-1])
+        return Trace([*self.names, ""], gates, begins, periods, self.notes)
 
 
 @dataclass(frozen=True)

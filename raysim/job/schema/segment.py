@@ -68,20 +68,48 @@ class Gate(Table):
         return self
 
 
+ColumnName = Annotated[str, Field(min_length=1)]
+
+
+class TraceColumns(Table):
+    """The file's own names for its columns."""
+
+    client: ColumnName | None = None
+    start: ColumnName | None = None
+    end: ColumnName | None = None
+    gate: ColumnName | None = None
+
+
 class TraceFile(Table):
     path: ExistingPath
     format: Literal["intervals", "flash", "fedscale"] = "intervals"
     period: Annotated[PositiveDuration, Field(ge=0.001)] | None = None
+    columns: TraceColumns | None = None
+    no_client: Literal["drop"] | None = None
+    unlisted: Literal["absent"] | None = None
+    devices: Annotated[int, Field(ge=1, le=10**7)] | None = None
 
     @model_validator(mode="after")
-    def _can_repeat(self) -> Self:
+    def _is_consistent(self) -> Self:
+        if self.unlisted and self.devices:
+            raise KeyProblem("devices", "and unlisted both say how many are absent. Keep one.")
+        for key in ("columns", "no_client"):
+            if getattr(self, key) and self.format != "intervals":
+                raise KeyProblem(key, f"a {self.format} trace is not a table. Remove it.")
         if self.period and self.format != "intervals":
             raise KeyProblem("period", f"{self.format} traces repeat by themselves. Remove it.")
         return self
 
 
+class CapacityColumns(Table):
+    client: ColumnName | None = None
+    computation: ColumnName | None = None
+    communication: ColumnName | None = None
+
+
 class CapacityFile(Table):
     path: ExistingPath
+    columns: CapacityColumns | None = None
 
 
 class Relax(Table):
