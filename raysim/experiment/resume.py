@@ -23,6 +23,7 @@ from raysim.results.tables import FINAL, LIVE
 from raysim.util.errors import InputError
 
 _LENGTH = ("rounds", "duration")
+_CHECKED = ("path", "spelling")  # The data's checksum shows that these changed nothing.
 
 
 def job_to_resume(folder: RunFolder, overrides: Mapping[str, Any], given: Objects) -> Job | None:
@@ -30,7 +31,7 @@ def job_to_resume(folder: RunFolder, overrides: Mapping[str, Any], given: Object
     if folder.info["trainer"] is None:
         raise InputError(f"{folder.path}: is a plan, so there is nothing to resume.")
     for key in overrides:
-        if key.lower() not in _LENGTH and split_key(key)[-1].lower() != "path":
+        if key.lower() not in _LENGTH and split_key(key)[-1].lower() not in _CHECKED:
             raise InputError(
                 f"{key}: a resumed run may change only rounds, duration and a moved file's path."
             )

@@ -4,7 +4,9 @@ import contextlib
 import csv
 import io
 import itertools
+import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +15,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
+from raysim.tabular import arff
 from raysim.tabular.grid import MAX_BYTES, Column, Grid, check_size, stripped, tidied
 from raysim.tabular.header import WITHIN, Layout, Start, start_of
 from raysim.tabular.text import read_text
@@ -26,7 +29,10 @@ _BATCH = 20_000  # rows
 
 
 def read(path: Path, layout: Layout) -> Grid:
-    return _grid(path, *_start_and_body(path, read_text(path, MAX_BYTES), layout))
+    text = read_text(path, MAX_BYTES)
+    if arff.is_arff(text):
+        return arff.read(path, _normal(text), layout)
+    return _grid(path, *_start_and_body(path, text, layout))
 
 
 def read_pieces(path: Path, texts: Iterator[str], layout: Layout) -> Iterator[Grid]:
@@ -51,17 +57,31 @@ def _start_and_body(path: Path, text: str, layout: Layout) -> tuple[Start, str]:
     for line in top:
         check_size(str(path), 1, max(map(line.count, _SEPARATORS)) + 1)
     present = [each for each in _SEPARATORS if any(each in line for line in top)] or [","]
-    start = start_of(str(path), {each: _top(top, each) for each in present}, layout)
+    tops = {each: _top(top, each) for each in present}
+    if not any(map(layout.fits, tops.values())) and _is_spaced(top):
+        tops = {" ": _top([line.rstrip() for line in top], " ")}
+    start = start_of(str(path), tops, layout)
     if len(start.header) == 1 and layout.known(start.header[0]):
         start = replace(start, way=_NO_SEPARATOR)
     return start, "\n".join([*top[start.skipped :], rest])
+
+
+def _is_spaced(lines: list[str]) -> bool:
+    """Whether most lines have the same number of cells between spaces, and no other separator."""
+    lines = [line.rstrip() for line in lines if line.strip()]
+    plain = [line for line in lines if not re.search(r"[\t;|]|\D,|,\D", line)]
+    widths = Counter(len(row) for row in _top(plain, " ") if len(row) > 1)
+    return 2 * max(widths.values(), default=0) > len(lines)
 
 
 def _grid(path: Path, start: Start, body: str) -> Grid:
     lines, width = body.count("\n"), len(start.header)
     check_size(str(path), lines, width)
     rows, widths = np.arange(lines) + 1, None
-    columns = _regular(body, start.way, width, lines)
+    if start.way == " ":  # Arrow would find an empty cell between two spaces.
+        body, columns = "\n".join(line.rstrip() for line in body.split("\n")), None
+    else:
+        columns = _regular(body, start.way, width, lines)
     if columns is None:
         columns, rows, widths = _irregular(path, body, start.way, width, start.skipped)
     cells = [stripped(column).combine_chunks() for column in columns]

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from raysim.util.errors import InputError, NoRows
 
@@ -18,6 +19,12 @@ class Layout:
     names: Sequence[str] | None = None  # for a file with no header
     sheet: str | None = None
     keeps_times: bool = False  # whether a column of timestamps stays one, and is not made text
+
+    def fits(self, top: Top) -> bool:
+        """Whether these first rows have a known header, or else a row with every named column."""
+        if self.names is None:
+            return any(self.known(cell) for row in top for cell in row)
+        return any(_is_whole(row, len(self.names)) for row in top)
 
 
 @dataclass(frozen=True)
@@ -45,9 +52,7 @@ def start_of(origin: str, tops: Mapping[str, Top], layout: Layout) -> Start:
 
 
 def _headerless(origin: str, tops: Mapping[str, Top], names: Sequence[str]) -> Start:
-    def is_whole(row: Sequence[str]) -> bool:
-        return len(row) >= len(names) and any(row) and not any(row[len(names) :])
-
+    is_whole = partial(_is_whole, width=len(names))
     way = max(tops, key=lambda each: sum(map(is_whole, tops[each])))
     if not any(map(is_whole, tops[way])):
         rows = (row for top in tops.values() for row in top)
@@ -60,6 +65,10 @@ def _headerless(origin: str, tops: Mapping[str, Top], names: Sequence[str]) -> S
     pairs = enumerate(zip(top, [*top[1:], []], strict=True))
     skipped = next((at for at, rows in pairs if not _is_title(*rows, len(names))), 0)
     return Start(way, list(names), 0, skipped)
+
+
+def _is_whole(row: Sequence[str], width: int) -> bool:
+    return len(row) >= width and any(row) and not any(row[width:])
 
 
 def _is_title(row: Sequence[str], below: Sequence[str], width: int) -> bool:

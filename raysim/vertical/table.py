@@ -3,6 +3,7 @@
 import hashlib
 import re
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +20,7 @@ from raysim.tabular.numbers import NUMBER
 from raysim.tabular.read import read_grid
 from raysim.tabular.typed import read_frame
 from raysim.util.arrays import Bools, Floats, Ints
-from raysim.util.errors import InputError, suggest
+from raysim.util.errors import InputError, each_or_all_errors, suggest
 from raysim.vertical.codes import code_in
 from raysim.vertical.messages import Description, Kind
 
@@ -75,14 +76,15 @@ def _read(job: CompletionJob, site: str) -> SiteTable:
         drop=dropped,
         missing=keys.missing,
         decimal=keys.decimal,
+        spelling=keys.spelling,
     )
     parts = Parts(column_keys, [grid])
     identifiers = _identifiers(parts, parts.called(job.id_column), keys.missing or [])
     columns: dict[str, Column] = {}
     kinds: dict[str, Kind] = {}
-    for name in parts.inputs:
-        if not gaps_in(cells := read_input(parts, name)).all():
-            columns[folded(name)], kinds[name] = _typed(parts, cells, site)
+    for cells in each_or_all_errors(partial(read_input, parts), parts.inputs):
+        if not gaps_in(cells).all():
+            columns[folded(cells.name)], kinds[cells.name] = _typed(parts, cells, site)
     empty = [name for name in parts.inputs if name not in kinds]
     description = Description(parts.rows, kinds, empty)
     return SiteTable(parts.called(job.id_column), identifiers, pa.table(columns), description)

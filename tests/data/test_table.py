@@ -58,6 +58,18 @@ def frame():
     return pd.DataFrame(cells, columns=COLUMNS).astype({"age": int, "dose": float})
 
 
+ARFF = """\
+% A comment
+@RELATION 'a trial'
+
+@attribute site string
+@ATTRIBUTE 'age' INTEGER
+@attribute dose\treal
+@attribute ward{Médecine,'Surgery'}
+@attribute outcome {sick, well}
+@data
+% Another
+"""
 SAVED = {
     "clean": CLEAN,
     "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
@@ -73,6 +85,12 @@ SAVED = {
     "trailing separators": CLEAN.replace("\n", ",,\n"),
     "joined files": CLEAN.replace("NA,", ",".join(COLUMNS) + "\nNA,"),
     "row labels": frame().to_csv(),
+    "separated by spaces": CLEAN.replace(",", " "),
+    "aligned by spaces": frame().to_string(index=False).replace("\n", "  \n"),
+    "spaces and decimal commas": CLEAN.replace(",", " ")
+    .replace(".", ",")
+    .replace("Surgery", '"Surgery"'),
+    "arff": ARFF + BODY.replace("Surgery", " 'Surgery' ").replace("sick", '"sick"'),
     "typographic minus": CLEAN.replace("-", "−"),
 }
 
@@ -84,7 +102,13 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(form):
 
 @pytest.mark.parametrize(
     "text",
-    [BODY, CLEAN, f"Patients, 2024\n\n{BODY}", BODY.replace(",", ";").replace(".", ",")],
+    [
+        BODY,
+        CLEAN,
+        f"Patients, 2024\n\n{BODY}",
+        BODY.replace(",", ";").replace(".", ","),
+        BODY.replace(",", "  "),
+    ],
 )
 def test_columns_name_a_file_with_no_header(text):
     assert_is_clean(load(text, columns=COLUMNS, **KEYS, **RAW))
@@ -174,6 +198,10 @@ def test_gaps_are_filled_and_counted(fill, expected):
     ("labels", "keys", "classes", "y"),
     [
         ("No Yes YES no", {}, ["no", "yes"], [0, 1, 1, 0]),
+        ("1_yes 0_no 1_yes", {}, ["0_no", "1_yes"], [1, 0, 1]),
+        ("<50 >50", {}, ["<50", ">50"], [0, 1]),
+        ("low. high low HIGH.", {"spelling": "merge"}, ["high", "low"], [1, 0, 1, 0]),
+        ("a. a b", {"spelling": "keep"}, ["a", "a.", "b"], [1, 0, 2]),
         ("-1 1 1.0 -1", {}, ["-1", "1"], [0, 1, 1, 0]),
         ("1 2 3 3 2 1", {}, ["1", "2", "3"], [0, 1, 2, 2, 1, 0]),
         ("0 2 1 4", {"threshold": 1}, ["y <= 1", "y > 1"], [0, 1, 0, 1]),
@@ -223,6 +251,14 @@ IDS = "x,y\n" + "".join(f"p{at},{at % 2}\n" for at in range(1200))
         ("x,y\n5%,0\n7%,1\n", {}, "row 2: x is '5%', which is not a plain number"),
         ("x,y\nEU,0\nNA,1\n", {}, "row 3: x is 'NA', which may be a value or a gap"),
         ("x,y\nMale,0\nmale,1\n", {}, "row 3: x 'male' is 'Male' in"),
+        ("x,y\n1,low\n2,high\n3,low.\n", {}, "row 4: y 'low.' is 'low' in"),
+        ("x,y\n5-Mar,0\n6-Apr,1\n", {}, "x is '5-Mar', which is not a plain number"),
+        ("x,y\n5 kg,0\n6 kg,1\n", {}, "x is '5 kg', which is not a plain number"),
+        ("x z y\n1 2 0\n3 4 0\n2   1 \n", {}, "row 4: has fewer cells"),
+        ("an x,the y\n1,0\n2,1\n", {}, "no column 'y' for data.target"),
+        (f"{ARFF}a,1,2,Surgery\n", {}, "row 11: has 4 cells, and the file has 5 attributes"),
+        (f"{ARFF}{{0 a}}\n", {}, "row 11: is a sparse row"),
+        (ARFF, {}, "has a header and no rows"),
         ("x,y\na,0\nb,1\nTotal,1\n", {}, "row 4: looks like a Total"),
         ("x,y\n1,10\n2,25\n3,40\n", {}, "may be classes or amounts"),
         ("x,y\n1,1\n2,3\n", {"threshold": 0}, "every row has one class"),
@@ -299,3 +335,39 @@ def test_the_data_layer_loads_without_pandas_or_torch():
     code = "import sys, raysim.data.load; print({'pandas', 'torch'} & set(sys.modules))"
     said = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)
     assert said.stdout.strip() == "set()"
+
+
+def test_numbered_labels_are_categories():
+    text = "x,z,y\n0_no,1: low,0\n1_yes,2 - high,1\n"
+    assert load(text, target="y")[1].features == ["x=0_no", "x=1_yes", "z=1: low", "z=2 - high"]
+
+
+def test_arff_says_which_numbers_are_categories_and_which_cells_are_gaps():
+    header = "@relation r\n@attribute c string\n@attribute k {2,5}\n@attribute y {10,30}\n@data\n"
+    Path("sites").mkdir()
+    Path("sites/t.arff").write_text(f"{header}'a, \\'b\\'',2,30\nc,5,10\nc,?,10\n")
+    _, data_summary, shards = load(path="sites", target="y", client_column="c", **RAW)
+    assert (data_summary.names, data_summary.classes) == (["a, 'b'", "c"], ["10", "30"])
+    assert (shards.train.x.tolist(), shards.train.y.tolist()) == ([[1, 0], [0, 1]], [1, 0])
+
+
+def test_rows_with_no_client_can_be_dropped():
+    text = CLEAN.replace("\n7,", "\n,9,9,Other,odd\n7,")
+    with pytest.raises(InputError, match=r'row 3: has no site.* data\.no_client = "drop"'):
+        load(text, **KEYS)
+    assert_is_clean(loaded := load(text, no_client="drop", **KEYS, **RAW))
+    assert "Dropped 1 of 4 rows with no site." in loaded[1].notes
+
+
+def test_all_of_a_tables_problems_are_told_at_once():
+    text = "c,a,b,fine,y\nu,1,5%,1,low\n,2,6%,2,Low\nv,1O,7%,3,high\n"
+    with pytest.raises(InputError) as refusal:
+        load(text, target="y", client_column="c")
+    heading, *lines = str(refusal.value).splitlines()
+    assert heading == "There are 4 problems:"
+    expected = ["row 3: has no c", "row 3: y 'Low'", "row 4: a is '1O'", "row 2: b is '5%'"]
+    assert all(words in line for words, line in zip(expected, lines, strict=True))
+    for name in "ab":
+        Path(f"site-{name}.csv").write_text("x,y\n1,2,3\n")
+    with pytest.raises(InputError, match=r"(?s)2 problems.*site-a\.csv.*site-b\.csv"):
+        load(path="site-*.csv", target="y")

@@ -1,7 +1,10 @@
 """From tables to a `Dataset`, with notes on every choice that was made."""
 
+import operator
+from collections.abc import Callable
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
+from typing import Any
 
 import numpy as np
 
@@ -17,30 +20,38 @@ from raysim.job.schema.data import Data
 from raysim.job.schema.model import Model
 from raysim.tabular.grid import Grid
 from raysim.util.arrays import Bools
-from raysim.util.errors import InputError
+from raysim.util.errors import InputError, each_or_all_errors, refuse_all
 
 _LISTED = 20  # columns, in a note
 
 
 def build(data: Data, model: Model, grids: list[Grid], names: list[str] | None) -> Dataset:
     """The data set in these grids. If each grid is a client, `names` has their names."""
+    written = sum(len(grid.rows) for grid in grids)
+    if data.no_client and data.client_column:
+        grids = [grid.with_a_value_in(data.client_column) for grid in grids]
     parts = Parts(ColumnKeys.of(data), grids)
+    if dropped := written - parts.rows:
+        parts.notes.append(f"Dropped {dropped:,} of {written:,} rows with no {data.client_column}.")
     if data.text_column:
         return of_texts(data, model, parts, names)
-    owners = owners_of(parts, names)
-    column = read_target(data, parts)
-    inputs = [read_input(parts, name) for name in parts.inputs]
+    readers: list[Callable[[], Any]] = [
+        partial(owners_of, parts, names),
+        partial(read_target, data, parts),
+        *(partial(read_input, parts, name) for name in parts.inputs),
+    ]
+    owners, column, *inputs = each_or_all_errors(operator.call, readers)
 
     gaps = {each.name: gaps_in(each) for each in inputs}
     fills = data.fill in ("mean", "zero")
     fatal = {column.name: gaps_in(column)} | ({} if fills else gaps)
     kept = ~reduce(np.logical_or, fatal.values())
     emptied = _emptied(parts, owners, kept, fatal, column.name)
-    for name, rows in gaps.items():
-        if rows[kept].all():
-            raise InputError(
-                f"{grids[0].origin}: {name} has no value in any row. List it in data.drop."
-            )
+    refuse_all(
+        InputError(f"{grids[0].origin}: {name} has no value in any row. List it in data.drop.")
+        for name, rows in gaps.items()
+        if rows[kept].all()
+    )
 
     target = target_of(data, parts, column, kept)
     x, features, is_number = matrix(inputs, kept)

@@ -1,5 +1,6 @@
 """One column of all the files, as numbers or as levels, with its missing cells."""
 
+import calendar
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,10 +12,13 @@ from raysim.data.table.parts import Part, Parts
 from raysim.tabular.grid import Column, flags, folded, is_empty, is_text
 from raysim.tabular.numbers import Decimal, parse
 from raysim.util.arrays import Bools, Floats, Ints
+from raysim.util.errors import InputError, some_of
 
 # Among numbers these can only be gaps. Among words, NA may be North America.
 USUAL_GAPS = ("?", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n")
 _TRUTHS = ("true", "false", "yes", "no")
+_STOPS = ".,; "  # as after the labels in UCI Adult's test file
+_MONTHS = "|".join(f"{name[:3]}|{name}" for name in calendar.month_name[1:])
 
 
 @dataclass(frozen=True)
@@ -131,18 +135,48 @@ def _as_first_spelt(text: Column) -> Column:
 
 
 def named_levels(parts: Parts, name: str, text: Column) -> Levels:
-    """Text as categories. Names that differ only in case or spacing are refused as a slip."""
+    """Text as categories. Names that look like one name are refused, unless the job says."""
     encoded = text.dictionary_encode()
     names: list[str] = encoded.dictionary.to_pylist()
     codes = pc.fill_null(encoded.indices, -1).to_numpy()
-    spellings: dict[str, str] = {}
+    spelling = parts.keys.spelling
+    alike: dict[str, list[int]] = {}
     for code, written in enumerate(names):
-        if (first := spellings.setdefault(folded(written), written)) != written:
-            earlier = parts.place(np.argmax(codes == names.index(first)))
-            raise parts.problem(
-                np.argmax(codes == code),
-                f"{name} {written!r} is {first!r} in {earlier}. Spell them alike.",
-            )
-    order = sorted(range(len(names)), key=lambda at: in_natural_order(folded(names[at])))
-    renumbered = np.append(np.argsort(order), -1)
-    return Levels(name, renumbered[codes], [names[at] for at in order])
+        bare = "" if spelling == "keep" else folded(written).rstrip(_STOPS)
+        alike.setdefault(bare or folded(written), []).append(code)
+    if merged := [group for group in alike.values() if len(group) > 1]:
+        if spelling != "merge":
+            raise _misspelt(parts, Levels(name, codes, names), *merged[0][:2])
+        said = some_of([" with ".join(repr(names[at]) for at in group) for group in merged])
+        parts.notes.append(f"Merged in {name}: {said}.")
+    groups = {min((names[at] for at in group), key=len): group for group in alike.values()}
+    levels = sorted(groups, key=lambda level: in_natural_order(folded(level)))
+    renumbered = np.full(len(names) + 1, -1)
+    for number, level in enumerate(levels):
+        renumbered[groups[level]] = number
+    return Levels(name, renumbered[codes], levels)
+
+
+def _misspelt(parts: Parts, column: Levels, earlier: int, later: int) -> InputError:
+    first, written = column.names[earlier], column.names[later]
+    may_differ = folded(first) != folded(written)
+    return parts.problem(
+        np.argmax(column.codes == later),
+        f"{column.name} {written!r} is {first!r} in "
+        f"{parts.place(np.argmax(column.codes == earlier))}. Spell them alike, or set "
+        + (
+            'data.spelling = "merge". If they do differ, set it to "keep".'
+            if may_differ
+            else 'data.spelling = "merge".'
+        ),
+    )
+
+
+def are_amounts(words: Column) -> bool:
+    """Whether all look like 12%, $5 or dates. A number with its label, as in 0_no, does not."""
+
+    def match(pattern: str) -> Bools:
+        return flags(pc.match_substring_regex(words, pattern, ignore_case=True))
+
+    is_code = match(r"^\d+(_|\s*[-:.)=]\s*)\pL") & ~match(rf"^\d+[-._ ]+({_MONTHS})\b")
+    return bool((match(r"^[-+(<>$€£¥ ']*\d") & ~is_code).all())

@@ -13,7 +13,7 @@ def owners_of(parts: Parts, names: list[str] | None) -> Owners | None:
     """Each row's client, if the table says. If each file is a client, `names` has their names."""
     keys = parts.keys
     if keys.client_column is not None:
-        clients = _names(parts, keys.client_column)
+        clients = _names(parts, keys.client_column, 'set data.no_client = "drop"')
     elif names is not None:
         clients = Levels("client", np.repeat(np.arange(len(names)), parts.counts), names)
     elif keys.segment_column is not None:
@@ -25,7 +25,7 @@ def owners_of(parts: Parts, names: list[str] | None) -> Owners | None:
         return None
     if keys.segment_column is None:
         return Owners(clients.names, clients.codes)
-    segments = _names(parts, keys.segment_column)
+    segments = _names(parts, keys.segment_column, "remove the row")
     _, firsts = np.unique(clients.codes, return_index=True)
     homes = segments.codes[firsts]
     elsewhere = segments.codes != homes[clients.codes]
@@ -41,10 +41,10 @@ def owners_of(parts: Parts, names: list[str] | None) -> Owners | None:
     return Owners(clients.names, clients.codes, segments=[segments.names[at] for at in homes])
 
 
-def _names(parts: Parts, column: str) -> Levels:
+def _names(parts: Parts, column: str, or_else: str) -> Levels:
     name, text = parts.called(column), parts.text(column)
     empty = is_empty(text)
     if empty.any():
         row = np.argmax(empty)
-        raise parts.problem(row, f"has no {name}. Fill it in, or remove the row.")
+        raise parts.problem(row, f"has no {name}. Fill it in, or {or_else}.")
     return named_levels(parts, name, text)

@@ -3,9 +3,9 @@
 import numpy as np
 import pyarrow.compute as pc
 
-from raysim.data.table.cells import Cells, Levels, levels_of, read_cells, refuse_mixed
+from raysim.data.table.cells import Cells, Levels, are_amounts, levels_of, read_cells, refuse_mixed
 from raysim.data.table.parts import Parts
-from raysim.tabular.grid import check_size, flags, folded
+from raysim.tabular.grid import check_size, folded
 from raysim.util.arrays import Bools, Floats
 from raysim.util.errors import InputError
 
@@ -17,7 +17,8 @@ Input = Cells | Levels
 
 def read_input(parts: Parts, name: str) -> Input:
     cells = read_cells(parts, name)
-    is_listed = folded(name) in {*map(folded, parts.keys.categories or []), *parts.completed}
+    listed = {*map(folded, parts.keys.categories or []), *parts.completed, *parts.nominal}
+    is_listed = folded(name) in listed
     if not (is_listed or cells.has_words):
         return cells
     if not is_listed:
@@ -38,8 +39,7 @@ def _check_levels(parts: Parts, cells: Cells, is_listed: bool) -> None:
     if is_listed:
         return
     remedy = "List the column in data.drop, or in data.categories if it is one."
-    amounts = flags(pc.match_substring_regex(text, r"^[-+(<>$€£¥ ']*\d"))
-    if amounts[cells.words].all():
+    if are_amounts(text.filter(cells.words)):
         row = np.argmax(cells.words)
         cell = text[row].as_py()[:80]
         raise parts.problem(row, f"{name} is {cell!r}, which is not a plain number. {remedy}")

@@ -1,7 +1,9 @@
 """Several files as one table: their columns matched by name, and each given its role."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, fields
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -13,7 +15,7 @@ from raysim.tabular.grid import TOTALS, Column, Grid, as_text, flags, folded, is
 from raysim.tabular.header import Layout
 from raysim.tabular.numbers import NUMBER, Decimal, decimal_of
 from raysim.util.arrays import offsets
-from raysim.util.errors import InputError, suggest
+from raysim.util.errors import InputError, each_or_all_errors, refuse_all, suggest
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class ColumnKeys:
     categories: list[str] | None = None
     missing: list[str] | None = None
     decimal: Literal[".", ","] | None = None
+    spelling: Literal["merge", "keep"] | None = None
 
     @staticmethod
     def of(data: Data) -> "ColumnKeys":
@@ -48,25 +51,15 @@ class Parts:
 
     def __init__(self, keys: ColumnKeys, grids: list[Grid]) -> None:
         self.keys = keys
-        self.each = [_part(keys, grid) for grid in grids]
+        self.each = each_or_all_errors(partial(_part, keys), grids)
         self.counts = np.array([len(grid.rows) for grid in grids])
         #: Categories that `raysim complete` has read already: their gaps and cases are settled.
         self.completed = {folded(name) for grid in grids for name in grid.categories}
+        self.nominal = {folded(name) for grid in grids for name in grid.nominal}
         self.rows = int(self.counts.sum())
         self._written = {folded(name): name for grid in grids[::-1] for name in grid.header}
-        for key, name in _named(keys):
-            if key == "drop" and folded(name) not in self._written:
-                raise _no_column(grids[0], key, name)
+        refuse_all(self._missing_columns())
         first = self.each[0]
-        for part in self.each[1:]:
-            for has, lacks in ((first, part), (part, first)):
-                for name in has.columns:
-                    if name not in lacks.columns:
-                        raise InputError(
-                            f"{lacks.grid.origin}: has no column {self.called(name)!r}, which "
-                            f"{has.grid.origin} has. Name it alike in both, or list it in "
-                            "data.drop."
-                        )
         roles = {folded(name) for key, name in _named(keys) if key != "categories"}
         self.inputs = [self.called(name) for name in first.columns if name not in roles]
         if not (self.inputs or keys.text_column):
@@ -84,6 +77,23 @@ class Parts:
                 f"raysim complete chose neighbours by {keys.target}, so the filled inputs give the "
                 "target away and flatter the scores. Complete again, with it in not_compared."
             )
+
+    def _missing_columns(self) -> Iterator[InputError]:
+        first = self.each[0]
+        for name in self.keys.drop or []:
+            if folded(name) not in self._written:
+                yield _no_column(first.grid, "drop", name)
+        told = set()
+        for part in self.each[1:]:
+            for has, lacks in ((first, part), (part, first)):
+                for name in has.columns:
+                    if name not in lacks.columns and name not in told:
+                        told.add(name)
+                        yield InputError(
+                            f"{lacks.grid.origin}: has no column {self.called(name)!r}, which "
+                            f"{has.grid.origin} has. Name it alike in both, or list it in "
+                            "data.drop."
+                        )
 
     def called(self, name: str) -> str:
         """A column's name as the first file spells it."""
@@ -127,9 +137,7 @@ def _named(keys: ColumnKeys) -> list[tuple[str, str]]:
 def _part(keys: ColumnKeys, grid: Grid) -> Part:
     needed = [(key, name) for key, name in _named(keys) if key != "drop"]
     header = [folded(name) for name in grid.header]
-    for key, name in needed:
-        if folded(name) not in header:
-            raise _no_column(grid, key, name)
+    refuse_all(_no_column(grid, key, name) for key, name in needed if folded(name) not in header)
     _check_rows(grid)
     dropped = {folded(name) for name in (*(keys.drop or []), *grid.not_inputs)}
     dropped -= {folded(name) for _, name in needed}

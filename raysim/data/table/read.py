@@ -17,7 +17,7 @@ from raysim.job.schema.model import Model
 from raysim.tabular.grid import MAX_CELLS, Grid
 from raysim.tabular.read import read_grid
 from raysim.tabular.typed import read_frame
-from raysim.util.errors import InputError, NoRows
+from raysim.util.errors import InputError, NoRows, refuse_all
 
 SUFFIXES = (".csv", ".tsv", ".tab", ".data", ".parquet", ".xlsx", ".xlsm", ".xls")
 
@@ -27,7 +27,9 @@ def from_files(data: Data, model: Model) -> Dataset:
         raise InputError(
             "data.path: is missing. Name the table's file, folder or glob: --set data.path=PATH."
         )
-    layout, paths = layout_of(data), files_of(data.path, SUFFIXES)
+    layout, paths = layout_of(data), files_of(data.path, (*SUFFIXES, ".arff"))
+    if Path(data.path).is_dir():  # Data sets often come with an ARFF copy of each table.
+        paths = [path for path in paths if path.suffix.lower() in SUFFIXES] or paths
     names = _client_names(paths) if len(paths) > 1 and not data.client_column else None
     return _of_several(data, model, [partial(read_grid, path, layout) for path in paths], names)
 
@@ -58,16 +60,20 @@ def _of_several(
     data: Data, model: Model, readers: Sequence[Callable[[], Grid]], names: list[str] | None
 ) -> Dataset:
     """An empty table is left out. If it stands for a client, that client has no rows."""
-    grids, empty, cells = {}, {}, 0
+    grids, empty, errors, cells = {}, {}, [], 0
     for at, reader in enumerate(readers):
         try:
             grids[at] = reader()
         except NoRows as error:
             empty[at] = error
             continue
+        except InputError as error:
+            errors.append(error)
+            continue
         cells += len(grids[at].rows) * len(grids[at].columns)
         if cells > MAX_CELLS:
             raise InputError(f"data.path: the files are past the limit, {MAX_CELLS:,} cells.")
+    refuse_all(errors)
     if not grids:
         raise empty[0]
     dataset = build(data, model, [*grids.values()], names and [names[at] for at in grids])

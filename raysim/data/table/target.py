@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 
-from raysim.data.table.cells import Cells, Levels, levels_of, read_cells, refuse_mixed
+from raysim.data.table.cells import Cells, Levels, are_amounts, levels_of, read_cells, refuse_mixed
 from raysim.data.table.parts import Parts
 from raysim.job.schema.data import Data
+from raysim.tabular.grid import folded
 from raysim.util.arrays import Array, Bools, Floats
 from raysim.util.errors import InputError
 
@@ -24,6 +26,9 @@ class Target:
 def read_target(data: Data, parts: Parts) -> Cells | Levels:
     assert data.target is not None
     cells = read_cells(parts, parts.called(data.target))
+    is_declared = folded(cells.name) in parts.nominal and not data.task and data.threshold is None
+    if is_declared:
+        return levels_of(parts, cells)
     if not cells.has_words:
         return cells
     if data.task == "regression" or data.threshold is not None:
@@ -37,7 +42,9 @@ def read_target(data: Data, parts: Parts) -> Cells | Levels:
     if data.task is None:
         refuse_mixed(parts, cells, 'set data.task = "classification"')
     levels = levels_of(parts, cells)
-    if data.task is None and all(name.lstrip("-+$€£¥ ")[:1].isdigit() for name in levels.names):
+    # Classes such as <50 and >50 are no amounts.
+    is_bound = any(name.startswith(("<", ">", "(", "'")) for name in levels.names)
+    if data.task is None and not is_bound and are_amounts(pa.array(levels.names)):
         raise parts.problem(
             np.argmax(levels.codes == 0),
             f"{cells.name} is {levels.names[0][:80]!r}, which is not a plain number. "
@@ -49,7 +56,8 @@ def read_target(data: Data, parts: Parts) -> Cells | Levels:
 def target_of(data: Data, parts: Parts, column: Cells | Levels, kept: Bools) -> Target:
     name = column.name
     if isinstance(column, Levels):
-        return _classes(column.of(kept), "" if data.task else ", as it holds words")
+        why = "the file declares its classes" if folded(name) in parts.nominal else "it holds words"
+        return _classes(column.of(kept), "" if data.task else f", as {why}")
     numbers = column.numbers[kept]
     if data.threshold is not None:
         sides = [f"{name} {sign} {data.threshold:.15g}" for sign in ("<=", ">")]

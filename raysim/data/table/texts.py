@@ -36,7 +36,7 @@ def of_texts(data: Data, model: Model, parts: Parts, names: list[str] | None) ->
     x, y = scanned(Columns(rows, labels), "data.text_column", model)
 
     notes = [target.note if target else "There is no data.target, so each next token is predicted."]
-    notes.append(f"The input is the text in {name}.")
+    notes += [f"The input is the text in {name}.", *parts.notes]
     if not kept.all():
         lacking = "no text or no target" if target else "under two tokens"
         notes.append(f"Dropped {(~kept).sum():,} of {parts.rows:,} rows with {lacking}.")

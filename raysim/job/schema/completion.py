@@ -26,6 +26,7 @@ class SiteKeys(Table):
     missing: Names | None = None
     sheet: str | None = None
     decimal: Literal[".", ","] | None = None
+    spelling: Literal["merge", "keep"] | None = None
 
     @model_validator(mode="after")
     def _has_one_table(self) -> Self:

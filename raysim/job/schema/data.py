@@ -24,8 +24,16 @@ Names = Annotated[list[str], BeforeValidator(listed)]
 _TESTED = {"test_fraction": 0.2}
 _DEALT = {"partition": "iid", "label_skew": 1.0, "long_tail": None}
 _FILES = {"path": None, "test_fraction": None, "augment": None}
-_COLUMNS = ("target", "client_column", "segment_column", "columns", "drop", "categories")
-_CELLS = ("missing", "fill", "threshold", "task", "scale", "sheet", "decimal")
+_COLUMNS = (
+    "target",
+    "client_column",
+    "segment_column",
+    "columns",
+    "drop",
+    "categories",
+    "no_client",
+)
+_CELLS = ("missing", "fill", "threshold", "task", "scale", "sheet", "decimal", "spelling")
 _CLEANED = {"fill": "drop", "scale": True}
 _TEXTS = dict.fromkeys(("text_column", "tokenizer", "context"))
 _OBJECTS = _TEXTS | dict.fromkeys(
@@ -104,6 +112,8 @@ class Data(Table):
     scale: bool | None = None
     sheet: str | None = None
     decimal: Literal[".", ","] | None = None
+    spelling: Literal["merge", "keep"] | None = None
+    no_client: Literal["drop"] | None = None
 
     shape: Annotated[list[Width], Field(min_length=1, max_length=4)] | None = None
     tokens: Literal["words", "characters"] | None = None
@@ -160,6 +170,8 @@ def resolve_data(data: Data, pretrained: str | None) -> Data:
         raise KeyProblem(f"data.{key}", f"does not apply to {chosen}. Remove it{fix}.")
     if data.source in _NEEDS_PATH and data.path is None:
         raise KeyProblem("data.path", f"is missing. Name {_NEEDS_PATH[data.source]}.")
+    if data.no_client and not data.client_column:
+        raise KeyProblem("data.no_client", "needs data.client_column. Set that, or remove this.")
     if data.partition == "dirichlet" and data.alpha == 0:
         raise KeyProblem("data.alpha", "must be above 0 for a Dirichlet partition.")
     return filled(data, keys)
