@@ -25,7 +25,7 @@ from raysim.job.overrides import parse_settings, parse_varied, split_setting
 from raysim.report.plots.loading import load_matplotlib
 from raysim.report.terminal.console import console, printable
 from raysim.report.terminal.fleet import print_fleet
-from raysim.util.errors import InputError, RunError, suggest
+from raysim.util.errors import OUT_OF_MEMORY, InputError, RunError, suggest
 
 app = typer.Typer(
     help="Simulate federated learning on Ray, and see who was left out.",
@@ -385,9 +385,10 @@ def _exit_status() -> Iterator[None]:
     """2 for bad input, 1 for a failed run and 130 for an interrupted one, each with one message."""
     try:
         yield
-    except (InputError, RunError, KeyboardInterrupt) as error:
+    except (InputError, RunError, MemoryError, KeyboardInterrupt) as error:
         stopped = isinstance(error, KeyboardInterrupt)
-        message = "Interrupted." if stopped else f"Error: {error}"
+        cause = OUT_OF_MEMORY if isinstance(error, MemoryError) else error
+        message = "Interrupted." if stopped else f"Error: {cause}"
         for line in (*message.splitlines(), *getattr(error, "__notes__", [])):
             console(stderr=True).print(printable(line))
         raise typer.Exit(130 if stopped else 2 if isinstance(error, InputError) else 1) from None

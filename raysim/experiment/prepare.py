@@ -13,6 +13,7 @@ from raysim.data.left_out import without
 from raysim.data.pooled import pool, pooled_bytes
 from raysim.data.shards import DataSummary, Shards
 from raysim.data.sources.function import Recipe
+from raysim.engine.backends.memory import check_fleet_fits
 from raysim.engine.setup import Setup
 from raysim.experiment.inputs import Surveyor, data_digest, read_data, traces_digest
 from raysim.fleet.traces.assign import Recorded, read_recorded
@@ -86,6 +87,7 @@ class Prepared:
 def prepare(job: Job, data: Any = None, survey: Surveyor = Recipe.survey_here) -> Prepared:
     """`data` is what was handed to `raysim.run`."""
     job = job.model_copy(update={"variants": {}})
+    check_fleet_fits(job.clients)
     if job.has_users_methods:
         job = _with_users_methods(job)  # So that a fault in them is found before Ray starts.
     job, data_summary, shards = read_data(job, data, survey)

@@ -15,7 +15,14 @@ from raysim.job.user_code.tracebacks import described, is_users
 from raysim.results import checkpoint
 from raysim.results.folder import INFO, JOB, TWINS, RunFolder
 from raysim.results.progress import Ending
-from raysim.util.errors import DivergedError, InputError, RunError, is_machines_fault
+from raysim.util.errors import (
+    OUT_OF_MEMORY,
+    DivergedError,
+    InputError,
+    MachineError,
+    RunError,
+    is_machines_fault,
+)
 
 _TASK_CHANGED = "Your model, loss or metrics changed between the run's start and a resume."
 
@@ -145,6 +152,8 @@ def _twin_stages(
 def _as_told(error: Exception) -> Exception:
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         return RunError("The disk is full. Make room, and the run can go on.")
+    if isinstance(error, MemoryError):
+        return MachineError(OUT_OF_MEMORY)
     if is_users(error) and not isinstance(error, InputError | RunError):
         return RunError(described(error))
     if isinstance(error, OSError):

@@ -15,7 +15,7 @@ from raysim.experiment.callbacks import as_one
 from raysim.experiment.sweep_inputs import InputWatch
 from raysim.experiment.twins import SharedTwins
 from raysim.job.load import JobSource
-from raysim.job.overrides import plain
+from raysim.job.overrides import check_depth, plain
 from raysim.job.schema.job import Job
 from raysim.job.user_code.fingerprint import fingerprint
 from raysim.job.user_code.objects import Objects, keys_saying_python
@@ -41,11 +41,11 @@ def points_of(
     varied = {key: _values(key, values) for key, values in vary.items()}
     if seeds < 1 or (seeds > 1 and "seed" in varied):
         raise InputError("--seeds: must be at least 1, and cannot go with --vary seed.")
+    _check_count(seeds)
     chosen_seeds = varied.pop("seed", None) or range(base.seed, base.seed + seeds)
     variants: list[str | None] = [*base.variants] or [None]
     axes: list[Sequence[Any]] = [chosen_seeds, variants, *varied.values()]
-    if (count := math.prod(map(len, axes))) > MAX_RUNS:
-        raise InputError(f"A sweep of {count:,} runs is past the limit, {MAX_RUNS:,}.")
+    _check_count(math.prod(map(len, axes)))
     runs = []
     for seed, variant, *values in itertools.product(*axes):
         changes = dict(zip(varied, values, strict=True)) | {"seed": seed}
@@ -77,7 +77,13 @@ def run_sweep(
     callbacks: list[Callable[[Row], Any]],
 ) -> dict[Path, Summary]:
     """Returns the summaries that were worked out on the way, by folder."""
-    failures, summaries = run_points(batch, points, folder, identity, callbacks)
+    try:
+        failures, summaries = run_points(batch, points, folder, identity, callbacks)
+    except OSError as error:
+        raise RunError(
+            f"The sweep could not be written to {folder}: {error.strerror or error}. Put that "
+            "right, and the same command goes on."
+        ) from error
     if failures:
         listed = "\n".join(f"{entry.name}: {error}" for entry, error in failures.items())
         raise RunError(f"{len(failures)} of {len(points)} runs in {folder} failed:\n{listed}")
@@ -123,6 +129,11 @@ def run_points(
             raise
 
 
+def _check_count(runs: int) -> None:
+    if runs > MAX_RUNS:
+        raise InputError(f"A sweep of {runs:,} runs is past the limit, {MAX_RUNS:,}.")
+
+
 def _one_for_each_setting(points: list[Point]) -> list[Job]:
     firsts: dict[str, Job] = {}
     for point in points:
@@ -150,7 +161,11 @@ def _is_whole(run: Path) -> bool:
 
 def _values(key: str, given: Iterable[Any]) -> list[Any]:
     is_list = isinstance(given, Iterable) and not isinstance(given, str | Mapping)
-    values = [plain(value) for value in given] if is_list else []
+    values = [*itertools.islice(given, MAX_RUNS + 1)] if is_list else []
+    if len(values) > MAX_RUNS:
+        raise InputError(f"--vary {key}: has more values than a sweep's limit, {MAX_RUNS:,} runs.")
+    check_depth(values, f"--vary {key}")
+    values = plain(values)
     if not values or any(value in values[:at] for at, value in enumerate(values)):
         raise InputError(f"--vary {key}: needs a list of values that differ from one another.")
     return values

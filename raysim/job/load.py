@@ -13,7 +13,7 @@ from pydantic import ValidationError
 
 from raysim.job.checks.resolve import resolve
 from raysim.job.explain import explain
-from raysim.job.overrides import apply, from_here, plain, split_key
+from raysim.job.overrides import apply, check_depth, from_here, plain, split_key
 from raysim.job.schema.completion import CompletionJob
 from raysim.job.schema.job import Job
 from raysim.job.schema.joint import JointJob
@@ -92,6 +92,7 @@ class JobSource:
     @staticmethod
     def read(job: JobLike, schema: type[Table] = Job) -> "JobSource":
         if isinstance(job, Mapping):
+            check_depth(job, "job")
             tables, origin, folder = plain(job), "job", Path.cwd()
         else:
             path = _find(job)
@@ -104,6 +105,7 @@ class JobSource:
 
     def changed(self, overrides: Mapping[str, Any]) -> "JobSource":
         """With values from the user, whose paths are looked for in the current folder first."""
+        check_depth(overrides, "overrides")
         overrides = respelled_overrides(
             {key: plain(value) for key, value in overrides.items()}, self.tables, self.schema
         )
@@ -176,13 +178,15 @@ def _check_kind(tables: Mapping[str, Any], schema: type[Table]) -> None:
 def read_toml(path: Path) -> dict[str, Any]:
     text = read_text(path, MAX_FILE_BYTES)
     try:
-        return tomllib.loads(text)
+        tables = tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         hint = " Text needs straight quotes, and numbers a decimal point."
         about_a_value = str(error).startswith(("Invalid value", "Expected newline"))
         raise InputError(
             f"{path}: is not valid TOML: {error}.{hint if about_a_value else ''}"
         ) from None
+    check_depth(tables, str(path))
+    return tables
 
 
 def validate(schema: type[T], tables: dict[str, Any], folder: Path) -> T:

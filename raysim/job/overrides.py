@@ -15,12 +15,34 @@ from raysim.util.errors import InputError, suggest
 
 _KEY_PART = re.compile(r'"([^"]*)"|\'([^\']*)\'|([^."\']+)')
 _PATH_KEYS = ("path", "weights")
+MAX_DEPTH = 50  # of tables and lists inside one another
+
+
+def check_depth(value: Any, where: str) -> None:
+    """Refuse nesting that would exhaust the stack of whatever walks it later."""
+    level = [value]
+    for _ in range(MAX_DEPTH + 1):
+        nests = {id(each): each for each in level if isinstance(each, Mapping | list | tuple)}
+        if not nests:
+            return
+        level = [
+            inner
+            for each in nests.values()
+            for inner in (each.values() if isinstance(each, Mapping) else each)
+        ]
+    raise _too_deep(where)
+
+
+def _too_deep(where: str) -> InputError:
+    return InputError(f"{where}: has more than {MAX_DEPTH} levels of keys or lists, the limit.")
 
 
 def parse_value(text: str) -> Any:
     """A TOML value, or else the text itself as a bare word."""
     try:
         parsed = tomllib.loads(f"value = {text}")
+    except RecursionError:
+        raise _too_deep(f"{text[:20]}...") from None
     except tomllib.TOMLDecodeError:
         words = text.strip()
         if re.fullmatch(r"\[[\w\s,.:/-]*\]", words):
@@ -77,6 +99,8 @@ def split_key(key: str) -> list[str]:
     matches = list(_KEY_PART.finditer(str(key)))
     if not matches or ".".join(match[0] for match in matches) != key:
         raise InputError(f"{key!r} is not a dotted key, such as round.deadline.")
+    if len(matches) > MAX_DEPTH:
+        raise _too_deep(f"{key[:20]}...")
     return [match[match.lastindex or 0] for match in matches]
 
 

@@ -8,6 +8,7 @@ import json
 import os
 import platform
 import tempfile
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from importlib import metadata
@@ -29,6 +30,10 @@ LOG_AUDIT, FITTED = "log.json", "fitted.toml"
 JOINT = "joint.json"
 # Room that is given up when a run ends, so that even a full disk can be recorded.
 _BALLAST, _BALLAST_BYTES = ".ballast", 2**16
+# It is there from before job.toml is written until run.json is, so a kill between them shows.
+_BEGINNING = ".beginning"
+_READER_SECONDS = 60
+_IN_USE = (5, 32)  # Windows: access denied, and a sharing violation
 _CODE_CHANGED = "Your Python code changed between the run's start and a resume."
 _TABLES = (
     "rounds",
@@ -63,16 +68,31 @@ _OURS = (
 
 
 def write_atomically(path: Path, content: Any, durable: bool = False) -> None:
-    """Readers see the old file or the new one. They skip the temporary name for its dot."""
+    """Readers see the old file or the new one."""
     partial = path.with_name(f".{path.name}.partial")
+    if path.match("*.parquet/part-*"):  # Polars refuses a table's folder with any other file in it.
+        partial = path.parent.with_name(f".{path.parent.name}{partial.name}")
     try:
         partial.write_bytes(content)
         if durable:
             sync(partial)
+        _replace(partial, path)
     except OSError:
         partial.unlink(missing_ok=True)
         raise
-    partial.replace(path)
+
+
+def _replace(new: Path, path: Path) -> None:
+    """Windows replaces no file that a reader has open, so wait for the reader."""
+    until = time.monotonic() + _READER_SECONDS
+    while True:
+        try:
+            new.replace(path)
+            return
+        except PermissionError as error:
+            if getattr(error, "winerror", None) not in _IN_USE or time.monotonic() > until:
+                raise
+        time.sleep(0.05)
 
 
 def sync(path: Path) -> None:
@@ -149,6 +169,8 @@ def check_free(folder: Path, also: Iterable[str] = ()) -> None:
     """Refuse a folder in which a run would replace anything, or could not write."""
     try:
         taken = [name for name in (*_OURS, *also) if (folder / name).exists()]
+        if taken == [JOB] and (folder / _BEGINNING).exists():
+            taken = []
         nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     except OSError as error:
         raise InputError(f"--out: cannot use {folder}: {error.strerror}.") from None
@@ -159,6 +181,19 @@ def check_free(folder: Path, also: Iterable[str] = ()) -> None:
         raise InputError(f"--out: {nearest} is a file. Choose a folder.")
     if not os.access(nearest, os.W_OK):
         raise InputError(f"--out: {nearest} cannot be written to. Choose another folder.")
+
+
+@contextlib.contextmanager
+def beginning(folder: Path, info: str) -> Iterator[None]:
+    """Write job.toml and then `info` in this block. A folder that is left half begun is free."""
+    (folder / _BEGINNING).touch()
+    try:
+        yield
+    except BaseException:
+        for name in (info, JOB, _BEGINNING):
+            (folder / name).unlink(missing_ok=True)
+        raise
+    (folder / _BEGINNING).unlink()
 
 
 def fresh_folder(name: str) -> Path:
@@ -215,13 +250,9 @@ class RunFolder(contextlib.ExitStack):
             with contextlib.ExitStack() as held:
                 held.enter_context(sole_caller(path))
                 check_free(path)
-                try:
+                with beginning(path, INFO):
                     write_atomically(path / JOB, job.as_toml().encode())
                     folder.update()
-                except BaseException:  # Half begun, it could be neither run nor resumed.
-                    for name in (INFO, JOB):
-                        (path / name).unlink(missing_ok=True)
-                    raise
                 folder.push(held.pop_all())
         except OSError as error:
             raise InputError(f"--out: cannot start a run in {path}: {error.strerror}.") from error

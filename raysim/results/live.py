@@ -83,6 +83,8 @@ class _Parts:
         self._folder, self._number, self._last = folder, number, last
         self._synced = number if len(last) else -1  # the last part that a checkpoint counts on
         if folder.exists():
+            for partial in folder.glob(".*.partial"):  # An earlier release wrote them here.
+                partial.unlink()
             # From the end, so that being killed halfway leaves a table that is merely shorter.
             for part in sorted(folder.glob("part-*"), reverse=True):
                 if part.name > self._name:

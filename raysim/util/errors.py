@@ -4,6 +4,7 @@ import difflib
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
+OUT_OF_MEMORY = "Memory ran out. Free some, or use fewer clients, rows or actors."
 _NAMES_SHOWN = 8
 _PROBLEMS_SHOWN = 20
 

@@ -1,4 +1,4 @@
-"""What a job's rules need of the memory, refused with the estimate if it is not free."""
+"""What a job's fleet and rules need of the memory, refused with the estimate if it is not free."""
 
 import math
 
@@ -15,6 +15,15 @@ from raysim.util.machine import GIB
 # Of a cohort's updates: at the actors, on their way, put in order, and in the rule's own hands;
 # and as many again while the rule is differentiated for its credit.
 _UPDATE_COPIES = 8
+CLIENT_BYTES = 1024  # the fleet's arrays, the ledger and the tables
+
+
+def check_fleet_fits(clients: int) -> None:
+    if (needed := clients * CLIENT_BYTES) > (free := machine.free_to_this_process()):
+        raise InputError(
+            f"segments: a fleet of {clients:,} clients needs at least {needed / GIB:,.1f} GiB of "
+            f"memory, and {free / GIB:,.1f} GiB is free. Use fewer clients."
+        )
 
 
 def model_bytes(setup: Setup) -> int:

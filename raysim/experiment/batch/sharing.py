@@ -4,7 +4,7 @@ import math
 from typing import Any, Literal
 
 from raysim.cluster.placement import MODEL_COPIES
-from raysim.engine.backends.memory import check_state_fits, model_bytes, update_bytes
+from raysim.engine.backends.memory import CLIENT_BYTES, check_state_fits, model_bytes, update_bytes
 from raysim.experiment.prepare import Prepared
 from raysim.job.overrides import plain
 from raysim.job.schema.cluster import Resources
@@ -21,7 +21,6 @@ Parallel = int | Literal["auto"]
 FEWEST_PLANS = 12  # Fewer are done before a Ray would have started.
 OPEN_RUNS = 2  # for each worker: one at work, and one that waits for a twin that it shares
 _PROCESS_BYTES = GIB // 2  # with Ray, torch, pandas and matplotlib loaded
-_CLIENT_BYTES = 1024  # the fleet's arrays, the ledger and the tables
 _UPDATE_COPIES = 8
 
 
@@ -63,7 +62,7 @@ def held_bytes(prepared: Prepared) -> int:
 def worker_bytes(prepared: Prepared, trains: bool) -> int:
     """An estimate for a worker that has this run. It includes `held_bytes`."""
     setup, job = prepared.setup(), prepared.job
-    needed = _PROCESS_BYTES + job.clients * _CLIENT_BYTES + held_bytes(prepared)
+    needed = _PROCESS_BYTES + job.clients * CLIENT_BYTES + held_bytes(prepared)
     if not trains:
         return needed
     update = update_bytes(setup)

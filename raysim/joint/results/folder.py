@@ -11,6 +11,7 @@ from raysim.joint.results.tables import PREDICTIONS, SCHEMAS, file_of
 from raysim.results.folder import (
     JOB,
     JOINT,
+    beginning,
     check_free,
     job_digest,
     read_info,
@@ -42,10 +43,11 @@ class JointFolder:
         """Say that the run is under way, for the first time or again."""
         for outdated in ("comparison", PREDICTIONS):
             (self.path / file_of(outdated)).unlink(missing_ok=True)
-        write_atomically(self.path / JOB, job.as_toml().encode(), durable=True)
-        digests = {"job": job_digest(self.path / JOB), "devices": _devices_digest(job)}
-        self.info = {"format_version": FORMAT_VERSION, "status": "running", "notes": []}
-        self.update(**info, digests=digests)
+        with contextlib.nullcontext() if self.info else beginning(self.path, JOINT):
+            write_atomically(self.path / JOB, job.as_toml().encode(), durable=True)
+            digests = {"job": job_digest(self.path / JOB), "devices": _devices_digest(job)}
+            self.info = {"format_version": FORMAT_VERSION, "status": "running", "notes": []}
+            self.update(**info, digests=digests)
 
     def update(self, **info: Any) -> None:
         self.info |= info

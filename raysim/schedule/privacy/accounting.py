@@ -12,6 +12,7 @@ _LEAST_SAMPLED_NOISE = 0.05  # Below it ε is in the hundreds, and sampling is n
 _NOISE_DIGITS = 3
 _MOST_POINTS = 100_000  # on the grid of one round
 _MOST_NOISE = 1e6
+_MOST_SAMPLED_ROUNDS = 10_000_000  # Choosing the noise for so many takes seconds, and a gigabyte.
 
 
 def counts_sampling(multiplier: float, capped: bool) -> bool:
@@ -84,6 +85,12 @@ def calibrated(job: Job) -> Job:
         return job
 
     assert job.rounds
+    if job.rounds > _MOST_SAMPLED_ROUNDS and (keys.sampling_rate or 1) < 1:
+        raise InputError(
+            f"rounds: the noise for privacy.epsilon can be chosen for at most "
+            f"{_MOST_SAMPLED_ROUNDS:,} rounds, not {job.rounds:,}. Lower it, or also set "
+            "privacy.noise_multiplier, and the run ends when ε is spent."
+        )
     too_little, enough = 1 / _MOST_NOISE, _MOST_NOISE
     while (
         too_little < (middle := float(f"{(too_little * enough) ** 0.5:.{_NOISE_DIGITS}g}")) < enough
