@@ -34,4 +34,5 @@ $(BIN)/pip:
 .venv/installed-all: pyproject.toml constraints.txt | $(BIN)/pip
 	@echo "Installing raysim and its extras into .venv; the first time takes a few minutes."
 	$(INSTALL) '.[all]'
+	@$(INSTALL) '.[psi]' --only-binary openmined.psi || echo "The psi extra cannot be installed here, so its tests will skip."
 	@touch $@ .venv/installed

@@ -9,7 +9,7 @@ WORKDIR /opt/raysim
 COPY pyproject.toml constraints.txt README.md ./
 COPY raysim raysim
 COPY jobs jobs
-RUN pip install --no-cache-dir --constraint constraints.txt '.[cluster]'
+RUN pip install --no-cache-dir --constraint constraints.txt '.[cluster,privacy]'
 RUN useradd --create-home --uid 1000 ray
 USER 1000
 WORKDIR /home/ray

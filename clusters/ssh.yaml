@@ -27,7 +27,7 @@ rsync_exclude: ["**/.git", "**/.venv", "**/runs"]
 setup_commands:
   - chmod 600 ~/.ray/auth_token
   - test -x ~/raysim-env/bin/pip || python3 -m venv ~/raysim-env
-  - cd ~/raysim && ~/raysim-env/bin/pip install --quiet --constraint constraints.txt '.[cluster]'
+  - cd ~/raysim && ~/raysim-env/bin/pip install --quiet --constraint constraints.txt '.[cluster,privacy]'
   # The launcher's own commands look for `ray` on the path that ~/.bashrc sets.
   - grep -q raysim-env ~/.bashrc || echo 'export PATH=~/raysim-env/bin:$PATH' >> ~/.bashrc
 

@@ -1,6 +1,7 @@
 """Ways to run a job and read its results, shared by the tests."""
 
 import contextlib
+import importlib.util
 import os
 from pathlib import Path
 from unittest import mock
@@ -27,6 +28,11 @@ needs_fashion = pytest.mark.skipif(
     not Path("/usr/share/datasets/fashion-mnist").is_dir(),
     reason="needs Debian's dataset-fashion-mnist",
 )
+needs_psi = pytest.mark.skipif(
+    not importlib.util.find_spec("private_set_intersection"),
+    reason="needs the psi extra, which has no wheel for some platforms",
+)
+MATCHINGS = ["hashes", pytest.param("psi", marks=needs_psi)]
 
 
 def shared_file(name):

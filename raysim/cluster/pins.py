@@ -61,9 +61,7 @@ def pinned(job: Job, resources: Resources, nodes: list[Node], placement: Placeme
 
 
 def _fit(pins: list[PinnedActors], nodes: list[Node], cpus: float, gpus: float) -> bool:
-    room = [
-        int(min(node.cpus / cpus, node.gpus / gpus if gpus else np.inf) + 1e-9) for node in nodes
-    ]
+    room = [node.room(cpus, gpus) for node in nodes]
     for pin in pins:
         wanted = pin.actors
         for at in (at for at, node in enumerate(nodes) if node.has(pin.labels)):

@@ -16,6 +16,7 @@ FORKED_ACTOR_BYTES = GIB // 8  # one that shares them with the others
 RESERVED_BYTES = GIB  # the driver actor and Ray's own processes
 MODEL_COPIES = 6  # that an actor may hold at once
 SMALL_FLEET = 8
+_ANY_MEMORY = 2**50
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,15 @@ class Node:
 
     def has(self, labels: dict[str, str]) -> bool:
         return labels.items() <= self.labels.items()
+
+    def gpu_shares(self, share: float) -> int:
+        """No actor straddles two GPUs."""
+        return int(self.gpus) * int(1 / share + 1e-9) + int(self.gpus % 1 / share + 1e-9)
+
+    def room(self, cpus: float, gpus: float) -> int:
+        """How many actors with these shares it holds."""
+        by_cpus = int(self.cpus / cpus + 1e-9)
+        return min(by_cpus, self.gpu_shares(gpus)) if gpus else by_cpus
 
 
 @dataclass(frozen=True)
@@ -50,6 +60,10 @@ class Placement:
 def place(
     job: Job, resources: Resources, nodes: list[Node], data_bytes: int, model_bytes: int = 0
 ) -> Placement:
+    gpus = resources.gpus_per_actor
+    hosts = [node for node in nodes if gpus and node.cpus and node.gpu_shares(gpus)]
+    on_gpus, free_gpus = sum(node.gpu_shares(gpus) for node in hosts), sum(n.gpus for n in nodes)
+    nodes = hosts or nodes  # An actor needs its CPUs and its GPU on one node.
     cpus = min(sum(node.cpus for node in nodes), resources.cpus or math.inf)
     if cpus < 0.001:
         raise InputError("Ray has no free CPU for the client actors. Free some, or give it more.")
@@ -65,9 +79,9 @@ def place(
     in_memory = max(1, int((free - fixed) // each))
     limits = [in_memory]
     if resources.cpus_per_actor:
-        limits.append(_fitting(nodes, cpus, resources.cpus_per_actor))
-    if resources.gpus_per_actor:
-        limits.append(_on_gpus(nodes, resources.gpus_per_actor))
+        limits.append(_fitting(nodes, cpus, resources.cpus_per_actor, gpus))
+    if gpus:
+        limits.append(on_gpus)
 
     if resources.actors == "per-client":
         actors = job.clients
@@ -86,32 +100,30 @@ def place(
             f"each, and {fixed / GIB:.1f} GiB for Ray and the data), and {free / GIB:,.1f} GiB is "
             f"free. At most {in_memory:,} fit; --actors auto packs many clients into each."
         )
-    gpus = resources.gpus_per_actor
-    if gpus and actors > _on_gpus(nodes, gpus):
+    if gpus and actors > on_gpus:
         raise InputError(
             f"gpus_per_actor: {actors:,} × {gpus:g} GPUs do not fit on the "
-            f"{sum(node.gpus for node in nodes):g} that are free. Use fewer actors or a smaller "
+            f"{free_gpus:g} that are free. Use fewer actors or a smaller "
             "share, or 0 to train on the CPU."
         )
-    share = resources.cpus_per_actor or _default_share(nodes, cpus, actors)
-    if actors > _fitting(nodes, cpus, share):
+    share = resources.cpus_per_actor or _default_share(nodes, cpus, gpus, actors)
+    if actors > _fitting(nodes, cpus, share, gpus):
         raise InputError(
             f"cpus_per_actor: {actors:,} × {share:g} CPUs do not fit on the {cpus:g} that are "
-            "free. Use fewer actors or a smaller share."
+            f"free{' beside the GPUs' if gpus else ''}. Use fewer actors or a smaller share."
         )
     return Placement(actors, share, gpus)
 
 
-def _fitting(nodes: list[Node], cpus: float, share: float) -> int:
-    on_nodes = sum(int(node.cpus / share + 1e-9) for node in nodes)
-    return min(on_nodes, int(cpus / share + 1e-9))
+def _fitting(nodes: list[Node], cpus: float, share: float, gpus: float) -> int:
+    return min(sum(node.room(share, gpus) for node in nodes), int(cpus / share + 1e-9))
 
 
-def _on_gpus(nodes: list[Node], share: float) -> int:
-    """No actor straddles two GPUs."""
-    return sum(
-        int(node.gpus) * int(1 / share + 1e-9) + int(node.gpus % 1 / share + 1e-9) for node in nodes
-    )
+def nodes_to_ask_for(resources: Resources, count: int) -> list[Node]:
+    """So many nodes that each hold one actor, for each set of pinned labels and for the rest."""
+    cpus, gpus = resources.cpus_per_actor or 1, math.ceil(resources.gpus_per_actor)
+    kinds = {tuple(sorted(labels.items())) for labels in ({}, *resources.pin.values())}
+    return [Node(cpus, gpus, _ANY_MEMORY, dict(labels)) for labels in sorted(kinds)] * count
 
 
 def shares() -> list[float]:
@@ -120,5 +132,5 @@ def shares() -> list[float]:
     return [*map(float, whole), *(thousandths / 1000 for thousandths in range(999, 0, -1))]
 
 
-def _default_share(nodes: list[Node], cpus: float, actors: int) -> float:
-    return next((share for share in shares() if _fitting(nodes, cpus, share) >= actors), 0.001)
+def _default_share(nodes: list[Node], cpus: float, gpus: float, actors: int) -> float:
+    return next((each for each in shares() if _fitting(nodes, cpus, each, gpus) >= actors), 0.001)

@@ -1,6 +1,7 @@
 """Start or join a Ray cluster, and wait for room on it for the actors."""
 
 import contextlib
+import json
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -9,7 +10,7 @@ import ray
 
 from raysim.cluster.actors.pool import ActorPool
 from raysim.cluster.forking.handle import FOR_TRAINING
-from raysim.cluster.placement import Node, Placement
+from raysim.cluster.placement import Node, Placement, nodes_to_ask_for
 from raysim.cluster.runtime.attached import attached_ray, submitted_address
 from raysim.cluster.runtime.local import PrivateRay
 from raysim.cluster.runtime.nodes import rays_nodes, this_machine
@@ -19,6 +20,8 @@ from raysim.util.errors import InputError, MachineError
 Placer = Callable[[list[Node]], Placement]
 # A process has one Ray, so threads that each need their own take turns.
 _OWN_RAY = threading.RLock()
+_MOST_NODES_ASKED = 4096
+_SETTLING_SECONDS = 5  # for Ray to report the resources of a new node as free
 
 
 class Startup(contextlib.ExitStack):
@@ -36,6 +39,11 @@ class Startup(contextlib.ExitStack):
 
     def open(self, modules: Sequence[str] = FOR_TRAINING) -> None:
         """A private Ray's workers import `modules` from now on, while the caller reads data."""
+        if ray.util.client.ray.is_connected():  # type: ignore[attr-defined]
+            raise InputError(
+                'This program has called ray.init("ray://..."), and raysim cannot use Ray Client. '
+                'Remove that call, and give raysim address="HOST:6379" or use ray job submit.'
+            )
         self.enter_context(_OWN_RAY)
         address = self._resources.address or submitted_address()
         self._is_private = not ray.is_initialized() and address in (None, "local")
@@ -55,7 +63,17 @@ class Startup(contextlib.ExitStack):
 
     def check(self, place: Placer) -> None:
         """Refuse what could not be met even if nobody else used the machines."""
-        place(self.nodes(only_free=False))
+        if self._may_grow():
+            self._demand(place)
+            return
+        try:
+            place(self.nodes(only_free=False))
+        except InputError as error:
+            if not self._is_private:
+                error.add_note(
+                    "If nodes are still to come, put autoscaling = true in a cluster file."
+                )
+            raise
 
     def pool_for(self, place: Placer) -> ActorPool:
         """The present pool, if it will do, or else a new one whose actors have not started."""
@@ -66,6 +84,7 @@ class Startup(contextlib.ExitStack):
         self.shut_down()
         self.start_ray()
         until = time.monotonic() + self._resources.wait
+        may_ask = self._may_grow()
         while True:
             try:
                 self._seen = self.nodes(only_free=True)
@@ -73,18 +92,45 @@ class Startup(contextlib.ExitStack):
                 if self.pool.is_granted():
                     return self.pool
                 self.shut_down()
-                missing = (
-                    f"Ray did not grant {placement.actors} × {placement.cpus:g} CPUs and "
-                    f"{placement.gpus:g} GPUs."
-                )
+                missing = _not_granted(placement)
             except InputError as error:
                 missing = str(error)
-            if time.monotonic() >= until:
-                raise MachineError(
-                    f"There was no room within {self._resources.wait:g} s, which is the cluster "
-                    f"file's wait. {missing}"
-                )
+                if may_ask:
+                    self._ask_for(self._demand(place), until)
+                    may_ask = False  # The actors are now fitted to the nodes that came.
+                    until = max(until, time.monotonic() + _SETTLING_SECONDS)
+            self._check_time(until, missing)
             time.sleep(0.5)
+
+    def _ask_for(self, placement: Placement, until: float) -> None:
+        """Wait until there is room for this. An autoscaler adds nodes for a pending reservation."""
+        asked = ActorPool(placement)
+        try:
+            while not asked.is_granted():
+                self._check_time(until, f"{_not_granted(placement)} Are the workers up?")
+        finally:
+            asked.shut_down()
+
+    def _check_time(self, until: float, missing: str) -> None:
+        if time.monotonic() >= until:
+            raise MachineError(
+                f"There was no room within {self._resources.wait:g} s, which is the cluster "
+                f"file's wait. {missing}"
+            )
+
+    def _may_grow(self) -> bool:
+        """Whether nodes may still come: the cluster file says so, or no worker is up yet."""
+        return not self._is_private and (self._resources.autoscaling or not rays_nodes(False))
+
+    def _demand(self, place: Placer) -> Placement:
+        """The least that would do, if nodes of any kind could be had."""
+        actors = self._resources.actors
+        count = min(actors, _MOST_NODES_ASKED) if isinstance(actors, int) else 1
+        while count < _MOST_NODES_ASKED:
+            with contextlib.suppress(InputError):
+                return place(nodes_to_ask_for(self._resources, count))
+            count *= 2
+        return place(nodes_to_ask_for(self._resources, count))
 
     def start_ray(self) -> None:
         """Wait for the private Ray, unless there is one to use."""
@@ -101,3 +147,10 @@ class Startup(contextlib.ExitStack):
             return rays_nodes(only_free)
         self._seen = self._seen or [this_machine(self._resources)]
         return self._seen
+
+
+def _not_granted(placement: Placement) -> str:
+    labels = [json.dumps(pin.labels) for pin in placement.pins if pin.labels]
+    where = f", on nodes with the labels {' and '.join(labels)}" if labels else ""
+    shares = f"{placement.cpus:g} CPUs and {placement.gpus:g} GPUs"
+    return f"Ray did not grant {placement.actors} × {shares}{where}."

@@ -10,6 +10,7 @@ cannot see `lab.desk`, where commands run. Everything ends with this process, ho
 """
 
 import contextlib
+import json
 import os
 import secrets
 import shutil
@@ -199,6 +200,36 @@ class Lab(dict):
     def start_head(self):
         dashboard = f"--dashboard-host={ADDRESSES['head']}"
         _start_ray(self.boot("head"), "--head", "--port=6379", "--num-cpus=0", dashboard)
+
+    def start_autoscaling_head(self):
+        """A head with no workers, whose autoscaler may start two of 2 CPUs on its own machine."""
+        small = {"object_store_memory": 200_000_000}
+        kinds = {
+            "ray.head.default": {"resources": {"CPU": 0}, "max_workers": 0},
+            "worker": {"resources": {"CPU": 2} | small, "min_workers": 0, "max_workers": 2},
+        }
+        provider = {"type": "fake_multinode", "use_node_id_as_ip": True}
+        provider |= {"disable_node_updaters": True, "disable_launch_config_check": True}
+        config = {
+            "cluster_name": "growing",
+            "max_workers": 2,
+            "provider": provider | {"gcs_address": self.address},
+            "available_node_types": {name: {"node_config": {}} | kinds[name] for name in kinds},
+            "head_node_type": "ray.head.default",
+            "auth": {},
+            "file_mounts": {},
+            "idle_timeout_minutes": 10,
+        }
+        steps = ("initialization", "setup", "head_setup", "worker_setup")
+        config |= {
+            f"{step}_commands": [] for step in (*steps, "head_start_ray", "worker_start_ray")
+        }
+        config["cluster_synced_files"] = []
+        head = self.boot("head")
+        (head.disk / "autoscaling.json").write_text(json.dumps(config))
+        head.environment |= {"RAY_FAKE_CLUSTER": "1", "AUTOSCALER_UPDATE_INTERVAL_S": "1"}
+        options = ["--num-cpus=0", "--include-dashboard=false"]
+        _start_ray(head, "--head", *options, f"--autoscaling-config={DISK}/autoscaling.json")
 
     def start_worker(self, name):
         """Start worker "a" or "b", or replace it. Its label `site` is its name."""

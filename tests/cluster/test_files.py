@@ -2,14 +2,17 @@
 
 import shlex
 import subprocess
+import sys
 import tomllib
 
 import pytest
 import ray
 import yaml
+from packaging.requirements import Requirement
 from ray.autoscaler._private.util import prepare_config, validate_config
 from ray.scripts.scripts import start
 
+from raysim.cluster.runtime.private_names import TESTED_RELEASE
 from raysim.job.schema.cluster import load_resources
 from tests.support import ROOT
 
@@ -63,3 +66,32 @@ def test_the_slurm_script_parses_and_wants_a_command():
     assert subprocess.run(["bash", "-n", script]).returncode == 0
     result = subprocess.run(["bash", script], capture_output=True, text=True)
     assert (result.returncode, result.stderr[:6]) == (2, "usage:")
+
+
+def test_the_images_have_the_extra_that_private_jobs_need():
+    for name in ("Dockerfile", "ssh.yaml"):
+        assert "'.[cluster,privacy]'" in (CLUSTERS / name).read_text()
+
+
+def test_only_the_tested_release_of_ray_is_allowed():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    lines = [*project["dependencies"], *project["optional-dependencies"]["cluster"]]
+    ranges = [each.specifier for each in map(Requirement, lines) if each.name == "ray"]
+    major, minor = map(int, TESTED_RELEASE.split("."))
+    for allowed in ranges:
+        near = [f"{major}.{minor + step}.0" for step in (-1, 0, 1)]
+        assert [version in allowed for version in near] == [False, True, False]
+    assert len(ranges) == 2
+    assert ray.__version__.startswith(f"{TESTED_RELEASE}.")
+
+
+def test_a_private_name_that_ray_has_dropped_is_named():
+    code = (
+        "import ray._private.services as services; del services.ConsolePopen; "
+        "from raysim.cli import app; app(['run', 'phones'])"
+    )
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    said = " ".join(result.stderr.split())
+    assert result.returncode == 1
+    assert said.startswith("Error: raysim needs a part of Ray")
+    assert "ConsolePopen" in said

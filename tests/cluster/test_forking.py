@@ -12,7 +12,7 @@ import ray
 import torch
 
 import raysim
-from raysim.cluster.forking.handle import TRIED_RELEASE
+from raysim.cluster.runtime.private_names import TESTED_RELEASE
 from tests.support import w
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="workers are forked on Linux")
@@ -67,7 +67,7 @@ def new_actor(shared_ray):
 
 def test_this_release_of_ray_has_been_tried():
     """If not, name it in forking/handle.py and see that tests/cluster passes, slow tests too."""
-    assert ray.__version__.split(".")[:2] == TRIED_RELEASE.split(".")
+    assert ray.__version__.split(".")[:2] == TESTED_RELEASE.split(".")
 
 
 def test_workers_are_forks_of_one_quiet_process_that_has_torch(new_actor):
@@ -124,7 +124,7 @@ def test_a_worker_with_an_environment_of_its_own_is_started_by_ray(new_actor):
 @pytest.mark.parametrize(
     "lines",
     [
-        "from raysim.cluster.forking import handle; handle.TRIED_RELEASE = '2.0'",
+        "from raysim.cluster.forking import handle; handle.TESTED_RELEASE = '2.0'",
         "from raysim.cluster.startup import Startup\n"
         "Startup.open.__defaults__ = (['no_such_module'],)",
     ],

@@ -248,6 +248,18 @@ with local_ray(1, 0):
     assert_no_trace(lab["laptop"])
 
 
+def test_ray_client_is_refused(lab):
+    script = f"""
+import ray, raysim
+ray.init("ray://{ADDRESSES["head"]}:10001")
+try:
+    raysim.run("job.toml")
+except raysim.InputError as error:
+    print(error)
+"""
+    assert "raysim cannot use Ray Client" in lab["head"].check(*PYTHON, "-c", script)
+
+
 def test_a_killed_caller_takes_its_node_with_it(lab):
     script = f"""
 import os

@@ -8,6 +8,7 @@ from raysim.job.schema.cluster import Resources
 from tests.support import quadratic
 
 LAPTOP = [Node(cpus=2, gpus=0, memory=16 * GIB)]
+ONE_HAS_A_GPU = [Node(2, 1, 16 * GIB), Node(2, 0, 16 * GIB)]
 TWO_GPUS = [Node(cpus=16, gpus=2, memory=64 * GIB)]
 
 
@@ -26,6 +27,9 @@ def placed(clients, nodes, **keys):
         (8, [Node(2, 0, 1.6 * GIB)], {}, (2, 1, 0)),
         (3, LAPTOP * 2, {}, (3, 1, 0)),
         (100, TWO_GPUS, {"gpus_per_actor": 0.3}, (6, 2, 0.3)),
+        (100, ONE_HAS_A_GPU, {"gpus_per_actor": 0.25}, (2, 1, 0.25)),
+        (4, ONE_HAS_A_GPU, {"gpus_per_actor": 0.25}, (4, 0.5, 0.25)),
+        (100, [Node(8, 1, 9 * GIB), Node(1, 1, 9 * GIB)], {"gpus_per_actor": 0.5}, (4, 0.5, 0.5)),
     ],
 )
 def test_actors_share_what_there_is(clients, nodes, keys, expected):
@@ -40,6 +44,11 @@ def test_actors_share_what_there_is(clients, nodes, keys, expected):
         (LAPTOP * 2, {"actors": 1, "cpus_per_actor": 3}, "1 × 3 CPUs do not fit"),
         (LAPTOP, {"gpus_per_actor": 0.5}, "GPUs do not fit on the 0"),
         (TWO_GPUS, {"actors": 3, "gpus_per_actor": 0.6}, "3 × 0.6 GPUs do not fit on the 2"),
+        (
+            ONE_HAS_A_GPU,
+            {"actors": 3, "cpus_per_actor": 1, "gpus_per_actor": 0.25},
+            "on the 2 that are free beside the GPUs",
+        ),
     ],
 )
 def test_what_cannot_fit_is_refused_with_the_estimate(nodes, keys, expected):
@@ -84,3 +93,12 @@ def test_a_pinned_segment_has_actors_of_its_own_that_fit_its_nodes(keys, actors,
 def test_a_pin_that_cannot_be_met_is_refused(keys, expected):
     with pytest.raises(InputError, match=expected):
         pin(**keys)
+
+
+def test_three_pinned_shares_of_six_tenths_do_not_fit_two_gpus():
+    nodes = [Node(8, 2, 64 * GIB, {"zone": "a"}), Node(8, 2, 64 * GIB)]
+    job = load_job(TWO_SEGMENTS)
+    both = {name: {"zone": "a"} for name in job.segments}
+    resources = Resources(actors=3, gpus_per_actor=0.6, pin=both)
+    with pytest.raises(InputError, match="do not fit on the nodes that have those labels"):
+        pinned(job, resources, nodes, place(job, resources, nodes, 0))

@@ -12,7 +12,7 @@ import pytest
 
 import raysim
 from tests.experiment import stores
-from tests.support import command, in_process, quadratic, resume_on, run_on
+from tests.support import command, in_process, needs_psi, quadratic, resume_on, run_on
 
 # Each step goes half of the way to 8, so after n rounds the model is 8 / 2^n short of it.
 JOB = quadratic(
@@ -258,6 +258,7 @@ def test_the_users_own_open_runs_are_left_alone(simulate):
 
 
 @pytest.mark.slow
+@needs_psi
 def test_the_viewer_and_psi_both_work_under_the_installed_protobuf(simulate):
     simulate(JOB, {"tracking": "tensorboard"})
     viewer = "import private_set_intersection.python, tensorboard.main as m; m.run_main()"

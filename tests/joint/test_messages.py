@@ -14,7 +14,7 @@ from raysim.joint.results.tables import PREDICTED, SCHEMAS
 from raysim.joint.sites.networks import Top
 from raysim.vertical.in_process import InProcessSites
 from tests.joint.federation import UNRELIABLE, job, people, tables_of, train
-from tests.support import ROOT
+from tests.support import ROOT, needs_psi
 
 PAGE = (ROOT / "docs/joint.md").read_text()
 SECTION = PAGE.split("## What leaves a site")[1].split("\n#")[0]
@@ -45,6 +45,7 @@ def traffic(keys, changes=None):
         return train(keys, changes), sent, delivered
 
 
+@needs_psi
 def test_the_messages_their_fields_and_their_routes_are_those_listed():
     _, sent, delivered = traffic(job(matching="psi", compare=["absences"]), UNRELIABLE)
     parties = {

@@ -23,12 +23,14 @@ from tests.joint.federation import (
     outcomes,
     train,
 )
+from tests.support import needs_psi
 
 pytestmark = pytest.mark.slow  # Each actor takes seconds to load torch.
 
 CHANGES = UNRELIABLE | {"round.absent": "stale", "matching": "psi"}
 
 
+@needs_psi
 def test_actors_give_the_bits_that_one_process_gives(shared_ray):
     keys = job(rounds=6, compare=["absences"])
     run = train(keys, CHANGES, actors=None)
@@ -59,6 +61,7 @@ def test_on_the_wall_clock_real_work_that_outlasts_the_deadline_is_late(shared_r
     assert "In 6 cases the real machine took longer" in run.info["notes"][0]
 
 
+@needs_psi
 def test_a_lost_actor_fails_the_run_and_a_resume_makes_it_whole(shared_ray):
     real = SiteActors.send
 

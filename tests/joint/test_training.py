@@ -19,6 +19,7 @@ from tests.joint.federation import (
     train,
     weights,
 )
+from tests.support import needs_psi
 
 SGD = {"training.optimizer": "sgd", "training.momentum": 0.5, "training.weight_decay": 0.01}
 
@@ -94,6 +95,7 @@ def test_the_finding_claims_a_cost_only_beyond_the_test_peoples_noise():
     assert "was not measured" in unmeasured.finding
 
 
+@needs_psi
 def test_neither_the_matching_nor_the_order_of_a_file_changes_the_run():
     turned = {name: table[::-1] for name, table in tables_of(people()).items()}
     assert_identical(train(job(tables=turned, matching="psi")), train(job()))

@@ -19,12 +19,13 @@ from raysim.job.schema.completion import CompletionJob, SiteKeys
 from raysim.vertical.completion import ERRORS, PAIRS
 from raysim.vertical.folder import save
 from raysim.vertical.protocol import exchange
-from tests.support import ROOT, command
+from tests.support import ROOT, command, needs_psi
 from tests.vertical.sites import SitesHere, complete, job_of, related, split
 
 TABLES = split(related(), ["x", "y"], ["x", "z", "label"])
 
 
+@needs_psi
 def test_the_bundled_job_is_listed_and_runs(shared_ray):
     assert re.search(r"^tumours +A clinic and", command("examples").stdout, re.M)
     result = command("complete", "tumours", "--set", "neighbours=7", "--set", "matching=PSI")

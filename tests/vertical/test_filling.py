@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from tests.support import MATCHINGS, needs_psi
 from tests.vertical.sites import by_id, complete, related, split
 
 P = {
@@ -12,7 +13,7 @@ P = {
 }
 
 
-@pytest.mark.parametrize("matching", ["hashes", "psi"])
+@pytest.mark.parametrize("matching", MATCHINGS)
 def test_p2_is_completed_from_p1(matching):
     done = complete(P, neighbours=1, scale=False, matching=matching)
     a, b = by_id(done, "a"), by_id(done, "b")
@@ -115,7 +116,7 @@ def test_a_column_with_no_value_is_completed_or_else_kept_empty():
     assert np.isnan(row.blank)
 
 
-@pytest.mark.parametrize("matching", ["hashes", "psi"])
+@pytest.mark.parametrize("matching", MATCHINGS)
 @pytest.mark.parametrize("kind", [int, float])
 def test_identifiers_are_text_whatever_the_file(kind, matching):
     typed = pd.DataFrame({"id": [kind(7), kind(10**15)], "x": [0, 1], "y": [1, 2]})
@@ -125,7 +126,7 @@ def test_identifiers_are_text_whatever_the_file(kind, matching):
     assert a.y.tolist() == [2, 1, 2, 1]
 
 
-@pytest.mark.parametrize("matching", ["hashes", "psi"])
+@pytest.mark.parametrize("matching", MATCHINGS)
 def test_with_no_overlap_everyone_is_filled_and_the_user_is_told(matching):
     done = complete({"a": "id,x / p,0", "b": "id,x,y / 1,1,4"}, matching=matching)
     assert by_id(done, "a").y.tolist() == [4]
@@ -165,6 +166,7 @@ def test_markers_make_way_for_the_users_columns():
     assert done.info["sites"]["a"]["filled"] == {"y": "y_filled_"}
 
 
+@needs_psi
 def test_both_ways_of_matching_write_the_same_tables():
     tables = split(related(90), ["x", "y"], ["x", "z", "label"])
     one, other = (complete(tables, matching=each) for each in ("hashes", "psi"))

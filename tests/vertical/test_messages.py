@@ -9,7 +9,7 @@ import struct
 import pyarrow as pa
 import pytest
 
-from tests.support import ROOT
+from tests.support import MATCHINGS, ROOT
 from tests.vertical.sites import SitesHere, complete, related, split
 
 SECTION = (ROOT / "docs/vertical.md").read_text().split("## What leaves a site")[1].split("\n#")[0]
@@ -29,7 +29,7 @@ def fields_of(message):
                 yield from fields_of(inner)
 
 
-@pytest.fixture(params=["hashes", "psi"])
+@pytest.fixture(params=MATCHINGS)
 def traffic(request):
     complete(TABLES, sites=(sites := SitesHere()), matching=request.param, neighbours=1)
     sites.is_private = request.param == "psi"

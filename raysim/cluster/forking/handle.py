@@ -13,10 +13,10 @@ from pathlib import Path
 import psutil
 import ray
 
+from raysim.cluster.runtime.private_names import TESTED_RELEASE
 from raysim.cluster.runtime.processes import end, signals_deferred, with_descendants
 from raysim.util.errors import RunError
 
-TRIED_RELEASE = "2.61"
 # What a private Ray's workers import beforehand, if they are to train.
 FOR_TRAINING = (
     "raysim.engine.simulation",
@@ -32,7 +32,7 @@ _SERVER = (
 
 def can_fork() -> bool:
     """Only on Linux, as other systems' libraries do not survive a fork."""
-    return sys.platform == "linux" and ray.__version__.startswith(f"{TRIED_RELEASE}.")
+    return sys.platform == "linux" and ray.__version__.startswith(f"{TESTED_RELEASE}.")
 
 
 @contextlib.contextmanager

@@ -6,13 +6,10 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
-from ray._common.usage.usage_lib import get_cluster_metadata
-from ray._private import utils
-from ray._private.authentication.authentication_utils import is_token_auth_enabled
-from ray._raylet import GcsClient  # type: ignore[attr-defined]
 from ray.exceptions import AuthenticationError, RayError
 
 from raysim.cluster.runtime.address import HINT
+from raysim.cluster.runtime.private_names import authentication, core, usage, utils
 from raysim.util.errors import InputError
 
 ANSWER_SECONDS = 8
@@ -25,10 +22,10 @@ def admitted_nodes(head: str) -> list[Any]:
 
     def ask() -> None:
         try:
-            client = GcsClient(address=head)
+            client = core.GcsClient(address=head)
             nodes = client.get_all_node_info().values()
             alive = [node for node in nodes if node.state == node.ALIVE]
-            answer.set_result((get_cluster_metadata(client), alive))
+            answer.set_result((usage.get_cluster_metadata(client), alive))
         except Exception as error:
             answer.set_exception(error)
 
@@ -59,7 +56,7 @@ def check_versions(head: str, theirs: dict[str, Any] | None) -> None:
 
 def _token_source() -> str | None:
     """Where Ray will take the token from. Ray aborts the process on a file that it cannot read."""
-    if not is_token_auth_enabled():
+    if not authentication.is_token_auth_enabled():
         return None
     if os.environ.get("RAY_AUTH_TOKEN", "").strip():
         return "RAY_AUTH_TOKEN"

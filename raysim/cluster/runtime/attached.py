@@ -13,7 +13,6 @@ from unittest import mock
 
 import psutil
 import ray
-from ray._private import services
 
 from raysim.cluster.runtime.address import reach
 from raysim.cluster.runtime.local import (
@@ -21,6 +20,7 @@ from raysim.cluster.runtime.local import (
     connect,
     ray_environment,
 )
+from raysim.cluster.runtime.private_names import services
 from raysim.cluster.runtime.processes import (
     end,
     scratch_folder,

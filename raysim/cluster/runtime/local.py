@@ -19,12 +19,11 @@ from unittest import mock
 
 import psutil
 import ray
-from ray._private import node, ray_constants, services, utils
-from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 from ray.job_config import JobConfig
 
 from raysim.cluster.forking.handle import FOR_TRAINING, can_fork, forking_ray
 from raysim.cluster.runtime.nodes import kept_to
+from raysim.cluster.runtime.private_names import constants, core, nodes, services, utils
 from raysim.cluster.runtime.processes import end, scratch_folder, signals_deferred, with_descendants
 from raysim.util.errors import RunError
 
@@ -72,7 +71,7 @@ class PrivateRay(contextlib.ExitStack):
         with (
             signals_deferred(),
             # Otherwise Ray listens on the LAN address. It read the variable when it was imported.
-            mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
+            mock.patch.object(constants, "ENABLE_RAY_CLUSTER", False),
         ):
             self.enter_context(ray_environment({**self._variables, SUBMITTED_JOB: None}))
             started: set[psutil.Process] = set()
@@ -93,7 +92,7 @@ class PrivateRay(contextlib.ExitStack):
         with (
             kept_to(self._cores),
             # Even with no dashboard, this server asks cloud metadata addresses where it is running.
-            mock.patch.object(node.Node, "start_api_server"),
+            mock.patch.object(nodes.Node, "start_api_server"),
             bare_agent(),
             mock.patch.object(services, "ConsolePopen", apart)
             if sys.platform == "linux"
@@ -165,4 +164,4 @@ def _set_variables(settings: Mapping[str, str | None]) -> None:
             os.environ.pop(name, None)
         else:
             os.environ[name] = value
-    AuthenticationTokenLoader.instance().reset_cache()  # It holds the previous Ray's token.
+    core.AuthenticationTokenLoader.instance().reset_cache()  # It holds the previous Ray's token.

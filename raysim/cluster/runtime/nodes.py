@@ -10,6 +10,7 @@ import ray
 
 from raysim.cluster.forking.handle import can_fork
 from raysim.cluster.placement import ACTOR_BYTES, FORKED_ACTOR_BYTES, Node
+from raysim.cluster.runtime.private_names import state
 from raysim.job.schema.cluster import Resources
 from raysim.util.machine import free_memory, usable_cpus
 
@@ -31,7 +32,7 @@ def live_nodes() -> set[str]:
 def rays_nodes(only_free: bool) -> list[Node]:
     """The nodes that can host a client actor. This machine's memory is what it has free."""
     here = ray.get_runtime_context().get_node_id()
-    free = ray._private.state.available_resources_per_node()
+    free = state.available_resources_per_node()
     nodes = []
     for node in ray.nodes():
         if node["Alive"] and node["Resources"].get("CPU"):

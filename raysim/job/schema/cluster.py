@@ -31,6 +31,7 @@ class Resources(Table):
     address: str | None = None
     pin: dict[str, Annotated[dict[str, str], Field(min_length=1)]] = Field(default_factory=dict)
     wait: Duration = 60.0
+    autoscaling: bool = False
     checkpoint_every: Limit = 30.0
     hang_timeout: Annotated[Duration, Field(ge=1)] = 600.0
 
