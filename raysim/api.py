@@ -17,6 +17,7 @@ from raysim.experiment.callbacks import Callbacks, as_one, checked_callbacks
 from raysim.experiment.prepare import prepare
 from raysim.experiment.resume import as_it_began, hosting_of, job_to_resume
 from raysim.experiment.run import carry_on, execute
+from raysim.experiment.stored import downloaded, mirrored, takes_address
 from raysim.experiment.sweep import identity_of, points_of, run_sweep
 from raysim.experiment.trackers.tracking import Tracking, check_installed
 from raysim.job.load import JobLike, JobSource, is_joint, job_name, load_completion, load_job
@@ -49,6 +50,7 @@ if TYPE_CHECKING:
 PathLike = str | os.PathLike[str]
 
 
+@takes_address("out", mirrored)
 def run(
     job: JobLike,
     out: PathLike | None = None,
@@ -71,7 +73,8 @@ def run(
 
     Args:
         job: A TOML file, the name of a bundled job, or a dictionary of the same keys.
-        out: The folder for the results; by default a new one under `runs/`.
+        out: The folder for the results, or an address such as `s3://bucket/folder`. By default
+            it is a new folder under `runs/`.
         overrides: Values by dotted key, such as `{"round.deadline": 30}`. `None` removes a key.
         model: A `torch.nn.Module` to start from, or a function that makes one. It is not changed.
         data: A DataFrame, `(x, y)`, a torch Dataset, a dictionary of those by client, or a
@@ -98,6 +101,7 @@ def run(
     return _one(job, out, overrides, given, callbacks, resources, progress)
 
 
+@takes_address("out", mirrored)
 def plan(
     job: JobLike,
     out: PathLike | None = None,
@@ -126,6 +130,7 @@ def plan(
     return _one(job, out, overrides, given, callbacks, None, progress)
 
 
+@takes_address("out", mirrored)
 def sweep(
     job: JobLike,
     out: PathLike | None = None,
@@ -178,6 +183,7 @@ def sweep(
     return with_summaries(folder, summaries)
 
 
+@takes_address("out", mirrored)
 def advise(
     job: JobLike,
     out: PathLike | None = None,
@@ -224,6 +230,7 @@ def advise(
         return advise(request, batch, folder, identity)
 
 
+@takes_address("path", mirrored)
 def resume(
     path: PathLike,
     overrides: Mapping[str, Any] | None = None,
@@ -274,6 +281,7 @@ def resume(
     return Run(path)
 
 
+@takes_address("out", mirrored)
 def complete(
     job: JobLike, out: PathLike | None = None, overrides: Mapping[str, Any] | None = None
 ) -> "Completion":
@@ -303,6 +311,7 @@ def complete(
         return save(folder, checked, sites, findings)
 
 
+@takes_address("out", mirrored)
 def train_jointly(
     job: JobLike,
     out: PathLike | None = None,
@@ -321,6 +330,7 @@ def train_jointly(
     return commands.train(job, None if out is None else Path(out), overrides, actors, progress)
 
 
+@takes_address("out", mirrored)
 def audit_log(
     log: Any,
     roster: Any = None,
@@ -361,6 +371,8 @@ def audit_log(
     )
 
 
+@takes_address("path", downloaded)
+@takes_address("out", mirrored)
 def export_log(path: "PathLike | Run", out: PathLike | None = None, **objects: Any) -> Path:
     """Write a run or a plan as the three tables that `audit_log` reads, and return their folder.
 
@@ -380,6 +392,7 @@ def export_log(path: "PathLike | Run", out: PathLike | None = None, **objects: A
     return export(run, prepared, None if out is None else Path(out))
 
 
+@takes_address("path", downloaded)
 def load(path: PathLike) -> "Run | Sweep | Advice | LogAudit | JointRun":
     """Open a run, a joint run or a sweep, finished or not, or advice, or the audit of a log."""
     from raysim.audit.advice import Advice

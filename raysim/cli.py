@@ -25,7 +25,9 @@ from raysim.job.overrides import parse_settings, parse_varied, split_setting
 from raysim.report.plots.loading import load_matplotlib
 from raysim.report.terminal.console import console, printable
 from raysim.report.terminal.fleet import print_fleet
+from raysim.results.folder import REPORT
 from raysim.util.errors import OUT_OF_MEMORY, InputError, RunError, suggest
+from raysim.util.stores import is_url
 
 app = typer.Typer(
     help="Simulate federated learning on Ray, and see who was left out.",
@@ -43,8 +45,11 @@ Settings = Annotated[
     typer.Option("--set", metavar="KEY=VALUE", help="Change a key of the job; none removes it."),
 ]
 Out = Annotated[
-    Path | None,
-    typer.Option(metavar="DIR", help="The folder for the results. Default: a new one in runs/."),
+    str | None,
+    typer.Option(
+        metavar="DIR",
+        help="The results' folder, or s3://BUCKET/FOLDER. Default: a new one in runs/.",
+    ),
 ]
 ClusterFile = Annotated[
     Path | None, typer.Option(metavar="FILE", help="A cluster file: where and how it runs.")
@@ -87,7 +92,7 @@ def run(
     address: Address = None,
 ) -> None:
     """Run a job and write its tables."""
-    with _exit_status():
+    with _exit_status(out):
         finished = api.run(
             job,
             out,
@@ -101,7 +106,7 @@ def run(
 
 @app.command()
 def resume(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run's folder.")],
+    folder: Annotated[str, typer.Argument(metavar="DIR", help="A run's folder.")],
     settings: Annotated[
         list[str] | None,
         typer.Option(
@@ -113,7 +118,7 @@ def resume(
     address: Address = None,
 ) -> None:
     """Go on with a run from its last checkpoint, or extend it with --set rounds=N."""
-    with _exit_status():
+    with _exit_status(folder):
         changes = parse_settings(settings or [])
         finished = api.resume(folder, changes, cluster=cluster, actors=actors, address=address)
         _print_run(finished)
@@ -122,7 +127,7 @@ def resume(
 @app.command()
 def plan(job: JobArgument, out: Out = None, settings: Settings = None) -> None:
     """Work out a job's timeline and audit, with no training and no Ray."""
-    with _exit_status():
+    with _exit_status(out):
         _print_run(api.plan(job, out, parse_settings(settings or [])))
 
 
@@ -146,7 +151,7 @@ def sweep(
     address: Address = None,
 ) -> None:
     """Run a job over its variants, varied keys and seeds. Finished runs are skipped."""
-    with _exit_status():
+    with _exit_status(out):
         swept = api.sweep(
             job,
             out,
@@ -193,7 +198,7 @@ def advise(
     address: Address = None,
 ) -> None:
     """Search for a change that helps the worst-served group, and confirm it."""
-    with _exit_status():
+    with _exit_status(out):
         limits = dict(split_setting(each, "--limit", "seconds=1.2x") for each in limit or [])
         if len(limits) < len(limit or []):
             raise InputError("--limit: one of them is given twice. Keep one.")
@@ -242,7 +247,7 @@ def audit(
     out: Out = None,
 ) -> None:
     """Audit a real deployment from its log, and fit a job to it."""
-    with _exit_status():
+    with _exit_status(out):
         columns, outcomes = dict[str, list[str]](), dict[str, str]()
         for each in column or []:
             ours, theirs = split_setting(each, "--column", "client=device_id")
@@ -264,18 +269,18 @@ def audit(
 
 @app.command()
 def export(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run's or a plan's folder.")],
+    folder: Annotated[str, typer.Argument(metavar="DIR", help="A run's or a plan's folder.")],
     out: Out = None,
 ) -> None:
     """Write a run as the log, roster and online table that `raysim audit` reads."""
-    with _exit_status():
+    with _exit_status(out):
         written = printable(str(api.export_log(folder, out)))
         console().print(f"Results are in {written}; they are log.csv, roster.csv and online.csv")
 
 
 @app.command()
 def report(
-    folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Runs or sweeps.")],
+    folders: Annotated[list[str], typer.Argument(metavar="DIR...", help="Runs or sweeps.")],
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="The page to write.")] = None,
     table: Annotated[
         str | None,
@@ -293,6 +298,7 @@ def report(
         if table:
             print(table_of(results, table), end="")
         else:
+            out = out or (Path(REPORT) if is_url(folders[0]) else None)
             console().print(f"The report is {printable(str(report_on(results, out)))}")
 
 
@@ -322,7 +328,7 @@ def check(job: JobArgument, settings: Settings = None) -> None:
 @app.command()
 def complete(job: JobArgument, out: Out = None, settings: Settings = None) -> None:
     """Give each site the columns that only other sites hold."""
-    with _exit_status():
+    with _exit_status(out):
         completed = api.complete(job, out, parse_settings(settings or []))
 
         from raysim.report.terminal.completion import print_completion
@@ -341,7 +347,7 @@ def joint(
     ] = None,
 ) -> None:
     """Train one model across sites that hold different columns."""
-    with _exit_status():
+    with _exit_status(out):
         _print_run(api.train_jointly(job, out, parse_settings(settings or []), actors=actors))
 
 
@@ -359,7 +365,7 @@ def examples(name: Annotated[str | None, typer.Argument(metavar="[NAME]")] = Non
             raise InputError(f"{name}: no such bundled job. {suggest(name, jobs)}")
 
 
-def _reportable(folder: Path) -> "raysim.Run | raysim.Sweep | raysim.Advice | raysim.LogAudit":
+def _reportable(folder: str) -> "raysim.Run | raysim.Sweep | raysim.Advice | raysim.LogAudit":
     results = api.load(folder)
     if isinstance(results, raysim.JointRun):
         raise InputError(
@@ -381,10 +387,12 @@ def _print_run(run: "raysim.Run | raysim.JointRun") -> None:
 
 
 @contextlib.contextmanager
-def _exit_status() -> Iterator[None]:
+def _exit_status(out: str | None = None) -> Iterator[None]:
     """2 for bad input, 1 for a failed run and 130 for an interrupted one, each with one message."""
     try:
         yield
+        if is_url(out):
+            console().print(printable(f"That folder is a copy of {out}"))
     except (InputError, RunError, MemoryError, KeyboardInterrupt) as error:
         stopped = isinstance(error, KeyboardInterrupt)
         cause = OUT_OF_MEMORY if isinstance(error, MemoryError) else error

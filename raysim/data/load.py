@@ -14,6 +14,7 @@ from raysim.data.text import rows as text
 from raysim.data.ties import check_ties
 from raysim.job.schema.job import Job
 from raysim.job.user_code.seeding import seeded
+from raysim.util.stores import local_copy
 
 
 def load_data(job: Job, given: Any = None) -> tuple[Job, DataSummary, Shards]:
@@ -50,6 +51,8 @@ def _loaded(job: Job, given: Any) -> tuple[Job, DataSummary, Shards]:
 
 def _dataset(job: Job, given: Any) -> Dataset:
     data = job.data
+    if data.path:
+        data = data.model_copy(update={"path": local_copy(data.path)})
     path = Path(data.path) if data.path else None
     match data.source:
         case "digits":

@@ -11,6 +11,7 @@ from raysim.data.sources.function import Recipe, Survey
 from raysim.job.checks.resolve import counted, with_segments
 from raysim.job.schema.job import Job
 from raysim.job.schema.values import is_reference
+from raysim.util.stores import local_copy
 
 Surveyor = Callable[[Recipe], list[Survey]]
 
@@ -30,7 +31,7 @@ def data_digest(data_summary: DataSummary, shards: Shards) -> str:
 
 def traces_digest(job: Job) -> str:
     return hashlib.sha256(
-        b"".join(Path(path).read_bytes() for path in trace_files(job))
+        b"".join(Path(local_copy(path)).read_bytes() for path in trace_files(job))
     ).hexdigest()
 
 

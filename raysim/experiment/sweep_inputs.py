@@ -11,6 +11,7 @@ from raysim.job.schema.values import is_reference
 from raysim.results.folder import INFO, JOB, read_info
 from raysim.results.sweep import MANIFEST, Point, read_manifest
 from raysim.util.errors import InputError
+from raysim.util.stores import local_copy
 
 
 class InputWatch:
@@ -21,7 +22,7 @@ class InputWatch:
 
     def check(self) -> None:
         """Against the runs so far. Files are read again only if their sizes or times differ."""
-        stamps = [stamp for path in sorted(self._paths) for stamp in _stamps(path)]
+        stamps = [stamp for path in sorted(self._paths) for stamp in _stamps(local_copy(path))]
         if stamps == self._checked:
             return
         is_first, self._checked, seen = self._checked is None, stamps, set[tuple[str, ...]]()

@@ -31,7 +31,7 @@ JOINT = "joint.json"
 # Room that is given up when a run ends, so that even a full disk can be recorded.
 _BALLAST, _BALLAST_BYTES = ".ballast", 2**16
 # It is there from before job.toml is written until run.json is, so a kill between them shows.
-_BEGINNING = ".beginning"
+BEGINNING = ".beginning"
 _READER_SECONDS = 60
 _IN_USE = (5, 32)  # Windows: access denied, and a sharing violation
 _CODE_CHANGED = "Your Python code changed between the run's start and a resume."
@@ -169,7 +169,7 @@ def check_free(folder: Path, also: Iterable[str] = ()) -> None:
     """Refuse a folder in which a run would replace anything, or could not write."""
     try:
         taken = [name for name in (*_OURS, *also) if (folder / name).exists()]
-        if taken == [JOB] and (folder / _BEGINNING).exists():
+        if taken == [JOB] and (folder / BEGINNING).exists():
             taken = []
         nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     except OSError as error:
@@ -186,14 +186,14 @@ def check_free(folder: Path, also: Iterable[str] = ()) -> None:
 @contextlib.contextmanager
 def beginning(folder: Path, info: str) -> Iterator[None]:
     """Write job.toml and then `info` in this block. A folder that is left half begun is free."""
-    (folder / _BEGINNING).touch()
+    (folder / BEGINNING).touch()
     try:
         yield
     except BaseException:
-        for name in (info, JOB, _BEGINNING):
+        for name in (info, JOB, BEGINNING):
             (folder / name).unlink(missing_ok=True)
         raise
-    (folder / _BEGINNING).unlink()
+    (folder / BEGINNING).unlink()
 
 
 def fresh_folder(name: str) -> Path:

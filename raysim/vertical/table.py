@@ -21,6 +21,7 @@ from raysim.tabular.read import read_grid
 from raysim.tabular.typed import read_frame
 from raysim.util.arrays import Bools, Floats, Ints
 from raysim.util.errors import InputError, each_or_all_errors, suggest
+from raysim.util.stores import local_copy
 from raysim.vertical.codes import code_in
 from raysim.vertical.messages import Description, Kind
 
@@ -57,7 +58,8 @@ def read_site(job: CompletionJob, site: str) -> SiteTable:
 def _read(job: CompletionJob, site: str) -> SiteTable:
     keys, identifier = job.sites[site], folded(job.id_column)
     layout = Layout(lambda cell: folded(cell) == identifier, keys.columns, keys.sheet)
-    grid = read_grid(Path(keys.path), layout) if keys.path else _shipped(job, site, layout)
+    path = keys.path and local_copy(keys.path)
+    grid = read_grid(Path(path), layout) if path else _shipped(job, site, layout)
     if grid.not_inputs:
         raise InputError(
             f"{grid.origin}: was written by raysim complete, and its estimates would be passed on "

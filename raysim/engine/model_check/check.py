@@ -57,6 +57,7 @@ from raysim.models.task import (
 from raysim.rules.compose import parameters_under, rules_for
 from raysim.training.reader import Reader, take
 from raysim.util.errors import InputError
+from raysim.util.stores import local_copy
 
 _ROWS = 5
 _CPU = torch.device("cpu")
@@ -87,7 +88,7 @@ def _tried(job: Job, data_summary: DataSummary, module: nn.Module, example: Rows
     spec, x, y, output, run = _first_pass(job, data_summary, spec, module.eval(), example, own_task)
     _check_what_is_sent(job, module)
     if job.model.weights:
-        read_weights(Path(job.model.weights), module)
+        read_weights(Path(local_copy(job.model.weights)), module)
         spec, output = replace(spec, frozen=as_arrays(frozen(module))), run()
     key, notes = chosen_output(job, data_summary, output, y)
     main = main_output(output, key)

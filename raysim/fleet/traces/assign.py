@@ -18,6 +18,7 @@ from raysim.job.schema.segment import TraceFile, client_names
 from raysim.util.arrays import Ints
 from raysim.util.draws import Draws
 from raysim.util.errors import InputError, some_of, suggest
+from raysim.util.stores import local_copy
 
 Kind = Literal["trace", "capacity"]
 _NO_ROWS = (
@@ -71,7 +72,7 @@ def _read_trace(file: TraceFile) -> Trace:
     if file.format == "intervals":
         return intervals.read(file)
     read = flash.read if file.format == "flash" else fedscale.read
-    return read(Path(file.path))
+    return read(Path(local_copy(file.path)))
 
 
 class _Dealer:

@@ -10,6 +10,7 @@ from raysim.job.schema.segment import CapacityFile
 from raysim.tabular.known_columns import Known, read_table
 from raysim.util.arrays import Floats, Ints
 from raysim.util.errors import InputError
+from raysim.util.stores import local_copy
 
 # A table gives the time for inference, and a training step is taken to cost three times that.
 _TRAINING_COST = 3
@@ -37,7 +38,7 @@ class CapacityTable:
 
 def read(file: CapacityFile) -> CapacityTable:
     """Milliseconds of inference per row and kbit/s, from a table or a dictionary of devices."""
-    path = Path(file.path)
+    path = Path(local_copy(file.path))
     if is_pickle(path) or read_start(path).lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n")[:1] == b"{":
         if file.columns:
             raise InputError(f"capacity.columns: {path} is not a table. Remove it.")

@@ -12,6 +12,7 @@ from raysim.job.schema.segment import TraceFile
 from raysim.job.schema.values import MAX_SECONDS
 from raysim.tabular.known_columns import Cells, Known, read_table
 from raysim.util.errors import InputError, some_of
+from raysim.util.stores import local_copy
 
 DEFAULT_GATE = "available"
 _COLUMNS = Known(
@@ -21,7 +22,8 @@ _COLUMNS = Known(
 
 def read(file: TraceFile) -> Trace:
     known = _COLUMNS.renamed(dict(file.columns or {}))
-    cells, period = read_table(Path(file.path), known, bool(file.no_client)), file.period
+    cells = read_table(Path(local_copy(file.path)), known, bool(file.no_client))
+    period = file.period
     notes = _notes(cells)
     starts, ends = spell_times(cells, period).tolist()
     names = cells.names("client")

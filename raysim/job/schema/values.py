@@ -24,6 +24,7 @@ from pydantic import (
 from raysim.util.arrays import Floats
 from raysim.util.draws import Draws
 from raysim.util.errors import suggest
+from raysim.util.stores import check_url, is_url
 
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _DURATION = re.compile(r"\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*(ms|s|m|h|d)\s*")
@@ -75,6 +76,8 @@ def listed(value: Any) -> Any:
 
 
 def _existing(value: str, info: ValidationInfo) -> str:
+    if is_url(value):
+        return check_url(value)  # It is looked for when it is read.
     folder: Path = (info.context or {}).get("folder", Path.cwd())
     try:
         path = (folder / Path(value).expanduser()).resolve()
@@ -92,7 +95,8 @@ def _existing(value: str, info: ValidationInfo) -> str:
 def _existing_files(value: str, info: ValidationInfo) -> str:
     """A file, a folder, or a glob that matches something."""
     folder: Path = (info.context or {}).get("folder", Path.cwd())
-    if glob.has_magic(value) and not os.path.exists(folder / value):  # noqa: PTH110
+    is_glob = glob.has_magic(value) and not is_url(value)
+    if is_glob and not os.path.exists(folder / value):  # noqa: PTH110
         pattern = pattern_in(folder, value)
         if pattern is None:
             raise ValueError(f"nothing matches {folder.resolve() / value}.")
@@ -103,6 +107,8 @@ def _existing_files(value: str, info: ValidationInfo) -> str:
 def _name_or_folder(value: str, info: ValidationInfo) -> str:
     """A folder that exists, made absolute; or else a name on a model hub."""
     folder: Path = (info.context or {}).get("folder", Path.cwd())
+    if is_url(value):
+        raise ValueError("must be a folder on this machine, or a name on the model hub.")
     is_path = value.startswith((".", "~", "/")) or value.count("/") > 1
     return _existing(value, info) if is_path or os.path.isdir(folder / value) else value  # noqa: PTH112
 

@@ -20,6 +20,7 @@ from raysim.results.folder import (
 )
 from raysim.results.locks import sole_caller
 from raysim.util.errors import InputError
+from raysim.util.stores import local_copy
 
 FORMAT_VERSION = 1
 MODELS = "models"
@@ -91,6 +92,6 @@ def _devices_digest(job: JointJob) -> str:
     digest = hashlib.sha256()
     for site in job.sites.values():
         for path in (file.path for file in (site.trace, site.capacity) if file):
-            with Path(path).open("rb") as opened:
+            with Path(local_copy(path)).open("rb") as opened:
                 digest.update(hashlib.file_digest(opened, "sha256").digest())
     return digest.hexdigest()

@@ -1,0 +1,195 @@
+"""Results in an object store: they are written to a folder on this machine, and sent from there.
+
+Files are sent in such an order that whatever the store holds at any moment can be resumed.
+"""
+
+import contextlib
+import json
+import os
+import secrets
+import shutil
+import tempfile
+from pathlib import Path, PurePosixPath
+
+from raysim.results.folder import (
+    ADVICE,
+    BEGINNING,
+    CHECKPOINT,
+    COMPLETION,
+    INFO,
+    JOB,
+    JOINT,
+    LOG_AUDIT,
+    write_atomically,
+)
+from raysim.results.sweep import MANIFEST, set_aside
+from raysim.util.errors import InputError, RunError
+from raysim.util.stores import Store, cache_for, last_name
+
+# A random word that changes with each command that writes, so that one can tell it was replaced.
+_WRITER = ".writer"
+_WITH_STATUS = (INFO, JOINT)
+_DESCRIPTIONS = (*_WITH_STATUS, MANIFEST, ADVICE, COMPLETION, LOG_AUDIT)
+_SEALS = ("sha256.json", "caller.sha256")  # A checkpoint counts once this file is there.
+
+Stamp = list[int]
+
+
+class TakenOver(RunError):
+    """Another command has begun to write to the same address."""
+
+
+class Mirror:
+    def __init__(self, url: str) -> None:
+        self.url, self.home = url, cache_for("results", url)
+        self.folder = self.home / "copy" / last_name(url)
+        self._store, self._record = Store.at(url), self.home / "sent.json"
+        self._word = secrets.token_hex(16)
+        self._sent: dict[str, Stamp] = {}
+        self._known: list[str] = []  # the words under which the store holds nothing newer
+
+    def fetch(self) -> None:
+        """Make the folder hold what the store does, unless it has newer files of the same run."""
+        writer = self._writer()
+        has_unsent = False
+        if self._record.exists():  # The last command did not finish sending.
+            record = json.loads(self._record.read_bytes())
+            self._sent, self._known = record["sent"], record["known"]
+            has_unsent = self._sent != _stamps(self.folder)
+        if has_unsent and writer in self._known and self.folder.exists():
+            self._known = [writer]
+            return
+        if has_unsent:
+            set_aside(self.folder)
+        self._record.unlink(missing_ok=True)
+        shutil.rmtree(self.folder, ignore_errors=True)
+        names = [*self._store.files()]
+        if names and not {_WRITER, *_DESCRIPTIONS} & {*names}:
+            raise InputError(f"{self.url}: holds files that are not raysim's. Choose another.")
+        download(self._store, names, self.folder)
+        self._sent, self._known = _stamps(self.folder), [writer]
+        self._save()
+
+    def send(self) -> None:
+        """Bring the store up to date. After an `OSError`, a later call does what is left."""
+        if self._sent == _stamps(self.folder):
+            return
+        with tempfile.TemporaryDirectory(dir=self.home) as scratch:
+            still = Path(scratch, "still")
+            now = _snapshot(self.folder, still)
+            self._claim(Path(scratch))
+            try:
+                self._send(still, now)
+            finally:
+                self._save()
+
+    def finish(self) -> None:
+        """Send the rest. From then on the folder is a mere copy, which can be deleted."""
+        self.send()
+        self._record.unlink()
+
+    def _send(self, still: Path, now: dict[str, Stamp]) -> None:
+        changed = [name for name in now if now[name] != self._sent.get(name)]
+        gone = sorted(self._sent.keys() - now.keys(), reverse=True)
+        finished = [name for name in changed if _says_finished(still / name)]
+        for name in sorted([*changed, *gone], key=lambda name: self._turn(name, name not in now)):
+            if name not in now:
+                self._store.delete(name)
+                del self._sent[name]
+            elif name in finished:  # Until the rest is there, the store must not say so.
+                info = json.loads((still / name).read_bytes()) | {"status": "running"}
+                still.with_name("unfinished").write_text(json.dumps(info, indent=2))
+                self._store.upload(still.with_name("unfinished"), name)
+                self._sent[name] = []
+            else:
+                self._store.upload(still / name, name)
+                self._sent[name] = now[name]
+        for name in sorted(finished, key=lambda name: -name.count("/")):
+            self._store.upload(still / name, name)
+            self._sent[name] = now[name]
+
+    def _turn(self, name: str, is_gone: bool) -> int:
+        """The job goes first, then the tables, and then their checkpoint. The old one goes last."""
+        path = PurePosixPath(name)
+        if _is_checkpoint(path):
+            is_seal = path.name in _SEALS
+            return (7 if is_seal else 8) if is_gone else (6 if is_seal else 5)
+        if is_gone:
+            return 3
+        if path.name in _DESCRIPTIONS:
+            return 0 if name in self._sent else 2
+        return 1 if path.name == JOB else 4
+
+    def _claim(self, scratch: Path) -> None:
+        writer = self._writer()
+        if writer not in self._known:
+            raise TakenOver(
+                f"{self.url}: another command has written there since this one began, so nothing "
+                f"more is sent. This one's results are in {self.folder}"
+            )
+        if writer != self._word:
+            self._known = [writer, self._word]
+            self._save()
+            (scratch / _WRITER).write_text(self._word)
+            self._store.upload(scratch / _WRITER, _WRITER)
+        self._known = [self._word]
+
+    def _writer(self) -> str:
+        return (self._store.read(_WRITER) or b"").decode(errors="replace")
+
+    def _save(self) -> None:
+        record = {"known": self._known, "sent": self._sent}
+        write_atomically(self._record, json.dumps(record).encode())
+
+
+def download(store: Store, names: list[str], folder: Path) -> None:
+    """Leaves out the checkpoints that are not whole, and frees a folder that was half begun."""
+    paths = [PurePosixPath(name) for name in names if name and not _is_hidden(name)]
+    sealed = {path.parent for path in paths if path.name in _SEALS}
+    described = {path.parent for path in paths if path.name in _DESCRIPTIONS}
+    for path in paths:
+        if not _is_checkpoint(path) or path.parent in sealed:
+            with contextlib.suppress(FileNotFoundError):  # Its run is still going on.
+                store.download(str(path), folder / path)
+        if path.name == JOB and path.parent not in described:
+            (folder / path.parent / BEGINNING).touch()
+
+
+def _snapshot(folder: Path, still: Path) -> dict[str, Stamp]:
+    """Links to the files as they are. raysim replaces files whole, so a link keeps its content.
+
+    Each file is taken after those that vouch for it: a status first, then checkpoints, then tables.
+    """
+    turns = (
+        lambda path: path.name in _WITH_STATUS,
+        _is_checkpoint,
+        lambda path: path.name not in _WITH_STATUS and not _is_checkpoint(path),
+    )
+    for is_its_turn in turns:
+        for name in _stamps(folder):
+            if is_its_turn(PurePosixPath(name)):
+                (still / name).parent.mkdir(parents=True, exist_ok=True)
+                os.link(folder / name, still / name)  # If it has just gone, the next call is due.
+    return _stamps(still)
+
+
+def _stamps(folder: Path) -> dict[str, Stamp]:
+    stamps = {}
+    for parent, _, files in os.walk(folder):
+        for file in (Path(parent, each) for each in files):
+            if not _is_hidden(name := file.relative_to(folder).as_posix()):
+                stat = file.stat()
+                stamps[name] = [stat.st_size, stat.st_mtime_ns, stat.st_ino]
+    return stamps
+
+
+def _says_finished(file: Path) -> bool:
+    return file.name in _WITH_STATUS and json.loads(file.read_bytes())["status"] == "finished"
+
+
+def _is_hidden(name: str) -> bool:
+    return "/." in f"/{name}"
+
+
+def _is_checkpoint(path: PurePosixPath) -> bool:
+    return path.match(f"{CHECKPOINT}/round-*/*")
