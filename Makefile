@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: run test test-slow lint benchmark
+.PHONY: run test test-slow lint docs benchmark
 
 run: .venv/installed
 	$(BIN)/raysim run jobs/phones.toml
@@ -18,6 +18,9 @@ lint: .venv/installed-all
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict raysim
 	$(BIN)/lint-imports
+
+docs: .venv/installed-all
+	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning docs site
 
 benchmark: .venv/installed
 	$(BIN)/python benchmarks/compare.py

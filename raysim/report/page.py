@@ -73,10 +73,13 @@ def _overlaid_sections(runs: Sequence[Run]) -> list[Section]:
             )
         )
     if trained := [run for run in runs if run.info["trainer"]]:
-        caption = "It dies away as the model settles, and persists while cohorts disagree."
+        caption = (
+            "The size of the server's step in each round. It shrinks as training converges, and "
+            "stays large if the clients of different rounds pull the model different ways."
+        )
         sections.append(Section("The server's movement", caption, [curves.movement(*trained)]))
     if any(map(effects.has_epsilon, runs)):
-        caption = "That of the client which has spent the most."
+        caption = "The privacy loss ε of the client that has spent the most, round by round."
         sections.append(Section("Privacy spent", caption, [effects.epsilon(*runs)]))
     return sections
 
@@ -117,7 +120,8 @@ def _own_sections(run: Run, parts: list[Part]) -> list[Section]:
         sections += [
             Section(
                 "The funnel in numbers",
-                "By segment, and by fifths of the clients. Equal clients stay in one fifth.",
+                "The first table is by segment. The second sorts the clients by one trait at a "
+                "time and cuts them into five groups. Clients that tie are in the same group.",
                 [],
                 grids,
             ),

@@ -95,9 +95,12 @@ class Reader:
             assert Path(picture).read_bytes().startswith(b"\x89PNG")
 
     def toml(self, text):
-        """A cluster file, a job, or a part of a job or of a segment."""
+        """A file that begins with its name, a cluster file, or all or a part of a job."""
         keys = tomllib.loads(text)
-        if keys.keys() <= Resources.model_fields.keys():
+        if file := re.match(r"# (\w+\.toml)\n", text):
+            Path(file[1]).write_text(text)
+            self.sh(f"raysim check {file[1]}")
+        elif keys.keys() <= Resources.model_fields.keys():
             self._cluster_file(text, keys)
         elif "sites" in keys:
             Path("example.toml").write_text(text)

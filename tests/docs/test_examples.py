@@ -30,6 +30,8 @@ ELSEWHERE = [
     r"raysim run \S+ --address ",
     r"ray job submit\b",
     r"\[pin\]",
+    # tests/cluster/test_s3.py
+    r"raysim (run|resume) .*s3://",
     # tests/logs/test_flower.py
     r"from flower_recorder import ",
     # tests/cluster/test_faults.py
@@ -42,7 +44,7 @@ ELSEWHERE = [
     r"Segment rural holds ",
 ]
 # The tests' own commands, which .ci/run runs.
-IN_CI = [r"make (lint|test|test-slow)$", r"\.venv/bin/pytest -m slow ", r"bash \.ci/run$"]
+IN_CI = [r"make (lint|docs|test|test-slow)$", r"\.venv/bin/pytest -m slow ", r"bash \.ci/run$"]
 # What no test can run. Its page must say that it has not been run.
 NOT_RUN = [
     r"ssh |scp ",  # needs an SSH server
@@ -95,6 +97,7 @@ ONLY_ON_RAY = {
         "published",
         "remedies",
         "sweeps",
+        "tutorial",
     )
 }
 ONLY_ON_RAY |= {"jobs/long-tail.toml", "jobs/q-ffl.toml"}

@@ -169,3 +169,8 @@ def test_every_hook_and_all_that_it_is_shown_has_a_row_on_the_page_for_users():
 def test_every_public_name_is_in_the_reference():
     listed = {code.partition("(")[0] for code in code_in(PAGES["commands.md"])}
     assert set(raysim.__all__) - listed == set()
+
+
+def test_every_public_name_is_in_the_sites_reference():
+    listed = re.findall(r":: raysim\.(\w+)", (ROOT / "docs/api.rst").read_text())
+    assert sorted(listed) == sorted(raysim.__all__)

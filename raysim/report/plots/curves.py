@@ -61,7 +61,7 @@ def accuracy(*runs: Run, by: By = "round") -> Figure:
 
 
 def movement(*runs: Run) -> Figure:
-    """How far the server moved the model in each round. It dies away if the model settles."""
+    """How far the server moved the model in each round. It shrinks as training converges."""
     figure, (axes,) = style.panels(3.0)
     for run, line in _with_twins(runs):
         moves = run.rounds["update_norm"]
