@@ -39,7 +39,7 @@ class Startup(contextlib.ExitStack):
 
     def open(self, modules: Sequence[str] = FOR_TRAINING) -> None:
         """A private Ray's workers import `modules` from now on, while the caller reads data."""
-        if ray.util.client.ray.is_connected():  # type: ignore[attr-defined]
+        if ray.util.client.ray.is_connected():
             raise InputError(
                 'This program has called ray.init("ray://..."), and raysim cannot use Ray Client. '
                 'Remove that call, and give raysim address="HOST:6379" or use ray job submit.'

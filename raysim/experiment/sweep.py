@@ -165,7 +165,7 @@ def _values(key: str, given: Iterable[Any]) -> list[Any]:
     if len(values) > MAX_RUNS:
         raise InputError(f"--vary {key}: has more values than a sweep's limit, {MAX_RUNS:,} runs.")
     check_depth(values, f"--vary {key}")
-    values = plain(values)
+    values = [plain(value) for value in values]
     if not values or any(value in values[:at] for at, value in enumerate(values)):
         raise InputError(f"--vary {key}: needs a list of values that differ from one another.")
     return values

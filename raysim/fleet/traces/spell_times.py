@@ -38,7 +38,8 @@ def _from_numbers(cells: Cells) -> Floats:
         row = int(np.argmax((is_unix != is_unix[0, 0]).any(axis=0)))
         raise cells.problem(row, "mixes Unix times with seconds from 0. Write all in one way.")
     times = in_seconds(times)
-    return np.round(times - times.min() // _DAY * _DAY, 6)
+    since_midnight: Floats = np.round(times - times.min() // _DAY * _DAY, 6)
+    return since_midnight
 
 
 def _from_times_of_day(cells: Cells, period: float | None) -> Floats:
