@@ -96,17 +96,20 @@ class Startup(contextlib.ExitStack):
             except InputError as error:
                 missing = str(error)
                 if may_ask:
-                    self._ask_for(self._demand(place), until)
+                    self._ask_for_nodes(place, until)
                     may_ask = False  # The actors are now fitted to the nodes that came.
                     until = max(until, time.monotonic() + _SETTLING_SECONDS)
             self._check_time(until, missing)
             time.sleep(0.5)
 
-    def _ask_for(self, placement: Placement, until: float) -> None:
-        """Wait until there is room for this. An autoscaler adds nodes for a pending reservation."""
-        asked = ActorPool(placement)
+    def _ask_for_nodes(self, place: Placer, until: float) -> None:
+        """Wait until the actors fit. An autoscaler adds nodes for a pending reservation."""
+        asked = ActorPool(placement := self._demand(place))
         try:
             while not asked.is_granted():
+                with contextlib.suppress(InputError):  # They may fit on smaller shares.
+                    place(self.nodes(only_free=True))
+                    return
                 self._check_time(until, f"{_not_granted(placement)} Are the workers up?")
         finally:
             asked.shut_down()

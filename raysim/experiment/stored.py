@@ -75,7 +75,8 @@ def mirrored(url: str) -> Iterator[Path]:
             mirror.home.mkdir(parents=True, exist_ok=True)
             with _naming(url, mirror.home):
                 stack.enter_context(sole_caller(mirror.home))
-            mirror.fetch()
+            if kept := mirror.fetch():
+                _say(f"This machine's copy had files that {url} lacks. They are now in {kept}")
         stack.enter_context(_sending(mirror))
         stack.enter_context(_naming(url, mirror.folder))
         yield mirror.folder

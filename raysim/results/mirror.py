@@ -4,12 +4,14 @@ Files are sent in such an order that whatever the store holds at any moment can 
 """
 
 import contextlib
+import hashlib
 import json
 import os
 import secrets
 import shutil
 import tempfile
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from raysim.results.folder import (
     ADVICE,
@@ -46,29 +48,31 @@ class Mirror:
         self._store, self._record = Store.at(url), self.home / "sent.json"
         self._word = secrets.token_hex(16)
         self._sent: dict[str, Stamp] = {}
-        self._known: list[str] = []  # the words under which the store holds nothing newer
+        #: What the store is like if nobody else has written to it: it has one of these words of
+        #: ours, or else the files that it had when it was fetched.
+        self._known: list[str] = []
 
-    def fetch(self) -> None:
-        """Make the folder hold what the store does, unless it has newer files of the same run."""
-        writer = self._writer()
-        has_unsent = False
-        if self._record.exists():  # The last command did not finish sending.
+    def fetch(self) -> Path | None:
+        """Make the folder hold what the store does, unless it has newer files of the same run.
+
+        Returns the place to which other work that it held has been moved, if it held any.
+        """
+        files, kept = self._store.files(), None
+        if self._record.exists():
             record = json.loads(self._record.read_bytes())
             self._sent, self._known = record["sent"], record["known"]
-            has_unsent = self._sent != _stamps(self.folder)
-        if has_unsent and writer in self._known and self.folder.exists():
-            self._known = [writer]
-            return
-        if has_unsent:
-            set_aside(self.folder)
-        self._record.unlink(missing_ok=True)
+            has_more = any(self._sent.get(n) != each for n, each in _stamps(self.folder).items())
+            if has_more and self._is_as_known():
+                return None
+            kept = set_aside(self.folder) if has_more else None
+            self._record.unlink()
         shutil.rmtree(self.folder, ignore_errors=True)
-        names = [*self._store.files()]
-        if names and not {_WRITER, *_DESCRIPTIONS} & {*names}:
+        if files and not {_WRITER, *_DESCRIPTIONS} & files.keys():
             raise InputError(f"{self.url}: holds files that are not raysim's. Choose another.")
-        download(self._store, names, self.folder)
-        self._sent, self._known = _stamps(self.folder), [writer]
+        download(self._store, [*files], self.folder)
+        self._sent, self._known = _stamps(self.folder), [_digest(files)]
         self._save()
+        return kept
 
     def send(self) -> None:
         """Bring the store up to date. After an `OSError`, a later call does what is left."""
@@ -84,9 +88,10 @@ class Mirror:
                 self._save()
 
     def finish(self) -> None:
-        """Send the rest. From then on the folder is a mere copy, which can be deleted."""
+        """Send the rest. What happens to the folder after this never reaches the store."""
         self.send()
-        self._record.unlink()
+        self._known = []
+        self._save()
 
     def _send(self, still: Path, now: dict[str, Stamp]) -> None:
         changed = [name for name in now if now[name] != self._sent.get(name)]
@@ -121,21 +126,21 @@ class Mirror:
         return 1 if path.name == JOB else 4
 
     def _claim(self, scratch: Path) -> None:
-        writer = self._writer()
-        if writer not in self._known:
+        if not self._is_as_known():
             raise TakenOver(
                 f"{self.url}: another command has written there since this one began, so nothing "
                 f"more is sent. This one's results are in {self.folder}"
             )
-        if writer != self._word:
-            self._known = [writer, self._word]
+        if self._known != [self._word]:
+            self._known = [*self._known, self._word]
             self._save()
             (scratch / _WRITER).write_text(self._word)
             self._store.upload(scratch / _WRITER, _WRITER)
-        self._known = [self._word]
+            self._known = [self._word]
 
-    def _writer(self) -> str:
-        return (self._store.read(_WRITER) or b"").decode(errors="replace")
+    def _is_as_known(self) -> bool:
+        word = (self._store.read(_WRITER) or b"").decode(errors="replace")
+        return word in self._known or _digest(self._store.files()) in self._known
 
     def _save(self) -> None:
         record = {"known": self._known, "sent": self._sent}
@@ -153,6 +158,11 @@ def download(store: Store, names: list[str], folder: Path) -> None:
                 store.download(str(path), folder / path)
         if path.name == JOB and path.parent not in described:
             (folder / path.parent / BEGINNING).touch()
+
+
+def _digest(files: dict[str, Any]) -> str:
+    stamps = sorted((name, each.size, each.mtime_ns) for name, each in files.items())
+    return hashlib.sha256(str(stamps).encode()).hexdigest()
 
 
 def _snapshot(folder: Path, still: Path) -> dict[str, Stamp]:

@@ -97,8 +97,7 @@ def is_finished(folder: Path) -> bool:
     return (folder / INFO).exists() and read_info(folder / INFO).get("status") == "finished"
 
 
-def set_aside(folder: Path) -> None:
+def set_aside(folder: Path) -> Path | None:
     """Make room for another attempt, and keep what an unfinished one wrote."""
-    if folder.exists():
-        names = (folder.with_name(f"{folder.name}.unfinished-{n}") for n in itertools.count(1))
-        folder.rename(next(name for name in names if not name.exists()))
+    names = (folder.with_name(f"{folder.name}.unfinished-{n}") for n in itertools.count(1))
+    return folder.rename(next(n for n in names if not n.exists())) if folder.exists() else None

@@ -16,6 +16,7 @@ from raysim.util.errors import InputError
 _QUOTED = r"""'(?:\\.|[^'\\])*+'|"(?:\\.|[^"\\])*+\""""
 _START = re.compile(r"(?:\s*+%.*+)*+\s*+@relation\s", re.IGNORECASE)
 _ATTRIBUTE = re.compile(rf"@attribute\s+({_QUOTED}|[^\s{{]+)\s*(\S.*)", re.IGNORECASE)
+_UNCOMMENTED = re.compile(rf"(?:{_QUOTED}|[^%])*+")
 _CELL = re.compile(rf",\s*+({_QUOTED}(?=\s*+(?:,|$))|[^,]*)")
 
 
@@ -24,8 +25,8 @@ def is_arff(text: str) -> bool:
 
 
 def read(path: Path, text: str, layout: Layout) -> Grid:
-    lines = [(row, line.strip()) for row, line in enumerate(text.split("\n"), 1)]
-    lines = [(row, line) for row, line in lines if line and not line.startswith("%")]
+    lines = [(row, _uncommented(line)) for row, line in enumerate(text.split("\n"), 1)]
+    lines = [(row, line) for row, line in lines if line]
     start = next((at for at, (_, line) in enumerate(lines) if line.lower()[:5] == "@data"), None)
     if start is None or start < 2:
         raise InputError(f"{path}: starts as ARFF, but lacks its @attribute lines or @data.")
@@ -35,6 +36,13 @@ def read(path: Path, text: str, layout: Layout) -> Grid:
     header, body = list(layout.names or [name for name, _ in attributes]), lines[start + 1 :]
     check_size(str(path), len(body), len(header))
     rows = [_cells(f"{path}, row {row}", line, len(header)) for row, line in body]
+    for at, (name, listed) in enumerate(attributes):
+        for (row, _), cells in zip(body, rows, strict=True) if listed else ():
+            if cells[at] and cells[at] not in listed:
+                raise InputError(
+                    f"{path}, row {row}: {name} is {cells[at][:80]!r}, which its @attribute line "
+                    "does not list."
+                )
     columns = [
         stripped(pa.array([cells[at] for cells in rows], pa.large_string()))
         for at in range(len(header))
@@ -44,23 +52,33 @@ def read(path: Path, text: str, layout: Layout) -> Grid:
     return tidied(Grid(str(path), header, numbers, columns, ",", nominal=nominal))
 
 
-def _attribute(where: str, line: str) -> tuple[str, bool]:
-    """A column's name, and whether its values are listed, which makes it a category."""
+def _attribute(where: str, line: str) -> tuple[str, set[str]]:
+    """A column's name, and its values if they are listed, which makes it a category."""
     match = _ATTRIBUTE.fullmatch(line)
     if not match:
         raise InputError(f"{where}: {line[:60]!r} is not @attribute, a name and a type.")
     if match[2].lower() == "relational":
         raise InputError(f"{where}: has a table inside a column. Save it as a flat table.")
-    return _unquoted(match[1]).strip(), match[2].startswith("{")
+    listed = _split(match[2].strip("{}")) if match[2].startswith("{") else []
+    return _unquoted(match[1]).strip(), {_unquoted(value) for value in listed}
 
 
 def _cells(where: str, line: str, width: int) -> list[str]:
     if line.startswith("{"):
         raise InputError(f"{where}: is a sparse row. Save the file as dense ARFF or as CSV.")
-    cells = [cell.strip() for cell in _CELL.findall(f",{line}")]
+    cells = _split(line)
     if len(cells) != width:
         raise InputError(f"{where}: has {len(cells)} cells, and the file has {width} attributes.")
     return ["" if cell == "?" else _unquoted(cell) for cell in cells]
+
+
+def _uncommented(line: str) -> str:
+    match = _UNCOMMENTED.match(line) if "%" in line else None
+    return (match[0] if match else line).strip()
+
+
+def _split(line: str) -> list[str]:
+    return [cell.strip() for cell in _CELL.findall(f",{line}")]
 
 
 def _unquoted(cell: str) -> str:

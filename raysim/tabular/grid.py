@@ -42,13 +42,13 @@ class Grid:
     def with_a_value_in(self, name: str) -> "Grid":
         """Without the rows in which this column is empty. Rows keep their numbers."""
         header = [folded(each) for each in self.header]
-        if folded(name) not in header or self.short_row is not None:
+        if folded(name) not in header:
             return self  # Its reader says what is wrong.
         kept = ~is_empty(self.columns[header.index(folded(name))])
         if not kept.any():
             raise InputError(f"{self.origin}: {name} is empty in every row.")
         columns = [column.filter(pa.array(kept)) for column in self.columns]
-        return replace(self, rows=self.rows[kept], columns=columns)
+        return replace(self, rows=self.rows[kept], columns=columns, short_row=None)
 
 
 def folded(name: str) -> str:

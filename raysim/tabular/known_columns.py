@@ -3,7 +3,7 @@
 import difflib
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -82,12 +82,13 @@ class Known:
     required: Mapping[str, str]
     optional: Mapping[str, str]
     may_drop: str | None = None  # A job can drop the rows that have no value in this column.
+    may_be_blank: str | None = None
 
     def renamed(self, headers: Mapping[str, str | None]) -> "Known":
         """With the file's own headers. A column that is given one is required."""
         given = {name: re.escape(own.strip()) for name, own in headers.items() if own}
         optional = {name: each for name, each in self.optional.items() if name not in given}
-        return Known(self.key, {**self.required, **given}, optional, self.may_drop)
+        return replace(self, required={**self.required, **given}, optional=optional)
 
 
 def read_table(path: Path, known: Known, drops: bool = False) -> Cells:
@@ -106,7 +107,7 @@ def read_table(path: Path, known: Known, drops: bool = False) -> Cells:
 
     def filled(name: str) -> list[str]:
         empty = is_empty(grid.columns[places[name]])
-        if empty.any():
+        if empty.any() and name != known.may_be_blank:
             drop = f'set {known.key}.no_{name} = "drop"'
             way = drop if name == known.may_drop else "remove the row"
             raise grid.problem(int(np.argmax(empty)), f"has no {name}. Fill it in, or {way}.")

@@ -90,7 +90,7 @@ SAVED = {
     "spaces and decimal commas": CLEAN.replace(",", " ")
     .replace(".", ",")
     .replace("Surgery", '"Surgery"'),
-    "arff": ARFF + BODY.replace("Surgery", " 'Surgery' ").replace("sick", '"sick"'),
+    "arff": ARFF + BODY.replace("Surgery", " 'Surgery' ").replace("sick", '"sick" % seen'),
     "typographic minus": CLEAN.replace("-", "−"),
 }
 
@@ -258,6 +258,7 @@ IDS = "x,y\n" + "".join(f"p{at},{at % 2}\n" for at in range(1200))
         ("an x,the y\n1,0\n2,1\n", {}, "no column 'y' for data.target"),
         (f"{ARFF}a,1,2,Surgery\n", {}, "row 11: has 4 cells, and the file has 5 attributes"),
         (f"{ARFF}{{0 a}}\n", {}, "row 11: is a sparse row"),
+        (f"{ARFF}a,1,2,Surgery,wel\n", {}, "row 11: outcome is 'wel', which its @attribute line"),
         (ARFF, {}, "has a header and no rows"),
         ("x,y\na,0\nb,1\nTotal,1\n", {}, "row 4: looks like a Total"),
         ("x,y\n1,10\n2,25\n3,40\n", {}, "may be classes or amounts"),

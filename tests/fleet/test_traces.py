@@ -79,6 +79,8 @@ def test_a_parquet_trace_reads_like_text():
         ('a,0,"3,600"', "row 2: end is 3,600, which may or may not be in thousands"),
         ("a,0,400000000", "row 2: times must lie within ten years"),
         ("a,1700000000,1700000001\na,0,5", "row 3: mixes Unix times with seconds"),
+        ("a,202403052200,202403060600", "row 2: the times look like dates"),
+        ("a,2024030522,2024030606", "row 2: the times look like dates"),
         ("a,22:00,06:00", 'a time of day. Set trace.period = "1d"'),
         ("a,01/02/2024 10:00,01/02/2024 11:00", "row 2: start is '01/02/2024 10:00'"),
         ("a,2024-01-01 10:00,2024-01-01 11:00Z", "row 2: give every time a UTC offset"),
@@ -374,10 +376,12 @@ def test_a_whole_day_and_the_hour_after_midnight():
     assert all(open_at(traced("client,start,end\na,0:00,24:00", period="1d"), [0, 86399]))
     segment = traced("client,start,end\na,12:00 AM,1:00 AM", period="1d")
     assert open_at(segment, [0, HOUR, 12 * HOUR]) == [True, False, False]
+    with pytest.raises(InputError, match="row 2: may mean no time or all day"):
+        fleet_of({"a": traced("client,start,end\na,00:00,00:00", period="1d")})
 
 
 def test_rows_with_no_client_can_be_dropped():
-    segment = traced("client,start,end\n,0,5\na,5,9", no_client="drop")
+    segment = traced("client,start,end,note\n,0,5,x\na,5,9", no_client="drop")
     assert open_at(segment, [0, 5]) == [False, True]
     assert "dropped 1 of 2 rows with no client" in notes_of({"a": segment})[0]
 
@@ -412,6 +416,11 @@ def test_capacities_go_by_name_where_they_name_the_clients(seed):
     assert milliseconds(with_capacity(json.dumps(records), 4), seed=seed) == [1, 2, 3, 4]
     renamed = with_capacity(SPEEDS.replace("client", "phone"), 4, columns={"client": "phone"})
     assert milliseconds(renamed, seed=seed) == [1, 2, 3, 4]
+
+
+def test_names_that_are_no_clients_may_be_blank_or_alike():
+    text = "client,computation,communication\nPixel,1,9\npixel,2,9\n,3,9\nPixel,4,9"
+    assert sorted(milliseconds(with_capacity(text, 4))) == [1, 2, 3, 4]
 
 
 def test_a_capacity_table_with_doubtful_names_says_so():

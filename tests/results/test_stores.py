@@ -115,6 +115,26 @@ def test_a_writer_that_was_replaced_sends_nothing_more(new_machine):
     assert raysim.load("run").info["trainer"]
 
 
+def test_a_run_that_is_still_being_written_is_not_taken_over(new_machine):
+    raysim.run(JOB, address("run"), **HERE)
+    new_machine()
+    second = Mirror(address("run"))
+    second.home.mkdir(parents=True)
+    second.fetch()
+    Path("run/rounds.parquet/part-000001.parquet").write_text("from the first")
+    raysim.resume(second.folder, {"rounds": 4}, **HERE)
+    with pytest.raises(RunError, match="another command has written there"):
+        second.send()
+
+
+def test_work_in_the_copy_is_moved_aside_and_not_sent():
+    run = raysim.run(JOB, address("run"), **HERE)
+    (run.path / "mine.txt").write_text("kept")
+    raysim.resume(address("run"), **HERE)
+    assert (run.path.with_name("run.unfinished-1") / "mine.txt").read_text() == "kept"
+    assert not Path("run/mine.txt").exists()
+
+
 def test_a_thinned_cache_takes_nothing_from_the_store():
     run = raysim.run(JOB, address("run"), **HERE)
     (run.path / "model.safetensors").unlink()

@@ -29,7 +29,11 @@ def build(data: Data, model: Model, grids: list[Grid], names: list[str] | None) 
     """The data set in these grids. If each grid is a client, `names` has their names."""
     written = sum(len(grid.rows) for grid in grids)
     if data.no_client and data.client_column:
-        grids = [grid.with_a_value_in(data.client_column) for grid in grids]
+        # A table with a short row stays whole, so that the row is refused where it stands.
+        grids = [
+            grid.with_a_value_in(data.client_column) if grid.short_row is None else grid
+            for grid in grids
+        ]
     parts = Parts(ColumnKeys.of(data), grids)
     if dropped := written - parts.rows:
         parts.notes.append(f"Dropped {dropped:,} of {written:,} rows with no {data.client_column}.")

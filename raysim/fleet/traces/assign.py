@@ -116,7 +116,7 @@ class _Dealer:
         if own is not None:
             return own
         devices = self._deal("capacity", segment, path, len(table.capacities.bandwidth))
-        if replayed and not set(table.names).isdisjoint(replayed[0]):
+        if replayed and set(table.names) & set(replayed[0]) - {""}:
             # A device that is in both files keeps its own speed.
             places = _places(path, table.names)
             same = np.array([places.get(name, -1) for name in replayed[0]])[replayed[1]]
@@ -159,9 +159,9 @@ class _Dealer:
 
 
 def _places(path: str, names: list[str]) -> dict[str, int]:
-    places = {name: place for place, name in enumerate(names)}
-    if len(places) < len(names):
-        ((name, _),) = Counter(names).most_common(1)
+    places = {name: place for place, name in enumerate(names) if name}
+    if len(places) < len(names) - names.count(""):
+        ((name, _),) = Counter(filter(None, names)).most_common(1)
         raise InputError(f"{path}: has more than one row for {name}. Keep one.")
     return places
 

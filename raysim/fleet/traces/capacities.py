@@ -15,7 +15,7 @@ from raysim.util.stores import local_copy
 # A table gives the time for inference, and a training step is taken to cost three times that.
 _TRAINING_COST = 3
 _SPEEDS = {"computation": "computation([ _]ms.*)?", "communication": "communication([ _]kbps)?"}
-_COLUMNS = Known("capacity", _SPEEDS, {"client": "client"})
+_COLUMNS = Known("capacity", _SPEEDS, {"client": "client"}, may_be_blank="client")
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def read(file: CapacityFile) -> CapacityTable:
         cells = read_table(path, _COLUMNS.renamed(dict(file.columns or {})))
         places = [f"{path}, row {row}" for row in cells.rows]
         columns = cells.numbers(*_SPEEDS)
-        names = cells.names("client") if "client" in cells.columns else []
+        names = cells.columns.get("client", [])
         notes = cells.ignored("capacity")
     milliseconds, kilobits = np.array(columns)
     bad = (milliseconds < 0) | (kilobits <= 0)

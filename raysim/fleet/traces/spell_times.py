@@ -13,6 +13,7 @@ from raysim.util.arrays import Floats
 _DAY = 86_400
 _SIDES = ("start", "end")
 _TIME_OF_DAY = re.compile(r"\d\d?:\d\d(:\d\d(\.\d+)?)?(\s*[ap]\.?m\.?)?", re.IGNORECASE)
+_RUN_TOGETHER = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d[0-2]\d([0-5]\d){0,2}")
 _END_OF_DAY = re.compile(r"24:00(:00)?")
 
 
@@ -34,6 +35,8 @@ def _from_numbers(cells: Cells) -> Floats:
     is_unix = times >= UNIX
     if not is_unix.any():
         return times
+    if all(_RUN_TOGETHER.fullmatch(cell) for side in _SIDES for cell in cells.columns[side]):
+        raise cells.problem(0, "the times look like dates. Write them as 2024-01-31 22:00:00.")
     if not is_unix.all():
         row = int(np.argmax((is_unix != is_unix[0, 0]).any(axis=0)))
         raise cells.problem(row, "mixes Unix times with seconds from 0. Write all in one way.")
@@ -59,6 +62,9 @@ def _from_times_of_day(cells: Cells, period: float | None) -> Floats:
         return [(at - datetime(2000, 1, 1)).total_seconds() for at in _moments(cells, side, dated)]
 
     starts, ends = np.array([seconds(side) for side in _SIDES])
+    if (starts == ends).any():
+        row = int(np.argmax(starts == ends))
+        raise cells.problem(row, "may mean no time or all day. For all day, write 0:00 and 24:00.")
     starts %= _DAY
     return np.array([starts, np.where(ends < starts, ends + _DAY, ends)])
 
