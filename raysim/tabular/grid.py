@@ -56,6 +56,11 @@ def folded(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
+def unpunctuated(name: str) -> str:
+    """Folded, and without a final stop such as the labels in UCI Adult's test file have."""
+    return folded(name).rstrip(".,; ") or folded(name)
+
+
 def flags(column: Column) -> Bools:
     return np.asarray(pc.fill_null(column, False).to_numpy(zero_copy_only=False), bool)
 

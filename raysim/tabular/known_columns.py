@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from raysim.tabular.grid import TOTALS, Grid, as_text, folded, is_empty
+from raysim.tabular.grid import TOTALS, Grid, as_text, is_empty, unpunctuated
 from raysim.tabular.header import Layout
 from raysim.tabular.numbers import NUMBER, decimal_of, parse
 from raysim.tabular.read import read_grid
@@ -35,7 +35,7 @@ class Cells:
         """A column of names. Two that look alike are refused as a likely slip."""
         spellings: dict[str, str] = {}
         for index, name in enumerate(self.columns[column]):
-            first = spellings.setdefault(folded(name), name)
+            first = spellings.setdefault(unpunctuated(name), name)
             if first != name:
                 raise self.problem(
                     index, f"{column} {name!r} is {first!r} above. Spell them alike."

@@ -1,5 +1,8 @@
 """The real commands on a real head and two workers, which share no files with the user."""
 
+import os
+import signal
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -251,13 +254,20 @@ with local_ray(1, 0):
 def test_ray_client_is_refused(lab):
     script = f"""
 import ray, raysim
-ray.init("ray://{ADDRESSES["head"]}:10001")
+ray.init("ray://{ADDRESSES["head"]}:10002")
 try:
     raysim.run("job.toml")
 except raysim.InputError as error:
     print(error)
 """
-    assert "raysim cannot use Ray Client" in lab["head"].check(*PYTHON, "-c", script)
+    options = ["--mode=legacy", f"--address={lab.address}", f"--host={ADDRESSES['head']}"]
+    server = lab["head"].start(*PYTHON, "-m", "ray.util.client.server", *options, "--port=10002")
+    try:
+        until(lambda: ":10002" in lab["head"].check("ss", "--listening", "--tcp", "-n"), server)
+        assert "raysim cannot use Ray Client" in lab["head"].check(*PYTHON, "-c", script)
+    finally:
+        os.killpg(server.pid, signal.SIGKILL)
+        finish(server)
 
 
 def test_a_killed_caller_takes_its_node_with_it(lab):

@@ -85,6 +85,7 @@ def test_a_parquet_trace_reads_like_text():
         ("a,01/02/2024 10:00,01/02/2024 11:00", "row 2: start is '01/02/2024 10:00'"),
         ("a,2024-01-01 10:00,2024-01-01 11:00Z", "row 2: give every time a UTC offset"),
         ("anna,0,5\nANNA,6,7", "row 3: client 'ANNA' is 'anna' above"),
+        ("anna,0,5\nanna.,6,7", "row 3: client 'anna.' is 'anna' above"),
         ("a,0,5\nTotal,0,5", "row 3: looks like a Total"),
         ("a,45356.91,45357.27", "a spreadsheet's day numbers"),
         ("", "has a header and no rows"),

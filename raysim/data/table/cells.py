@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from raysim.data.files import in_natural_order
 from raysim.data.table.parts import Part, Parts
-from raysim.tabular.grid import Column, flags, folded, is_empty, is_text
+from raysim.tabular.grid import Column, flags, folded, is_empty, is_text, unpunctuated
 from raysim.tabular.numbers import Decimal, parse
 from raysim.util.arrays import Bools, Floats, Ints
 from raysim.util.errors import InputError, some_of
@@ -17,7 +17,6 @@ from raysim.util.errors import InputError, some_of
 # Among numbers these can only be gaps. Among words, NA may be North America.
 USUAL_GAPS = ("?", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n")
 _TRUTHS = ("true", "false", "yes", "no")
-_STOPS = ".,; "  # as after the labels in UCI Adult's test file
 _MONTHS = "|".join(f"{name[:3]}|{name}" for name in calendar.month_name[1:])
 
 
@@ -142,8 +141,8 @@ def named_levels(parts: Parts, name: str, text: Column) -> Levels:
     spelling = parts.keys.spelling
     alike: dict[str, list[int]] = {}
     for code, written in enumerate(names):
-        bare = "" if spelling == "keep" else folded(written).rstrip(_STOPS)
-        alike.setdefault(bare or folded(written), []).append(code)
+        key = folded(written) if spelling == "keep" else unpunctuated(written)
+        alike.setdefault(key, []).append(code)
     if merged := [group for group in alike.values() if len(group) > 1]:
         if spelling != "merge":
             raise _misspelt(parts, Levels(name, codes, names), *merged[0][:2])
