@@ -16,10 +16,12 @@ from raysim.util.machine import GIB
 # and as many again while the rule is differentiated for its credit.
 _UPDATE_COPIES = 8
 CLIENT_BYTES = 1024  # the fleet's arrays, the ledger and the tables
+_SURELY_FREE = GIB // 10  # Free memory is not known more closely than this.
 
 
 def check_fleet_fits(clients: int) -> None:
-    if (needed := clients * CLIENT_BYTES) > (free := machine.free_to_this_process()):
+    needed = clients * CLIENT_BYTES
+    if needed > _SURELY_FREE and needed > (free := machine.free_to_this_process()):
         raise InputError(
             f"segments: a fleet of {clients:,} clients needs at least {needed / GIB:,.1f} GiB of "
             f"memory, and {free / GIB:,.1f} GiB is free. Use fewer clients."
