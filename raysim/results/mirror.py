@@ -4,12 +4,14 @@ Files are sent in such an order that whatever the store holds at any moment can 
 """
 
 import contextlib
+import enum
 import hashlib
 import json
 import os
 import secrets
 import shutil
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -35,6 +37,20 @@ _DESCRIPTIONS = (*_WITH_STATUS, MANIFEST, ADVICE, COMPLETION, LOG_AUDIT)
 _SEALS = ("sha256.json", "caller.sha256")  # A checkpoint counts once this file is there.
 
 Stamp = list[int]
+
+
+class _Turn(enum.IntEnum):
+    """The order in which changes are sent."""
+
+    KNOWN_DESCRIPTION = enum.auto()  # It stops saying "finished" before anything else changes.
+    JOB = enum.auto()
+    NEW_DESCRIPTION = enum.auto()
+    REMOVED_FILE = enum.auto()
+    FILE = enum.auto()
+    CHECKPOINT = enum.auto()
+    SEAL = enum.auto()
+    REMOVED_SEAL = enum.auto()
+    REMOVED_CHECKPOINT = enum.auto()
 
 
 class TakenOver(RunError):
@@ -113,17 +129,17 @@ class Mirror:
             self._store.upload(still / name, name)
             self._sent[name] = now[name]
 
-    def _turn(self, name: str, is_gone: bool) -> int:
-        """The job goes first, then the tables, and then their checkpoint. The old one goes last."""
+    def _turn(self, name: str, is_gone: bool) -> _Turn:
         path = PurePosixPath(name)
+        if _is_checkpoint(path) and path.name in _SEALS:
+            return _Turn.REMOVED_SEAL if is_gone else _Turn.SEAL
         if _is_checkpoint(path):
-            is_seal = path.name in _SEALS
-            return (7 if is_seal else 8) if is_gone else (6 if is_seal else 5)
+            return _Turn.REMOVED_CHECKPOINT if is_gone else _Turn.CHECKPOINT
         if is_gone:
-            return 3
+            return _Turn.REMOVED_FILE
         if path.name in _DESCRIPTIONS:
-            return 0 if name in self._sent else 2
-        return 1 if path.name == JOB else 4
+            return _Turn.KNOWN_DESCRIPTION if name in self._sent else _Turn.NEW_DESCRIPTION
+        return _Turn.JOB if path.name == JOB else _Turn.FILE
 
     def _claim(self, scratch: Path) -> None:
         if not self._is_as_known():
@@ -176,21 +192,22 @@ def _snapshot(folder: Path, still: Path) -> dict[str, Stamp]:
         lambda path: path.name not in _WITH_STATUS and not _is_checkpoint(path),
     )
     for is_its_turn in turns:
-        for name in _stamps(folder):
+        for name in _names(folder):
             if is_its_turn(PurePosixPath(name)):
                 (still / name).parent.mkdir(parents=True, exist_ok=True)
                 os.link(folder / name, still / name)  # If it has just gone, the next call is due.
     return _stamps(still)
 
 
-def _stamps(folder: Path) -> dict[str, Stamp]:
-    stamps = {}
+def _names(folder: Path) -> Iterator[str]:
     for parent, _, files in os.walk(folder):
-        for file in (Path(parent, each) for each in files):
-            if not _is_hidden(name := file.relative_to(folder).as_posix()):
-                stat = file.stat()
-                stamps[name] = [stat.st_size, stat.st_mtime_ns, stat.st_ino]
-    return stamps
+        names = (Path(parent, each).relative_to(folder).as_posix() for each in files)
+        yield from (name for name in names if not _is_hidden(name))
+
+
+def _stamps(folder: Path) -> dict[str, Stamp]:
+    stats = {name: (folder / name).stat() for name in _names(folder)}
+    return {name: [each.st_size, each.st_mtime_ns, each.st_ino] for name, each in stats.items()}
 
 
 def _says_finished(file: Path) -> bool:

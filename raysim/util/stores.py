@@ -56,10 +56,9 @@ class Store:
     def at(url: str) -> "Store":
         import pyarrow.fs
 
+        check_url(url)
         try:
-            system, root = pyarrow.fs.FileSystem.from_uri(_as_uri(check_url(url)))
-        except InputError:
-            raise
+            system, root = pyarrow.fs.FileSystem.from_uri(_as_uri(url))
         except (ValueError, NotImplementedError) as error:
             raise InputError(f"{url}: is not an address that pyarrow can open: {error}") from None
         return Store(system, root.rstrip("/"))

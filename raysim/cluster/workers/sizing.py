@@ -27,7 +27,7 @@ def size_for(
 
     def fitting(share: float) -> int:
         by_node = (
-            min(int(node.cpus / share + 1e-9), int((node.memory - RESERVED_BYTES) // each_bytes))
+            min(node.room(share, gpus=0), int((node.memory - RESERVED_BYTES) // each_bytes))
             for node in nodes
         )
         return min(sum(max(0, each) for each in by_node), int(cpus / share + 1e-9))

@@ -14,7 +14,7 @@ from raysim.util.machine import GIB
 
 # Of a cohort's updates: at the actors, on their way, put in order, and in the rule's own hands;
 # and as many again while the rule is differentiated for its credit.
-_UPDATE_COPIES = 8
+UPDATE_COPIES = 8
 CLIENT_BYTES = 1024  # the fleet's arrays, the ledger and the tables
 _SURELY_FREE = GIB // 10  # Free memory is not known more closely than this.
 
@@ -60,7 +60,7 @@ def check_updates_fit(setup: Setup) -> None:
     for rule in having(rules_for(job), *ON_ALL_UPLOADS):
         sampled = math.ceil(job.clients * ((job.privacy and job.privacy.sampling_rate) or 1))
         cohort = min(sampled, job.round.places)
-        needed = _UPDATE_COPIES * cohort * update_bytes(setup)
+        needed = UPDATE_COPIES * cohort * update_bytes(setup)
         if needed > (free := machine.free_memory()):
             raise InputError(
                 f"{key_of(job, rule)}: {rule} needs all of a round's updates at "

@@ -4,7 +4,13 @@ import math
 from typing import Any, Literal
 
 from raysim.cluster.placement import MODEL_COPIES
-from raysim.engine.backends.memory import CLIENT_BYTES, check_state_fits, model_bytes, update_bytes
+from raysim.engine.backends.memory import (
+    CLIENT_BYTES,
+    UPDATE_COPIES,
+    check_state_fits,
+    model_bytes,
+    update_bytes,
+)
 from raysim.experiment.prepare import Prepared
 from raysim.job.overrides import plain
 from raysim.job.schema.cluster import Resources
@@ -21,7 +27,6 @@ Parallel = int | Literal["auto"]
 FEWEST_PLANS = 12  # Fewer are done before a Ray would have started.
 OPEN_RUNS = 2  # for each worker: one at work, and one that waits for a twin that it shares
 _PROCESS_BYTES = GIB // 2  # with Ray, torch, pandas and matplotlib loaded
-_UPDATE_COPIES = 8
 
 
 def checked_parallel(given: Any) -> Parallel:
@@ -70,5 +75,5 @@ def worker_bytes(prepared: Prepared, trains: bool) -> int:
     needed += prepared.shards.nbytes + 2 * MODEL_COPIES * model_bytes(setup)
     keeps_old_models = methods_of(job).schedule.method.asynchronous or job.round.carries
     if keeps_old_models or having(rules_for(job), *ON_ALL_UPLOADS):
-        needed += _UPDATE_COPIES * min(job.clients, job.round.places) * update
+        needed += UPDATE_COPIES * min(job.clients, job.round.places) * update
     return needed + check_state_fits(job, update, math.inf)
