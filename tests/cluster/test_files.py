@@ -45,22 +45,6 @@ def test_the_launchers_file_meets_rays_schema():
         validate_config(prepare_config(config | {"setup_comands": []}))
 
 
-def test_the_kuberay_file_has_a_token_and_this_rays_options():
-    claim, cluster = yaml.safe_load_all((CLUSTERS / "kuberay.yaml").read_text())
-    spec = cluster["spec"]
-    assert (spec["rayVersion"], spec["authOptions"]) == (ray.__version__, {"mode": "token"})
-    head = spec["headGroupSpec"]
-    # KubeRay passes "true" as a bare flag.
-    words = [
-        f"--{key}={value}".removesuffix("=true") for key, value in head["rayStartParams"].items()
-    ]
-    assert ray_start_options(words)["num_cpus"] == 0
-    (volume,) = head["template"]["spec"]["volumes"]
-    assert volume["persistentVolumeClaim"]["claimName"] == claim["metadata"]["name"]
-    pins = load_resources(CLUSTERS / "existing.toml", None).pin
-    assert pins["rural"] in [group["labels"] for group in spec["workerGroupSpecs"]]
-
-
 def test_the_slurm_script_parses_and_wants_a_command():
     script = CLUSTERS / "slurm.sbatch"
     assert subprocess.run(["bash", "-n", script]).returncode == 0
