@@ -80,15 +80,15 @@ def run(
         data: A DataFrame, `(x, y)`, a torch Dataset, a dictionary of those by client, or a
             function from a client's number to its rows.
         loss: A function of a client's outputs and targets, or a `Task`.
-        metrics: Such functions by name, for evaluation.
+        metrics: Functions of outputs and targets, by name, for evaluation.
         rules: `Rule` objects, which come after the job's own. They are copied, and not changed.
         selector: A `Selector`, in place of `round.selection`.
         schedule: A `Schedule`, in place of synchronous rounds.
         callbacks: Functions that are shown each round's row of `Run.rounds`, as a dictionary.
             If one returns `True`, that round is the last.
         cluster: A cluster file, which says what the actors are given.
-        actors: How many client actors: a number, `"per-client"` or `"auto"`. With 0 it runs in
-            this process, with no Ray.
+        actors: How many client actors: a number, `"per-client"` or `"auto"`. With 0 the job runs
+            in this process, with no Ray.
         address: `"HOST:PORT"` of a Ray cluster to run on.
         progress: Whether to show a progress bar.
 
@@ -156,14 +156,14 @@ def sweep(
 ) -> "Sweep":
     """Run a job for each of its variants, each combination of `vary` and each seed.
 
-    Runs that `out` already holds finished are skipped. The other arguments are those of `run`.
+    Runs that are already finished in `out` are skipped. The other arguments are those of `run`.
 
     Args:
         vary: Values by dotted key, such as `{"round.deadline": [30, 60, "none"]}`.
         seeds: How many seeds, counting up from the job's.
         plan: Plan each run instead of training it.
         parallel: At most how many runs go at once. With `"auto"`, one for each CPU. Fewer go if
-            the memory would not hold so many.
+            the memory would not hold that many.
         report: Whether each run gets its report.html.
     """
     source = JobSource.read(job).changed(overrides or {})
@@ -206,14 +206,14 @@ def advise(
     address: str | None = None,
     progress: bool = True,
 ) -> "Advice":
-    """Search what an operator controls for a change that helps the worst-served group.
+    """Search an operator's settings for a change that helps the worst-served group.
 
-    An interrupted search in `out` goes on. The other arguments are those of `sweep`.
+    An interrupted search in `out` is continued. The other arguments are those of `sweep`.
 
     Args:
-        limits: On `seconds`, `bytes` and `steps`: a multiple of the job's own, such as `"1.2x"`,
-            or an amount.
-        allow: What else it may change: `"gates"`, `"compression"`.
+        limits: Upper limits on `seconds`, `bytes` and `steps`. Each is a multiple of the job's own,
+            such as `"1.2x"`, or an amount.
+        allow: What else the search may change: `"gates"`, `"compression"`.
         trials: At most how many settings are screened.
         seeds: On how many fresh seeds the best setting is confirmed.
     """
@@ -250,7 +250,8 @@ def resume(
 ) -> "Run | JointRun":
     """Go on with a run from its last checkpoint, or extend a finished one.
 
-    It is hosted as it was, unless told otherwise. Objects that `run` was given are needed again.
+    It uses the actors and cluster that it had, unless others are given. Python objects that `run`
+    was given must be passed again.
 
     Args:
         path: The run's folder.
@@ -347,12 +348,12 @@ def audit_log(
 
     Args:
         log: A row for each invited client and round, with `round`, `client` and `outcome`.
-        roster: A row for each client, heard or not, with `client` and `rows`.
+        roster: A row for each client, invited or not, with `client` and `rows`.
         out: The folder for the results; by default a new one under `runs/`.
         online: A row for each spell in which a client was eligible: `client`, `start`, `end`.
         columns: The tables' own names, by raysim's, such as `{"client": "device_id"}`.
         outcomes: raysim's outcomes, by the log's own words, such as `{"TIMEOUT": "late"}`.
-        time_zone: That of the times with no UTC offset, and of the hours of the day.
+        time_zone: The zone of the times with no UTC offset, and of the hours of the day.
 
     Raises:
         InputError: A table or an argument is wrong. Nothing was written.

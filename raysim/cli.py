@@ -42,7 +42,9 @@ JobArgument = Annotated[
 ]
 Settings = Annotated[
     list[str] | None,
-    typer.Option("--set", metavar="KEY=VALUE", help="Change a key of the job; none removes it."),
+    typer.Option(
+        "--set", metavar="KEY=VALUE", help="Change a key of the job. KEY=none removes the key."
+    ),
 ]
 Out = Annotated[
     str | None,
@@ -52,13 +54,13 @@ Out = Annotated[
     ),
 ]
 ClusterFile = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="A cluster file: where and how it runs.")
+    Path | None, typer.Option(metavar="FILE", help="A cluster file: where and how the job runs.")
 ]
 Actors = Annotated[
     str | None,
     typer.Option(
         metavar="N|per-client|auto",
-        help="How many client actors. With 0 it runs in this process, with no Ray.",
+        help="How many client actors. With 0 the job runs in this process, with no Ray.",
     ),
 ]
 Address = Annotated[
@@ -110,7 +112,7 @@ def resume(
     settings: Annotated[
         list[str] | None,
         typer.Option(
-            "--set", metavar="KEY=VALUE", help="rounds, duration, or a moved file's path."
+            "--set", metavar="KEY=VALUE", help="Change rounds, duration, or a moved file's path."
         ),
     ] = None,
     cluster: ClusterFile = None,
@@ -138,7 +140,9 @@ def sweep(
         list[str] | None,
         typer.Option(metavar="KEY=V1,V2", help="Run with each of these values. May be repeated."),
     ] = None,
-    seeds: Annotated[int, typer.Option(metavar="N", help="How many seeds, from the job's.")] = 1,
+    seeds: Annotated[
+        int, typer.Option(metavar="N", help="How many seeds, counting up from the job's seed.")
+    ] = 1,
     plan: Annotated[bool, typer.Option("--plan", help="Plan the runs; train nothing.")] = False,
     parallel: Parallel = "auto",
     no_report: Annotated[
@@ -178,17 +182,19 @@ def advise(
         list[str] | None,
         typer.Option(
             metavar="NAME=VALUE",
-            help="On seconds, bytes or steps: a multiple of the job's own, as in seconds=1.2x, or "
-            "an amount, as in bytes=500MB. May be repeated.",
+            help="A limit on seconds, bytes or steps: a multiple of the job's own, as in "
+            "seconds=1.2x, or an amount, as in bytes=500MB. May be repeated.",
         ),
     ] = None,
     allow: Annotated[
         list[str] | None,
-        typer.Option(metavar="gates|compression", help="Let it change this too. May be repeated."),
+        typer.Option(
+            metavar="gates|compression", help="Let the search change this too. May be repeated."
+        ),
     ] = None,
     trials: Annotated[int, typer.Option(metavar="N", help="How many settings to screen.")] = TRIALS,
     seeds: Annotated[
-        int, typer.Option(metavar="N", help="How many fresh seeds confirm the best.")
+        int, typer.Option(metavar="N", help="How many fresh seeds confirm the best setting.")
     ] = SEEDS,
     parallel: Parallel = "auto",
     out: Out = None,
@@ -227,22 +233,34 @@ def audit(
         list[str], typer.Argument(metavar="LOG...", help="Files, folders or patterns of one log.")
     ],
     roster: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Every client, heard or not, with its rows.")
+        str | None,
+        typer.Option(
+            metavar="FILE",
+            help="A table of all clients, invited or not, with their numbers of rows.",
+        ),
     ] = None,
     online: Annotated[
-        str | None, typer.Option(metavar="FILE", help="When each client was eligible.")
+        str | None, typer.Option(metavar="FILE", help="A table of when each client was eligible.")
     ] = None,
     column: Annotated[
         list[str] | None,
-        typer.Option(metavar="OURS=THEIRS", help="Your name for a column. May be repeated."),
+        typer.Option(
+            metavar="OURS=THEIRS",
+            help="raysim's name for a column, and your log's. May be repeated.",
+        ),
     ] = None,
     outcome: Annotated[
         list[str] | None,
-        typer.Option(metavar="THEIRS=OURS", help="What a word of yours means. May be repeated."),
+        typer.Option(
+            metavar="THEIRS=OURS",
+            help="An outcome as your log writes it, and raysim's name for it. May be repeated.",
+        ),
     ] = None,
     time_zone: Annotated[
         str | None,
-        typer.Option(metavar="ZONE", help="That of times with no UTC offset, as in Europe/Paris."),
+        typer.Option(
+            metavar="ZONE", help="The time zone of times with no UTC offset, as in Europe/Paris."
+        ),
     ] = None,
     out: Out = None,
 ) -> None:

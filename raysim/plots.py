@@ -45,7 +45,7 @@ def accuracy(*results: Run | Sweep, by: By = "round") -> Figure:
 
 
 def worst_group(*results: Run | Sweep, by: By = "round", segment: str | None = None) -> Figure:
-    """`accuracy` for one segment: by default that which the first setting served worst.
+    """`accuracy` for one segment: by default the one that the first setting served worst.
 
     With one segment, it is for the tenth of the clients with the lowest accuracy at each point.
     """
@@ -63,7 +63,7 @@ def costs(*results: Run | Sweep) -> Figure:
 
 
 def eligibility(run: Run | LogAudit) -> Figure:
-    """Each segment's eligible share at each hour. A log's stands beside its fitted job's."""
+    """Each segment's eligible share at each hour. A log is shown beside its fitted job."""
     return fit.over_the_day(run) if isinstance(run, LogAudit) else _of_runs(curves.eligibility)(run)
 
 

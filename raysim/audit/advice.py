@@ -22,13 +22,13 @@ class Advice:
         info = read_info(self.path / ADVICE)
         if "verdict" not in info:
             raise InputError(
-                f"{path}: the search is not finished. Its own command goes on with it."
+                f"{path}: the search is not finished. Run the same command again to continue it."
             )
         #: "change", "nothing to fix", "nothing helps" or "not known".
         self.verdict: str = info["verdict"]
         #: Overrides for the job, by dotted key. There are none unless the verdict is "change".
         self.changes: dict[str, Any] = info["changes"]
-        #: What the fresh seeds showed, if a setting came as far as them.
+        #: What the fresh seeds showed, if any setting was tried on them.
         self.figures: dict[str, Any] = info["figures"]
         #: The whole job with the changes made.
         self.best = self.path / BEST

@@ -1,4 +1,4 @@
-"""Attackers are due nothing, so a finding is drawn from the honest clients alone."""
+"""Attackers have no claim to a share, so a finding is drawn from the honest clients alone."""
 
 import numpy as np
 import pandas as pd

@@ -14,7 +14,7 @@ from raysim.util.arrays import Array, Floats, Ints
 
 @dataclass(frozen=True)
 class ClientTable:
-    """Every client, heard or not. Arrays are [clients], by the numbers that the logs use."""
+    """Every client, accepted or not. Arrays are [clients], by the numbers that the logs use."""
 
     rows: Ints
     segment: Ints  # numbered from 0

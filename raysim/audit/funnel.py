@@ -1,4 +1,4 @@
-"""The funnel: each client's share, followed from what it is due to what it got."""
+"""The funnel: each client's share, followed from its fair share to the share that it got."""
 
 from dataclasses import dataclass
 from typing import Any

@@ -46,7 +46,7 @@ def audit_by(clients: pd.DataFrame, by: "str | pd.Series", bins: int | None) -> 
     if bins is None:
         return _Summands(clients).by(values.rename(name))
     if bins < 1 or not pd.api.types.is_numeric_dtype(values):
-        raise InputError(f"bins needs a number from 1 and a numeric column, not {name!r}.")
+        raise InputError(f"bins must be at least 1, and {name!r} must be a numeric column.")
     return _in_bins(_Summands(clients), values, bins_of(values, bins))
 
 
@@ -103,7 +103,9 @@ def part_of_due(audit: pd.DataFrame) -> pd.Series:
 def _aligned(values: pd.Series, clients: pd.DataFrame) -> pd.Series:
     series = values if isinstance(values, pd.Series) else pd.Series(values)
     if len(series) != len(clients) or not series.index.sort_values().equals(clients.index):
-        raise InputError(f"Give one value for each of the {len(clients):,} clients, by number.")
+        raise InputError(
+            f"Give one value for each of the {len(clients):,} clients, in order of client number."
+        )
     return series.sort_index()
 
 

@@ -32,7 +32,7 @@ class Run(RunTables):
 
     @property
     def finding(self) -> str:
-        """Who was served worst and why, in plain words. A gap ends with the next command."""
+        """Who was served worst and why, in plain words. A gap is followed by a command to try."""
         return " ".join([*sentences_of(self), *(next_step(self) if reports_gap(self) else ())])
 
     @property
@@ -56,7 +56,7 @@ class Run(RunTables):
 
         Args:
             by: A column of `clients`, or a Series with a value for each client.
-            bins: Group a number into so many ranges of about as many clients each.
+            bins: Cut a numeric column into this many ranges, with about equal numbers of clients.
         """
         return groups.audit_by(self._final_clients, by, bins)
 
@@ -106,7 +106,7 @@ def sentences_of(run: Run) -> list[str]:
 
 
 def gap_of(run: Run) -> Finding | None:
-    """The finding about the worst-served group, if some group lastingly got less than its due."""
+    """The finding about the worst-served group, if some group has a lasting gap."""
     findings = run._findings
     return next((f for f in (findings.leading, findings.classes) if f and f.is_real), None)
 

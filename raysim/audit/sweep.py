@@ -34,7 +34,10 @@ _ROW_KEYS = {
 
 
 class Sweep:
-    """The finished runs of a sweep. Its tables are a `Run`'s, led by the varied keys and `seed`."""
+    """The finished runs of a sweep.
+
+    Its tables are those of a `Run`, with the varied keys and `seed` as their first columns.
+    """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).resolve()
@@ -93,7 +96,7 @@ class Sweep:
 
     @property
     def finding(self) -> str:
-        """What the seeds agree on, in plain words. A gap ends with the next command."""
+        """What the seeds agree on, in plain words. A gap is followed by a command to try."""
         sentences, step = sweep_finding(self._settings)
         return " ".join([*sentences, *(next_step(step) if step else ())])
 
@@ -132,7 +135,7 @@ class Sweep:
         table: TableName = "summary",
         level: float = 0.95,
     ) -> pd.DataFrame:
-        """Each setting less the baseline, paired by seed, with Student's t interval.
+        """Each setting minus the baseline, paired by seed, with Student's t interval.
 
         `baseline` fixes some of the varied keys, such as `{"variant": "plain"}`; runs are paired on
         the others. By default it is the first setting.

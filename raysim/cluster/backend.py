@@ -265,7 +265,7 @@ class RayBackend:
                     for at in range(1, len(pool.actors)):  # Some may be half loaded.
                         pool.end(at)
         raise MachineError(
-            f"{lost}. That makes {MOST_LOSSES} losses with the run getting no further."
+            f"{lost}. That makes {MOST_LOSSES} lost processes with the run getting no further."
         )
 
     @contextlib.contextmanager

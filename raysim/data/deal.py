@@ -94,7 +94,8 @@ def deal(job: Job, dataset: Dataset) -> tuple[Job, DataSummary, StoredShards]:
         and np.isin(train.y, (0, 1)).all()
     ):
         notes += (
-            "y holds 0 and 1 as floats, so this is a regression. As integers they are classes.",
+            "y holds 0 and 1 as floats, so this is a regression. For classification, give them as "
+            "integers.",
         )
     data_summary = replace(
         data_summary,
@@ -159,7 +160,8 @@ def _refuse_partition(job: Job) -> None:
         keys += [f"segments.{name}.{key}" for key in ("labels", "amount") if getattr(segment, key)]
     if keys:
         raise InputError(
-            f"{keys[0]}: this data says whose each row is, so none is dealt. Remove it."
+            f"{keys[0]}: this data already assigns each row to a client, so it is not partitioned. "
+            "Remove it."
         )
 
 

@@ -15,7 +15,8 @@ def long_tailed(dataset: Dataset, ratio: float, seed: int) -> Dataset:
     """Class k keeps ratio^k of its rows, in the source's own test set too."""
     if dataset.owners:
         raise InputError(
-            "data.long_tail: this data says whose each row is, so none is dealt. Remove it."
+            "data.long_tail: this data already assigns each row to a client, so it is not "
+            "partitioned. Remove it."
         )
     if not dataset.has_labels:
         raise InputError("data.long_tail: needs one label a row, and y is not that. Remove it.")

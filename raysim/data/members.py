@@ -21,7 +21,7 @@ def assign_segments(stated: dict[str, Segment], owners: Owners) -> tuple[dict[st
         if segment.clients not in (0, len(members[name])):
             raise InputError(
                 f"segments.{name}.clients: is {segment.clients:,}, and the data has "
-                f"{len(members[name]):,} for it. Remove it."
+                f"{len(members[name]):,} clients in that segment. Remove the key."
             )
     sized = {
         name: each.model_copy(update={"clients": len(members[name])})
@@ -76,7 +76,7 @@ def _by_members(
         members[name], rest = rest[:wanted], rest[wanted:]
     if rest:
         raise InputError(
-            f"segments: {len(rest):,} of the data's {len(names):,} clients are in none, such as "
-            f"{names[rest[0]]!r}. A segment with neither members nor clients takes the rest."
+            f"segments: {len(rest):,} of the data's {len(names):,} clients are in no segment, such "
+            f"as {names[rest[0]]!r}. A segment with neither members nor clients takes the rest."
         )
     return members

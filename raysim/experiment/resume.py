@@ -43,7 +43,8 @@ def job_to_resume(folder: RunFolder, overrides: Mapping[str, Any], given: Object
         JobSource.read(folder.path / JOB).tables
     ):
         raise InputError(
-            f"{argument_for(key)}: the run was not given this from Python, so its resume cannot be."
+            f"{argument_for(key)}: the run was not given this from Python, so it cannot be given "
+            "on resume. Leave it out."
         )
     done = checkpoint.round_of(checkpoint.latest(folder.path))
     is_finished = folder.info["status"] == "finished"
@@ -53,7 +54,7 @@ def job_to_resume(folder: RunFolder, overrides: Mapping[str, Any], given: Object
             f"rounds: must be above the {done:,} that the run has, not {job.rounds:,}."
         )
     if job.duration and job.duration < (before.duration or job.duration + 1):
-        raise InputError("duration: a resumed run may only be given longer than it had.")
+        raise InputError("duration: a resumed run may only be given a longer duration than it had.")
     is_same = (job.rounds, job.duration) == (before.rounds, before.duration)
     if folder.info["format_version"] < 3 and "in_memory" in keys_of_source(job.data.source):
         # Those formats read every Dataset and mapped file once, into memory.

@@ -144,7 +144,7 @@ def _twin_stages(
             if is_machines_fault(error):
                 raise
             lacking.append(name)
-            folder.add_notes([f"There is no {name} twin. {error}"])
+            folder.add_notes([f"The {name} twin could not be made. {error}"])
     if "causes" in untracked.audit.twins:
         write_costs(folder, untracked, lacking)
 

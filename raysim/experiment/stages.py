@@ -46,7 +46,7 @@ class Play:
                 folder.add_notes([now.warning])
 
         def recovered(loss: str, actors: Actors) -> None:
-            bar.say(f"{loss}. It has been replaced.")
+            bar.say(f"{loss}. The actor has been replaced.")
             folder.update(actors=actors, losses=[*folder.info.get("losses", []), loss])
 
         return Listeners(watch, recovered, self.callback)

@@ -81,8 +81,8 @@ def run_sweep(
         failures, summaries = run_points(batch, points, folder, identity, callbacks)
     except OSError as error:
         raise RunError(
-            f"The sweep could not be written to {folder}: {error.strerror or error}. Put that "
-            "right, and the same command goes on."
+            f"The sweep could not be written to {folder}: {error.strerror or error}. Fix that, and "
+            "run the same command again to continue."
         ) from error
     if failures:
         listed = "\n".join(f"{entry.name}: {error}" for entry, error in failures.items())
@@ -125,7 +125,9 @@ def run_points(
         try:
             return batch.run(entries), batch.summaries
         except KeyboardInterrupt as stop:
-            stop.__notes__ = [f"The finished runs are in {folder}. The same command goes on."]
+            stop.__notes__ = [
+                f"The finished runs are in {folder}. Run the same command again to continue."
+            ]
             raise
 
 

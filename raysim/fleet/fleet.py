@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 class Fleet:
-    """Clients are numbered from 0, segment by segment, in the job's order."""
+    """All of a job's clients, numbered from 0, segment by segment, in the job's order."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""What a site's absence cost: the run is trained again with that site heard in every round."""
+"""What a site's absence cost: the run is trained again with that site present in every round."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""When each round starts and ends, and which sites are heard in it. It needs no model."""
+"""When each round starts and ends, and which sites take part in it. It needs no model."""
 
 import re
 from collections.abc import Callable, Iterable

@@ -85,7 +85,7 @@ def _check_covers(online: Online, starts: Floats, names: Array) -> None:
     is_outside = (starts < online.start.min()) | (starts > online.end.max())
     if is_outside.sum() > max(1, len(starts) // 20) or is_outside.all():
         raise InputError(
-            f"The online table does not reach to {is_outside.sum():,} of the log's {len(starts):,} "
+            f"The online table does not cover {is_outside.sum():,} of the log's {len(starts):,} "
             f"rounds, such as round {names[np.argmax(is_outside)]}. Give one for the log's whole "
             "time and on the log's clock, or cut the log, or leave --online out."
         )

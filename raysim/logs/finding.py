@@ -53,7 +53,7 @@ def finding_of(deployment: Deployment, clients: pd.DataFrame, verdict: Verdict) 
     if not deployment.roster.is_given:
         said.append(
             "There is no roster, so clients that were never seen are missing from this picture, "
-            "and each of the others is taken to hold as many rows."
+            "and each of the others is assumed to hold the same number of rows."
         )
     summary = {
         "verdict": verdict.word,
@@ -75,12 +75,14 @@ def limits_of(deployment: Deployment) -> list[str]:
     """What the log cannot show, each with what would show it."""
     has, said = deployment.has, []
     if not deployment.roster.is_given:
-        said.append("A roster (--roster) would show who was never invited, and what each is due.")
+        said.append(
+            "A roster (--roster) would show who was never invited, and each client's fair share."
+        )
     if not deployment.eligibility:
         needs = "" if deployment.invitations.starts is not None else ", with a selected_at column,"
         said.append(
             f"An online table (--online){needs} would tell clients that were not eligible from "
-            "those that were passed over."
+            "those that were eligible but not invited."
         )
     if not has("weight"):
         said.append(
@@ -138,7 +140,7 @@ def _subject(gap: Shortfall, clients: pd.DataFrame) -> str:
         return f"Segment {name}"
     if gap.by == "client":
         named = listed(clients["name"][gap.members].head(1000).tolist(), 4)
-        return f"The least-heard clients ({named if size <= 1000 else f'{size:,} of them'})"
+        return f"The worst-served clients ({named if size <= 1000 else f'{size:,} of them'})"
     who = f"with {name} rows" if gap.by == "rows" else f"whose {gap.by} is {name}"
     return f"The clients {who} ({size:,} of them)"
 
@@ -148,8 +150,8 @@ def _no_gap(verdict: Verdict, distance: float) -> list[str]:
     ways = [*(["segment"] if has_segments else []), *verdict.columns]
     if verdict.word == "too short":
         return [
-            "The log is too short to tell: no gap is beyond its luck, but some group could still "
-            "be getting under half its due. Audit more rounds."
+            "The log is too short to tell: no gap is larger than sampling noise, but some group "
+            "could still be getting under half its fair share. Audit more rounds."
         ]
     said = [
         f"No group stands out by {listed(ways)}." if ways else "No group of clients stands out."
@@ -158,7 +160,8 @@ def _no_gap(verdict: Verdict, distance: float) -> list[str]:
         said.append(f"The segments are {distance:.1%} from their fair shares.")
     if verdict.is_sparse:
         said.append(
-            "Each client was heard too seldom for a group that no column of a roster names to show."
+            "Each client had too few updates accepted to reveal a group that no column of a roster "
+            "identifies."
         )
     return said
 
@@ -167,9 +170,9 @@ def _never_heard(deployment: Deployment, unheard: pd.DataFrame, clients: int) ->
     def were(count: int) -> str:
         return f"{count:,} {'was' if count == 1 else 'were'}"
 
-    said = f"Of {clients:,} clients, {were(len(unheard))} never heard"
+    said = f"Of {clients:,} clients, {len(unheard):,} never had an update accepted"
     if deployment.roster.is_given:
-        said += f", with {unheard['fair_share'].sum():.1%} of the rows"
+        said += f"; they hold {unheard['fair_share'].sum():.1%} of the rows"
     never = {"invited": unheard["selected"] == 0, "eligible": unheard["eligible"] == 0}
     parts = [f"{were(int(each.sum()))} never {word}" for word, each in never.items() if each.any()]
     return f"{said}. Of those, {listed(parts)}." if parts else f"{said}."

@@ -1,4 +1,4 @@
-"""Which groups a log shows to be left out, beyond its luck. docs/logs.md gives the method.
+"""Which groups a log shows to be left out, beyond sampling noise. docs/logs.md gives the method.
 
 A run's verdict takes out the luck that its job describes. A log has no job, so its luck is measured
 from how much a group's share moves between stretches of the log.
@@ -39,7 +39,7 @@ class Shortfall:
     order: Ints  # the groups, from the worst served
     short: int  # how many of the first are short beyond luck
     loss: float
-    is_doubtful: bool  # whether some group could be getting under half its due
+    is_doubtful: bool  # whether some group could be getting under half its fair share
     share: float  # of the worst group, in the rounds that it was judged on
     is_from_halves: bool = False  # whether it was picked on one half and judged on the other
 

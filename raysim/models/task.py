@@ -18,7 +18,7 @@ from raysim.models.spec import Labels, ModelSpec
 
 
 class Task:
-    """Subclass it for a model that raysim would call, or score, in the wrong way."""
+    """How a model is called and its loss computed. Subclass it if the default does not suit."""
 
     def forward(self, module: nn.Module, x: Any, y: Tensor) -> tuple[Tensor, Any]:
         """The loss, as one value or one for each row; and [rows, ...] outputs for the scores.
@@ -93,7 +93,7 @@ def call(module: nn.Module, x: Any, **more: Tensor) -> Any:
 
 
 def shifted(y: Tensor, by: int) -> Tensor:
-    """[rows, positions] Each position has the label of the one so many after it."""
+    """[rows, positions] Each position has the label of the one `by` places after it."""
     return nn.functional.pad(y, (-by, by), value=IGNORED)
 
 

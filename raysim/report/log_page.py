@@ -19,14 +19,15 @@ def log_page(audit: LogAudit, name: str) -> str:
     grids += [_by_column(audit, column) for column in info["columns"][:_MOST_COLUMNS]]
     sections = [
         Section(
-            "Who was heard",
+            "Whose work counted",
             "A group's fair share is its share of the rows. Its effective share is its weight in "
             "the server's sums, times the work that it did.",
             [bars.shares(audit)],
         ),
         Section(
             "Where the share went",
-            "The worst-served group, from what it is due to what it got. Each drop is one cause.",
+            "The worst-served group, from its fair share to the share that it got. Each drop is "
+            "one cause.",
             [bars.funnel(audit), bars.causes(audit)],
         ),
     ][: 2 if len(audit.groups) > 1 else 0]
@@ -52,7 +53,10 @@ def log_page(audit: LogAudit, name: str) -> str:
             f"job's. At most the {fit.MOST_SEGMENTS} worst-served segments are shown."
         )
         sections.append(Section("Over the day", caption, [fit.over_the_day(audit)]))
-    caption = f"The log could not show these. Each is marked in {FITTED}, where you can change it."
+    caption = (
+        f"The log does not give these values, so they are assumed. Each is marked in {FITTED}, "
+        "where you can change it."
+    )
     sections.append(
         Section("What the fitted job assumes", caption, [], [words.assumptions_grid(audit)])
     )
@@ -67,7 +71,7 @@ def log_page(audit: LogAudit, name: str) -> str:
         facts=words.facts(audit),
         shares=words.shares_grid(audit),
         sections=sections,
-        job=(FITTED, job if len(job) <= _MOST_JOB else "It is too long to show here."),
+        job=(FITTED, job if len(job) <= _MOST_JOB else "The fitted job is too long to show here."),
     )
 
 

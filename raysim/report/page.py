@@ -50,15 +50,16 @@ def page(runs: Sequence[Run]) -> str:
 def _overlaid_sections(runs: Sequence[Run]) -> list[Section]:
     sections = [
         Section(
-            "Who was heard",
+            "Whose work counted",
             "A group's fair share is its share of the rows. Its effective share is its weight in "
             "the server's sums, times the work that it did and the part of it that was sent.",
             [bars.shares(*runs)],
         ),
         Section(
             "Where the share went",
-            "The worst-served group, from what it is due to what it got. Each drop is one cause. "
-            "A drop that an ideal fleet has too is the algorithm's own.",
+            "The worst-served group, from its fair share to the share that it got. Each drop is "
+            "one cause. A drop that also occurs on an ideal fleet comes from the algorithm, not "
+            "the fleet.",
             [bars.funnel(*runs), *([bars.causes(runs[0])] if len(runs) == 1 else [])],
         ),
     ]
@@ -66,9 +67,9 @@ def _overlaid_sections(runs: Sequence[Run]) -> list[Section]:
         sections.append(
             Section(
                 "What it cost",
-                "Every client is tested, eligible or not. An operator can test only the eligible. "
-                f"There is a panel for each of the {curves.MOST_SEGMENT_PANELS} worst-served "
-                "segments at most.",
+                "Every client is tested, eligible or not. A real operator could test only the "
+                f"eligible clients. There is a panel for each of the {curves.MOST_SEGMENT_PANELS} "
+                "worst-served segments at most.",
                 [curves.accuracy(*scored), curves.accuracy(*scored, by="time")],
             )
         )
@@ -95,7 +96,9 @@ def _own_sections(run: Run, parts: list[Part]) -> list[Section]:
         sections.append(Section("What each cause cost", caption, [figure], [words.costs_grid(run)]))
     if has_personal_scores(run):
         caption = "A model that fits one client better can fit everyone else worse."
-        sections.append(Section("What personal models trade", caption, [effects.personal(run)]))
+        sections.append(
+            Section("The trade-off of personal models", caption, [effects.personal(run)])
+        )
     if len(run.labels):
         caption = (
             "Each client's share is split among its classes by their rows. "

@@ -70,14 +70,14 @@ def advice_page(advice: Advice) -> str:
     if len(advice.table) > 1:
         caption = (
             "Each mark is one setting, on the job's own seed. Lower is fairer, and further left is "
-            "cheaper. A low distance does not promise accuracy"
+            "cheaper. A low distance from fair does not promise accuracy"
         ) + (", and nothing was trained." if planned else ", so the best few were trained.")
         figures = [trade_off(advice, price) for price in ("seconds", "bytes", "steps")]
         sections.append(Section("Fairness against time, bytes and work", caption, figures))
     if (grid := trained_grid(advice)).rows[1:]:
         caption = (
-            "Means over the seeds of the search. The highest of several is partly luck, so the "
-            "answer gives the figures from fresh seeds."
+            "Means over the seeds of the search. The best of several scores is partly chance, so "
+            "the advice gives the figures from fresh seeds."
         )
         title = "The best few settings" if planned else "The settings that were trained"
         sections.append(Section(title, caption, [], [grid]))
@@ -104,7 +104,7 @@ def _on_fresh_seeds(fresh: Sweep, figures: dict[str, Any]) -> Section:
     settings = [own, replace(best, name="the best setting of the search")]
     curves, caption = [bands.of_everyone(settings, "time")], _BANDS
     if figures["is_personal"]:
-        caption += " This is the shared model. The answer is about the clients' own models."
+        caption += " This is the shared model. The advice is about the clients' own models."
     elif figures["segment"]:
         curves.insert(0, bands.of_worst_group(settings, "round", figures["segment"]))
     return Section("On fresh seeds", caption, curves)
@@ -135,7 +135,7 @@ def _shares(settings: Sequence[Setting]) -> list[Section]:
         "Each segment's influence, which is its part of the model. A dash means that it is not "
         f"known. At most the {_MOST_SEGMENTS} worst-served segments are shown."
     )
-    return [Section("Who was heard", caption, [], [Grid(["Setting", *names], rows)])]
+    return [Section("Who shaped the model", caption, [], [Grid(["Setting", *names], rows)])]
 
 
 def _scores(settings: Sequence[Setting]) -> list[Section]:
@@ -147,8 +147,9 @@ def _scores(settings: Sequence[Setting]) -> list[Section]:
     has_accuracy = any(run.rounds["test_accuracy"].notna().any() for run in runs)
     if has_accuracy or len(runs[0].audit) > 1:
         caption = (
-            "The segment that got the least of its due in the first setting. With one segment, it "
-            "is the tenth of the clients with the lowest accuracy at each point."
+            "The segment that got the smallest part of its fair share in the first setting. With "
+            "only one segment, the curve is for the tenth of the clients with the lowest accuracy "
+            "at each point."
         )
         worst = bands.of_worst_group(settings, "round", None)
         sections.append(Section("The worst-served group", caption, [worst]))

@@ -25,7 +25,9 @@ def report_on(results: Results, out: Path | None) -> Path:
     content = _page_for(results).encode()
     try:
         if out.exists() and SIGNATURE.encode() not in out.read_bytes():
-            raise InputError(f"{out} is not a raysim report, so it is kept. Give another --out.")
+            raise InputError(
+                f"{out} is not a raysim report, so it is not overwritten. Give another --out."
+            )
         out.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(out, content)
     except OSError as error:

@@ -261,9 +261,13 @@ class RunFolder(contextlib.ExitStack):
     @classmethod
     def again(cls, path: Path) -> Self:
         if (path / "sweep.json").exists():
-            raise InputError(f"{path}: is a sweep. Its own command goes on with it.")
+            raise InputError(
+                f"{path}: is a sweep. To continue it, run the command that started it again."
+            )
         if (path / ADVICE).exists():
-            raise InputError(f"{path}: holds advice. Its own command goes on with it.")
+            raise InputError(
+                f"{path}: holds advice. To continue it, run the command that started it again."
+            )
         read_info(path / INFO)
         folder = cls(path)
         try:

@@ -84,7 +84,9 @@ class Mirror:
             self._record.unlink()
         shutil.rmtree(self.folder, ignore_errors=True)
         if files and not {_WRITER, *_DESCRIPTIONS} & files.keys():
-            raise InputError(f"{self.url}: holds files that are not raysim's. Choose another.")
+            raise InputError(
+                f"{self.url}: holds files that are not raysim's. Choose another address."
+            )
         download(self._store, [*files], self.folder)
         self._sent, self._known = _stamps(self.folder), [_digest(files)]
         self._save()

@@ -115,7 +115,7 @@ def _slip(rule: Rule, job: Job) -> str | None:
 def _check_is_private(rule: Rule, key: str, capped: bool) -> None:
     """For a rule that does not declare `keeps_privacy`."""
     refused = f"{key}: {rule} cannot go with privacy"
-    otherwise = "If you have shown that it cannot, set keeps_privacy = True in its class."
+    otherwise = "If you have shown that ε still holds, set keeps_privacy = True in its class."
     risky = [hook for hook in HOOKS if hook not in _PRIVATE_HOOKS and overrides(rule, hook)]
     if rule.extra_uploads:
         risky.append("extra_uploads")
@@ -123,12 +123,12 @@ def _check_is_private(rule: Rule, key: str, capped: bool) -> None:
         raise InputError(f"{refused}: its {risky[0]} could void ε. {otherwise}")
     if overrides(rule, "record") and overrides(rule, "step"):
         raise InputError(
-            f"{refused}: its record sees who came, and its step could write that into the model "
-            f"after the noise. {otherwise}"
+            f"{refused}: its record hook sees who took part, and its step hook could write that "
+            f"into the model after the noise. {otherwise}"
         )
     if rule.client_state and capped:
         raise InputError(
-            f"{key}: {rule} cannot go with both privacy and round.clients: a client that "
-            "was displaced once would send something else ever after. Use privacy.sampling_rate "
-            "in place of round.clients."
+            f"{key}: {rule} cannot go with both privacy and round.clients: one client can take "
+            "another's place in a round, which changes all of the other's later updates. Use "
+            "privacy.sampling_rate in place of round.clients."
         )

@@ -20,7 +20,9 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Rule(Method):
-    """A method. Each hook is handed what the rules before it made, and by default passes it on.
+    """The base of a rule, which changes how clients train or how their updates are combined.
+
+    Each hook is handed what the rules before it made, and by default passes it on.
 
     A client repeats y ← y − lr × gradient(g), and sends upload(y − x). The server then moves by
     step(combine(aggregate(uploads, weights))). A round with no accepted update runs no hook on the
@@ -62,11 +64,11 @@ class Rule(Method):
         return None
 
     def kept_parameters(self, parameters: Parameters) -> Iterable[str]:
-        """The names of those that never leave a client. The server's copies of them never move."""
+        """The names of the parameters that never leave a client. The server's copies never move."""
         return ()
 
     def upload_bytes(self, values: int, width: int) -> int:
-        """The size of an upload of so many values, each `width` bytes wide before it is encoded."""
+        """The size of an upload of `values` numbers, each `width` bytes wide before encoding."""
         return values * width
 
     # On the server, as clients are invited.
@@ -83,7 +85,7 @@ class Rule(Method):
     def parameter_mask(self, segment: str, number: int, parameters: Parameters) -> Tensor | None:
         """[parameters] True for what a segment's clients hold in this round; `None` for all.
 
-        The server and the clients each ask it, so it must depend on its arguments alone.
+        The server and the clients each call it, so it must depend on its arguments alone.
         """
         return None
 
@@ -94,7 +96,7 @@ class Rule(Method):
         return None
 
     def chooses_rows(self, number: int) -> bool:
-        """Whether `rows` is to be asked in this round."""
+        """Whether `rows` is to be called in this round."""
         return False
 
     def rows(self, chosen: Tensor, outputs: Tensor, losses: Tensor, along: float) -> Tensor:
@@ -122,7 +124,7 @@ class Rule(Method):
     def gradient_shift(self, local: Local) -> tuple[float, Tensor | None]:
         """μ and an offset, [clients, parameters]: each step's gradient gains μ (y − x) + offset.
 
-        It is asked once a round. A stack takes such steps without ever storing a gradient.
+        It is called once a round. A stack takes such steps without ever storing a gradient.
         """
         return 0.0, None
 
@@ -145,9 +147,9 @@ class Rule(Method):
     # On the server, once the round has closed.
 
     def weigh(self, weights: Floats, cohort: Cohort, memory: Memory) -> Floats:
-        """[clients] The factors on the uploads, from ones. It must not change `memory`.
+        """[clients] The weights of the uploads, which start as ones. It must not change `memory`.
 
-        It is asked again, without them, if clients fail.
+        If clients fail, it is called again without them.
         """
         return weights
 
@@ -172,7 +174,7 @@ class Rule(Method):
         return None
 
     def combine(self, update: Tensor, sums: Vectors, state: Vectors) -> Tensor:
-        """[parameters] The round's update, corrected by what the clients sent besides."""
+        """[parameters] The round's update, corrected by the extra values that the clients sent."""
         return update
 
     def step(self, update: Tensor, state: Vectors) -> Tensor:
@@ -185,7 +187,7 @@ class Rule(Method):
     # At the run's end.
 
     def personal_models(self, shared: Tensor, state: Vectors, is_new: Tensor) -> Tensor:
-        """[clients, parameters] Each client's own model, from its state, in new memory."""
+        """[clients, parameters] Each client's own model, from its state, as a new tensor."""
         return shared.repeat(len(is_new), 1)
 
     def notes(self, memory: Memory, rounds: int) -> list[str]:

@@ -118,7 +118,7 @@ class Local:
         self.sums[name] = values.sum(0) + self.sums.get(name, 0)
 
     def at_step(self, step: int, clients: int) -> Local:
-        """The first so many clients, who are those still at work."""
+        """The first `clients` clients, who are those still at work."""
         return replace(
             self,
             step=step,

@@ -11,7 +11,10 @@ if TYPE_CHECKING:
 
 
 class Schedule(Method):
-    """One object lasts the run, and its attributes are saved in checkpoints."""
+    """The base of a schedule, which decides when clients work and when the server takes a step.
+
+    One object lasts the run, and its attributes are saved in checkpoints.
+    """
 
     #: Whether a client's work can outlast a server step.
     asynchronous: ClassVar[bool] = False

@@ -66,7 +66,8 @@ class Cells:
                 cell = self.columns[name][index]
                 raise self.problem(
                     index,
-                    f"{name} is {cell}, which may or may not be in thousands. Write it plainly."
+                    f"{name} is {cell}, which may have a decimal mark or a thousands separator. "
+                    "Write it plainly."
                     if unclear[index]
                     else f"{name} is {cell!r}, which is not a plain number.",
                 )

@@ -26,7 +26,10 @@ def warnings_of(job: CompletionJob, findings: Findings) -> Iterator[str]:
         ):
             yield f"{pair.site} from {pair.donor}: {sentence}"
         if (people := findings.descriptions[pair.donor].people) < job.neighbours and tally.filled:
-            yield f"{pair.donor} has fewer people than neighbours, {people:,}, so all are blended."
+            yield (
+                f"{pair.donor} has only {people:,} people, fewer than the job's neighbours, so all "
+                "of them are used as neighbours."
+            )
 
 
 def _people(job: CompletionJob, pair: Pair, tally: Tally, check: Check) -> Iterator[str]:
@@ -44,8 +47,9 @@ def _people(job: CompletionJob, pair: Pair, tally: Tally, check: Check) -> Itera
     if is_judged and tally.filled >= FEWEST_HIDDEN and tally.distance > _FAR * check.reach:
         yield (
             f"the filled people lie far from their neighbours: {tally.distance:.3g} at the median, "
-            f"where 90% of the hidden lie within {check.reach:.3g}. Their errors may be larger "
-            "than those shown. Do the shared columns have the same units and spellings?"
+            "where 90% of the people whose values were hidden as a test lie within "
+            f"{check.reach:.3g}. Their errors may be larger than those shown. Do the shared "
+            "columns have the same units and spellings?"
         )
 
 
@@ -56,12 +60,15 @@ def _columns(
     if tally.unfamiliar:
         unfamiliar = some_of([names[key] for key in tally.unfamiliar])
         yield (
-            f"most filled people have a value of {unfamiliar} "
-            "that no donor has, so their errors may be larger than those shown. Write it alike."
+            f"most filled people have a value of {unfamiliar} that no donor has, so their errors "
+            "may be larger than those shown. Spell the values alike at both sites."
         )
     binary = [names[score.column] for score in check.scores if score.binary]
     if binary and tally.filled and job.neighbours > 1:
-        yield f"0 and 1 were averaged in {some_of(binary)}. For a vote, list it in categories."
+        yield (
+            f"0 and 1 were averaged in {some_of(binary)}. For a majority vote, list the column in "
+            "categories."
+        )
     judged = {score.column: score for score in check.scores if score.hidden >= FEWEST_HIDDEN}
     if unjudged := [names[key] for key in pair.estimated if key not in judged]:
         yield f"too few values are known to tell whether neighbours help with {some_of(unjudged)}."

@@ -157,7 +157,7 @@ def test_adam_favours_nobody_only_where_data_and_steps_are_alike(simulate, chang
     run = simulate(TWO_SIDES, ADAM | changes)
     assert run.summary["verdict"] == expected
     assert np.isnan(run.summary["distance"]) == (expected == "not known")
-    assert ("is taken to favour nobody" in run.finding) == (expected != "not known")
+    assert ("assumes that this favours nobody" in run.finding) == (expected != "not known")
 
 
 def test_an_iid_partition_is_alike_unless_a_key_or_the_data_sets_clients_apart(simulate):
@@ -190,7 +190,7 @@ def test_a_plan_keeps_its_figures_and_says_how_far_they_hold(plan, changes, rule
     run = plan(TWO_SIDES, changes, rules=rules)
     assert run.audit["influence"].tolist() == pytest.approx([0.7, 0.3])
     assert run.summary["verdict"] == "not known"
-    assert f"These figures hold only up to {name}," in run.finding
+    assert f"These figures leave out the effect of {name}," in run.finding
 
 
 def test_a_mask_on_the_upload_is_measured_as_the_part_that_it_leaves(simulate):

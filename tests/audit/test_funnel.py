@@ -120,7 +120,10 @@ def test_a_segment_that_leaves_halfway_is_not_luck(plan):
 @pytest.mark.parametrize(
     ("job", "expected"),
     [
-        (quadratic({"a": {"clients": 50}}, round={"clients": 5}), "45 of 50 clients were never"),
+        (
+            quadratic({"a": {"clients": 50}}, round={"clients": 5}),
+            "45 of 50 clients never had an update accepted",
+        ),
         (two({"dropout": 0.5}, rounds=3, round={"min_clients": 40}), "cause is rounds abandoned"),
         (two({"availability": 0}, rounds=3, round={"deadline": 1}), "The cause is the deadline"),
         (
@@ -279,6 +282,6 @@ def test_the_tracer_leaves_out_a_rule_that_is_not_linear_and_says_so(simulate):
 
 
 def test_a_rule_that_reads_losses_cannot_be_planned():
-    with pytest.raises(raysim.InputError, match="LossWeighted needs real losses"):
+    with pytest.raises(raysim.InputError, match="LossWeighted needs the clients' training losses"):
         raysim.plan("hospitals", rules=[LossWeighted()])
     assert not Path("runs").exists()

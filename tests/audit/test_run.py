@@ -117,7 +117,7 @@ def test_a_pooled_twin_that_cannot_fit_is_skipped_with_a_note(simulate, monkeypa
     monkeypatch.setattr("raysim.util.machine.free_memory", lambda: 1000)
     run = simulate("hospitals", VIRTUAL | TWINS)
     assert (run.status, list(run.twins)) == ("finished", ["ideal"])
-    assert run.info["notes"][0].startswith("There is no pooled twin.")
+    assert run.info["notes"][0].startswith("The pooled twin could not be made.")
 
 
 def test_equal_clients_stay_in_one_group_and_leave_no_sliver(plan):

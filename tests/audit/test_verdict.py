@@ -297,4 +297,4 @@ def test_a_memory_that_overshoots_under_server_adam_gets_no_all_clear(simulate):
     keys = {"local": {"steps": 1, "lr": 0.03}, "server": {"optimizer": "adam", "lr": 0.2}}
     run = simulate(job(fleet, 60, round={"clients": 2}, algorithm={"name": "mifa"}, **keys))
     assert run.summary["verdict"] == "not known"
-    assert "hold only up to the adaptive server optimiser" in run.finding
+    assert "leave out the effect of the adaptive server optimiser" in run.finding

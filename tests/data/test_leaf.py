@@ -61,7 +61,7 @@ def test_each_client_is_tested_on_its_own_rows():
     write("set/test/a.json", {"stranger": ([[0, 0]], [0]), "7": ([[8, 9]], [0])})
     data_summary, shards = loaded("set")
     assert by_name(data_summary, shards.test) == {"007": [], "7": [[8, 9, 0]]}
-    assert "train on none: 1" in data_summary.notes[0]
+    assert "have no training rows: 1" in data_summary.notes[0]
     with pytest.raises(InputError, match="holds train/ and test/"):
         loaded("set/*/a.json")
 

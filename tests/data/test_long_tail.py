@@ -48,7 +48,10 @@ def test_a_table_is_thinned_too():
 
 @pytest.mark.parametrize(
     ("given", "message"),
-    [({"ann": (X, Y), "bo": (X, Y)}, "says whose each row is"), ((X, Y + 0.5), "needs one label")],
+    [
+        ({"ann": (X, Y), "bo": (X, Y)}, "already assigns each row to a client"),
+        ((X, Y + 0.5), "needs one label"),
+    ],
 )
 def test_data_that_is_not_dealt_by_label_is_refused(given, message):
     with pytest.raises(InputError, match=f"data.long_tail: .*{message}"):

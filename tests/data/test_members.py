@@ -45,11 +45,15 @@ def test_the_data_may_give_the_segments():
     [
         ({"a": {"members": ["site22"]}, "b": {}}, {}, "no client 'site22'. Did you mean site2"),
         ({"a": {"members": ["7"]}, "b": {"members": ["7"]}}, {}, "'7' is listed twice"),
-        ({"a": {"clients": 3}}, {}, "1 of the data's 4 clients are in none, such as 'site10'"),
+        (
+            {"a": {"clients": 3}},
+            {},
+            "1 of the data's 4 clients are in no segment, such as 'site10'",
+        ),
         ({"a": {"clients": 5}}, {}, "only 4 of the data's 4"),
         ({"a": {}, "b": {}}, {}, "segments.b: only 0"),
-        ({}, {"partition": "dirichlet"}, "data.partition: this data says whose"),
-        ({"a": {"amount": 2}}, {}, "segments.a.amount: this data says whose"),
+        ({}, {"partition": "dirichlet"}, "data.partition: this data already assigns each row"),
+        ({"a": {"amount": 2}}, {}, "segments.a.amount: this data already assigns each row"),
         ({"wets": {}}, {"homes": ["west"] * 4}, "Did you mean west"),
         ({"a": {"clients": 3}}, {"homes": ["a"] * 4}, "is 3, and the data has 4"),
         ({"a": {"members": ["7"]}}, {"homes": ["a"] * 4}, "the data gives the segments"),

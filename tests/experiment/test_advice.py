@@ -231,7 +231,9 @@ def test_an_interrupted_search_goes_on_and_ends_as_an_undisturbed_one(monkeypatc
     runs.clear()
     with pytest.raises(KeyboardInterrupt) as stop:
         advise(LATE, out="parts", trials=16)
-    assert stop.value.__notes__ == ["The finished runs are in parts. The same command goes on."]
+    assert stop.value.__notes__ == [
+        "The finished runs are in parts. Run the same command again to continue."
+    ]
     with pytest.raises(raysim.InputError, match="not finished"):
         raysim.load("parts")
     again = advise(LATE, out="parts", trials=16)

@@ -193,7 +193,7 @@ def test_many_plans_go_to_workers_with_their_reports_and_summaries(capsys):
 @pytest.mark.parametrize(
     ("keys", "changes", "reason"),
     [
-        ("actors = 2", {}, "actors is given"),
+        ("actors = 2", {}, "the number of actors is given"),
         ("gpus_per_actor = 0.5", {}, "the actors have GPUs"),
         ("", {"clock": "wall", "time_scale": 0.001}, "the wall clock measures real time"),
     ],

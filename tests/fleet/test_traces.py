@@ -76,7 +76,10 @@ def test_a_parquet_trace_reads_like_text():
         ("a,0,5,6", "row 2: has more cells"),
         (",0,5", 'row 2: has no client. Fill it in, or set trace.no_client = "drop"'),
         ("a,0,inf", "row 2: end is 'inf'"),
-        ('a,0,"3,600"', "row 2: end is 3,600, which may or may not be in thousands"),
+        (
+            'a,0,"3,600"',
+            "row 2: end is 3,600, which may have a decimal mark or a thousands separator",
+        ),
         ("a,0,400000000", "row 2: times must lie within ten years"),
         ("a,1700000000,1700000001\na,0,5", "row 3: mixes Unix times with seconds"),
         ("a,202403052200,202403060600", "row 2: the times look like dates"),
@@ -97,7 +100,7 @@ def test_a_bad_row_is_named(rows, expected):
 
 
 def test_a_point_between_semicolons_is_decimal_only_if_another_cell_shows_it():
-    with pytest.raises(InputError, match=r"row 2: end is 3\.600, which may or may not"):
+    with pytest.raises(InputError, match=r"row 2: end is 3\.600, which may have a decimal mark"):
         fleet_of({"a": traced("client;start;end\na;0;3.600")})
     assert open_at(traced("client;start;end\na;0.5;3.600"), [3, 4]) == [True, False]
 

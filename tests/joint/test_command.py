@@ -44,7 +44,7 @@ def test_a_sites_name_stays_text():
     keys["sites"][name] |= {"preset": "hospital", "dropout": 1, "gates": {"online": {"share": 1}}}
     Path("job.toml").write_text(tomli_w.dumps(keys))
     result = command("joint", "job.toml", "--actors", 0)
-    assert f"Site {name} was heard in 0 of 2 rounds" in " ".join(result.stdout.split())
+    assert f"Site {name} took part in 0 of 2 rounds" in " ".join(result.stdout.split())
     assert "rmse" in result.stdout
     assert Path("runs/job/models", f"{name}.safetensors").exists()
     assert raysim.load("runs/job").job["sites"][name]["latency"] == 0.02
@@ -128,4 +128,4 @@ except raysim.InputError:
 """
     Path("job.toml").write_text(tomli_w.dumps(job()))
     printed = subprocess.check_output([sys.executable, "-c", script], text=True)
-    assert printed == "Every site was heard in every round. set()\n"
+    assert printed == "Every site took part in every round. set()\n"

@@ -92,7 +92,7 @@ def test_what_a_resume_cannot_do_is_refused_and_the_run_is_kept():
 
     assert "may change only rounds" in refused("--set", "training.lr=1")
     assert "at least the 3" in refused("--set", "rounds=2")
-    assert "only be given longer" in refused("--set", "duration=2")
+    assert "only be given a longer duration" in refused("--set", "duration=2")
     assert "address: does not apply to joint" in refused("--address", "local")
     with sole_caller(run.path):
         assert "still going on" in refused()

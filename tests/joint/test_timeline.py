@@ -59,7 +59,7 @@ def test_a_gate_keeps_a_site_out_or_interrupts_it():
     assert outcomes(run, "lab") == ["complete", "interrupted", "gate_closed", "complete"]
     assert run.rounds["start"].tolist() == [0, 2, 4, 6]
     assert run.finding.startswith(
-        "Site lab was heard in 2 of 4 rounds: it had a gate closed in 1 and was interrupted by a "
+        "Site lab took part in 2 of 4 rounds: it had a gate closed in 1 and was interrupted by a "
         "gate in 1. Zeros stood in"
     )
     assert run.finding.endswith("what the absences cost is not known.")
@@ -77,7 +77,7 @@ def test_no_round_starts_while_a_needed_site_is_away(site, absent):
 
 def test_a_label_site_that_never_comes_ends_the_run_with_the_reason():
     run = train(job(compare=["pooled"]), {"sites.clinic.availability": 0})
-    assert (run.status, len(run.rounds), run.finding) == ("finished", 0, "No round was played.")
+    assert (run.status, len(run.rounds), run.finding) == ("finished", 0, "No round was run.")
     assert "the need for the label site" in run.info["ended_early"]
     assert "sites.clinic.availability is 0" in run.info["ended_early"]
 

@@ -43,7 +43,7 @@ def test_with_every_site_present_it_is_the_joined_model_on_the_pooled_table(targ
     )
     assert {*expected.train_ids, *expected.test_ids} == {f"person-{at}" for at in range(10, 50)}
     assert (len(expected.train_ids), len(expected.test_ids)) == (32, 8)
-    assert run.finding == "Every site was heard in every round."
+    assert run.finding == "Every site took part in every round."
 
 
 @pytest.mark.parametrize(
@@ -84,7 +84,7 @@ def test_the_finding_claims_a_cost_only_beyond_the_test_peoples_noise():
     }
     keys = job("amount", tables, rounds=30, compare=["absences"])
     lab = train(keys, {"sites.lab.availability": 0})
-    assert "heard in 0 of 30 rounds: it was not available in 30." in lab.finding
+    assert "took part in 0 of 30 rounds: it was not available in 30." in lab.finding
     assert "would have lowered the test loss by" in lab.finding
     assert "cannot be told" not in lab.finding
     assert lab.sites["cost_loss"].isna().tolist() == [False, True, True]

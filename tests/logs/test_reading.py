@@ -191,7 +191,7 @@ def test_an_upload_that_lands_after_its_attempt_was_late_is_not_accepted():
         outcome="complete", ended_at=lambda t: t["ended_at"] + 50
     )
     log = pd.concat([landed, CLEAN])
-    assert "4 say that an update arrived" in assert_clean(log).notes[1]
+    assert "4 report the arrival of an update" in assert_clean(log).notes[1]
     assert funnel(log.drop(columns=TIMES))["accepted"].tolist() == [4, 4, 0]
     retried = pd.concat([CLEAN, landed.assign(selected_at=landed["ended_at"] - 20)])
     assert funnel(retried)["accepted"].tolist() == [4, 4, 4]
@@ -303,7 +303,7 @@ def test_a_bad_cell_is_named_with_its_row_and_its_fix(cells, message):
         ),
         (
             {"log": CLEAN.replace({"client": {"b": "A"}}), "roster": None},
-            "'A' and 'a' look like one",
+            "'A' and 'a' look like two spellings of one name",
         ),
         ({"roster": ROSTER.drop(columns="rows")}, "give --column rows=ITS_NAME"),
         ({"roster": ROSTER.assign(rows=0)}, "hold no rows at all"),
@@ -312,11 +312,14 @@ def test_a_bad_cell_is_named_with_its_row_and_its_fix(cells, message):
             {"roster": pd.concat([ROSTER, ROSTER[:1].assign(rows=5)])},
             "two different rows for client 'a'",
         ),
-        ({"roster": ROSTER.assign(segment=["x", "X", "y", "y"])}, "'x' and 'X' look like one"),
+        (
+            {"roster": ROSTER.assign(segment=["x", "X", "y", "y"])},
+            "'x' and 'X' look like two spellings of one name",
+        ),
         ({"online": ONLINE.assign(client=[*"abcz"])}, "client 'z' is not on the roster"),
         (
             {"online": ONLINE.assign(start=START + 7000)},
-            "does not reach to 2 of the log's 4 rounds",
+            "does not cover 2 of the log's 4 rounds",
         ),
         (
             {"online": ONLINE.assign(end=ONLINE["end"].to_numpy()[[3, 3, 3, 0]])},

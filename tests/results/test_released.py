@@ -40,7 +40,7 @@ def test_each_goes_on_as_a_longer_run_would_have(folder, simulate):
         assert run.updates[column].equals(expected.updates[column])
     assert run.updates.columns.equals(expected.updates.columns)
     if "compression" in run.job:  # What it left of the first rounds' updates was not measured.
-        assert "hold only up to compression" in run.finding
+        assert "leave out the effect of compression" in run.finding
         assert run.updates["survived"][0] == run.updates["clip_factor"][0]
     else:
         assert sentences_of(run) == sentences_of(expected)
@@ -61,7 +61,9 @@ def test_each_has_the_funnel_and_the_expected_gates_of_a_run_made_today(folder, 
     columns += [] if "compression" in run.job else ["after_upload"]
     np.testing.assert_allclose(run.clients[columns], today.clients[columns], atol=1e-9)
     assert run.causes.columns.equals(today.causes.columns)
-    assert ("hold only up to CompressWithFeedback" in run.finding) == ("compression" in run.job)
+    assert ("leave out the effect of CompressWithFeedback" in run.finding) == (
+        "compression" in run.job
+    )
     assert run.finding.split(".")[0] in page([run])
 
 

@@ -59,7 +59,7 @@ def test_fedau_warns_of_few_records_and_a_low_cutoff(plan):
 def test_under_a_method_with_memory_the_finding_goes_by_influence_alone(plan):
     run = plan("hospitals", named("scaffold") | {"rounds": 30})
     assert run.finding == "No gap: every segment got its fair share."
-    assert "go by weight" in run.info["notes"][0]
+    assert "count only the accepted updates" in run.info["notes"][0]
 
 
 def test_repaying_a_long_absence_does_not_overshoot(simulate):

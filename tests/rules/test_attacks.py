@@ -125,7 +125,7 @@ WITH_A_DEADLINE = quadratic(FLEET | LATE, rounds=5, round={"deadline": 2})
 def test_the_costs_and_the_counts_are_of_the_honest(simulate):
     run = simulate(WITH_A_DEADLINE, {"audit.twins": "causes", "segments.bad.target": -2})
     assert "bad" not in run.finding.partition("honest clients.")[2]
-    assert facts(run)["Never heard"] == "2 of 8 honest clients, with 25.0% of the rows"
+    assert facts(run)["Never accepted"] == "2 of 8 honest clients, with 25.0% of the rows"
 
 
 @pytest.mark.slow

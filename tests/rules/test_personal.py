@@ -90,7 +90,7 @@ def test_ditto_settles_between_a_clients_optimum_and_the_shared_model(simulate):
     assert run.clients["personal_loss"][:2].tolist() == pytest.approx(
         (settled - TARGETS[:2]) ** 2 / 2
     )
-    assert "never heard have only the shared model: 1" in str(run.info["notes"])
+    assert "never had an update accepted have only the shared model: 1" in str(run.info["notes"])
     assert not run.info["method_remembers"]
 
 
@@ -257,7 +257,7 @@ def test_the_twins_and_the_summary(simulate):
     [
         ({"algorithm.name": "fedper"}, "the model has 1, so keeping 1 .* nothing to share"),
         ({"algorithm.name": ["fedper", "ditto"]}, "in its own way"),
-        ({"algorithm.name": ["fedper", "fedprox"]}, "own layers would be steered"),
+        ({"algorithm.name": ["fedper", "fedprox"]}, "own layers would be pulled"),
         ({"algorithm.lambda": 1}, "algorithm.lambda: belongs to ditto"),
         ({"personalization.epochs": 2}, "personalization.method: is missing"),
         ({"personalization.method": "local", "algorithm.name": "ditto"}, "throw away"),

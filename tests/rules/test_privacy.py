@@ -293,14 +293,14 @@ class Loud(raysim.Rule):
 @pytest.mark.parametrize(
     ("changes", "said"),
     [
-        ({"round.min_clients": 2}, "round.min_clients: .*give an absence away"),
-        ({"algorithm.name": "scaffold"}, "controls would be sent unclipped"),
+        ({"round.min_clients": 2}, "round.min_clients: .*reveal that a client was absent"),
+        ({"algorithm.name": "scaffold"}, "control variates would be sent unclipped"),
         *(
             ({"algorithm.name": name}, f"{name} cannot go with privacy")
             for name in ("fednova", "mifa", "fedvarp", "fedstale", "fedbuff")
         ),
         *(
-            ({"algorithm.weighting": name}, "above the bound")
+            ({"algorithm.weighting": name}, "beyond the sensitivity")
             for name in ("population", "fedau", "segments")
         ),
         ({"round": {"clients": 2, "selection": "oort"}}, "round.selection: .*voids"),
@@ -375,7 +375,7 @@ def test_a_missing_extra_is_named(monkeypatch):
 
 
 def test_noise_that_wrecks_the_model_is_named(simulate):
-    with pytest.raises(raysim.RunError, match=r"diverged.*multiplier of 100000: lower server\.lr"):
+    with pytest.raises(raysim.RunError, match=r"diverged.*multiplier of 100000, lower server\.lr"):
         simulate(private(rounds=3, noise_multiplier=1e5, clip=100))
 
 
@@ -385,11 +385,11 @@ def test_noise_that_wrecks_the_model_is_named(simulate):
         ({"privacy.sampling_rate": 1e-9}, "Updates: none, as nobody was invited"),
         (
             {"privacy.sampling_rate": 0.5, "privacy.noise_multiplier": 0.04},
-            "too little for sampling",
+            "too small for amplification by sampling",
         ),
         ({"round.clients": 2}, "accounted at half that multiplier"),
         ({"round.clients": 2, "privacy.epsilon": 99}, "a client that joins every round"),
-        ({"compression.top_k": 0.5}, "hold only up to compression and clipping"),
+        ({"compression.top_k": 0.5}, "leave out the effect of compression and clipping"),
     ],
 )
 def test_the_summary_explains_an_odd_private_run(plan, capsys, changes, said):

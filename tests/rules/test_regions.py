@@ -85,7 +85,7 @@ def test_the_wall_clock_closes_each_region_by_itself(simulate, on_ray):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"algorithm.region_deadlines": {"north": 1}}, "'north', which is no region.*North"),
+        ({"algorithm.region_deadlines": {"north": 1}}, "'north', which is not a region.*North"),
         ({"algorithm": {}}, "segments.town.region: needs algorithm.name"),
         ({"server.optimizer": "adam"}, "averages whole models"),
         ({"algorithm.weighting": "equal"}, "has its own weights"),
@@ -101,8 +101,8 @@ def test_what_it_cannot_go_with_is_refused(plan, changes, message):
 @pytest.mark.parametrize(
     ("groups", "deadlines", "message"),
     [
-        ([[0, 1], [1]], None, "groups must have different clients"),
-        ([], None, "groups must have different clients"),
+        ([[0, 1], [1]], None, "groups must have distinct clients"),
+        ([], None, "groups must have distinct clients"),
         ([[0], [1]], [1], "a deadline for each of the 2 groups"),
         ([[0], [1]], [1, 0], "deadline must be above 0"),
     ],

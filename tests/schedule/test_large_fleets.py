@@ -206,7 +206,7 @@ def test_a_users_schedule_sees_every_idle_client_and_may_start_only_those():
             assert np.array_equal(step.idle, np.setdiff1d(present, step.working))
             absent = np.setdiff1d(np.arange(10_000), present)
             for wrong in (step.working[:1], absent[:1], [10_000], [-1], step.idle[[0, 0]]):
-                with pytest.raises(raysim.RunError, match=r"clients of step\.idle"):
+                with pytest.raises(raysim.RunError, match=r"clients from step\.idle"):
                     step.start(wrong)
             step.start(step.idle[-2:])
             assert len(set(step.working)) == 5 * step.number + 2

@@ -86,7 +86,8 @@ def test_oort_puts_up_with_slower_clients_once_utility_stalls(simulate):
 )
 def test_what_reads_losses_cannot_be_planned(changes):
     with pytest.raises(
-        raysim.InputError, match=f"^{next(iter(changes.values()))} needs real losses"
+        raysim.InputError,
+        match=f"^{next(iter(changes.values()))} needs the clients' training losses",
     ):
         raysim.plan("phones", overrides=changes)
 

@@ -31,7 +31,10 @@ def test_more_neighbours_than_donors_blends_them_all_by_inverse_distance():
     done = complete(P, scale=False)
     near, far = 1 / np.hypot(0.1, 0.1), 1 / np.hypot(2.9, 2.9)
     assert by_id(done, "a").far["P2"] == pytest.approx((10 * near + 30 * far) / (near + far))
-    assert "b has fewer people than neighbours, 2, so all are blended." in done.warnings
+    assert (
+        "b has only 2 people, fewer than the job's neighbours, so all of them are used as "
+        "neighbours." in done.warnings
+    )
 
 
 def filled(person, donors, **keys):

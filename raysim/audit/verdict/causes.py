@@ -17,7 +17,7 @@ class Account:
     got: float
     parts: pd.Series  # by cause. They sum to what it got, less its fair share.
     cause: str  # the one that lastingly took the most
-    lucky: list[str]  # the causes whose part is one run's luck
+    lucky: list[str]  # the causes whose part is one run's sampling noise
     mostly_abandoned: bool  # more of its updates were abandoned than late
     late_anyway: bool  # most of its surplus updates could not have met the deadline either
 

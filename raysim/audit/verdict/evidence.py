@@ -31,7 +31,7 @@ class Evidence:
 
     selects_uniformly: bool = False  # whether all eligible clients had the same chance of a place
     has_random_times: bool = True  # whether a client's time to finish is drawn anew in each round
-    segments_are_alike: bool = False  # in every key that bears on who is heard
+    segments_are_alike: bool = False  # in every key that bears on who is accepted
     time_matters: bool = True  # whether a slow client can lose a place or an update
     is_on_wall_clock: bool = False
     has_users_selection: bool = True  # a selector or a schedule
@@ -75,7 +75,7 @@ class Evidence:
         return bool(1 - self.attacker_share < (1 - self.attackers["fair_share"].sum()) / 2)
 
     def can_matter(self, by: str) -> bool:
-        """Whether a trait differs by more than a little, and can bear on who is heard."""
+        """Whether a trait differs by more than a little, and can bear on who is accepted."""
         values = trait(self.clients, by)
         is_idle = by in ("speed", "network") and not (self.time_matters or self.reads_clients)
         return bool(values.max() > 1.05 * values.min()) and not is_idle

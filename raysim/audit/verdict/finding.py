@@ -37,10 +37,10 @@ class Grouping:
 class Finding(Grouping):
     measure: str  # the column that is set against the fair share
     distance: float
-    chance: float  # the distance that luck alone could give
+    chance: float  # the distance that chance alone could give
     short: list[str]  # the groups that lastingly got less than their due, the worst first
     account: Account  # of the worst group; or of all the short ones, if they are told of as one
-    is_doubtful: bool  # whether some group could lastingly get under half its due
+    is_doubtful: bool  # whether some group could lastingly get under half its fair share
     members: Bools | None  # [clients] whom the account is of; `None` for classes
     is_pooled: bool = False
     is_split: bool = False  # whether its two groups are `members` and the others
@@ -52,7 +52,7 @@ class Finding(Grouping):
 
     @property
     def is_absent(self) -> bool:
-        """Whether the group had under half its due, both by weight and by work."""
+        """Whether the group had under half its fair share, both by weight and by work."""
         counted = self.account.stages[["after_weighting", "after_upload"]].max()
         return self.is_real and bool(counted < self.account.fair / 2)
 

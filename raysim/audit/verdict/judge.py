@@ -1,4 +1,4 @@
-"""Whether a group's shortfall is lasting or one run's luck. docs/audit.md gives the method."""
+"""Whether a group's shortfall is lasting or sampling noise. docs/audit.md gives the method."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from raysim.audit.verdict.invitations import Invitations
 from raysim.audit.verdict.noise import Noise
 from raysim.util.arrays import Bools, Floats
 
-# A verdict of no gap rules out that a group with this share of the rows gets under half its due.
+# A verdict of no gap rules out that a group with this share of the rows gets under half of it.
 WATCHED = 0.05
 _DOUBT = 0.02  # the chance, for such a group, of looking as well served as it does
 _DRAWS = 2000
@@ -30,7 +30,7 @@ class Judged:
     part: Floats  # of its due that it got in this run
     lasting: Floats  # the same, with the luck of the gates and of uniform selection taken out
     at_most: Floats  # the part that `p_value` is for: no less than either, unless uploads say so
-    p_value: Floats  # the chance that luck alone leaves a group so short
+    p_value: Floats  # the chance that sampling noise alone leaves a group so short
     p_of_share: Floats  # the same for its share as it stands, against all the luck that there is
     may_be_halved: Bools
     uploads_may_be_halved: Bools
@@ -68,7 +68,7 @@ class _Count:
         return at_most(part, self.trials, self.chance)
 
     def may_halve(self, before: Floats) -> Bools:
-        """Whether it could lastingly leave half its due to a group that came with this part."""
+        """Whether it could lastingly leave a group with this part at half its fair share."""
         part = ratio(0.5, before, otherwise=np.inf)
         hits = (self.part * self.trials * self.chance).clip(0, self.trials)
         tail = _binomial_tail(self.trials - hits, self.trials, 1 - (self.chance * part).clip(max=1))
@@ -149,7 +149,7 @@ class Judge:
         return bool((invited.got < 0.6 * invited.due).any())
 
     def chance_distance(self, table: pd.DataFrame, measure: str) -> float:
-        """The distance from fair that luck alone stays under in 99 runs of 100."""
+        """The distance from fair that chance alone stays under in 99 runs of 100."""
         sums = _arrays(table)
         fair = sums["fair"]
         if len(fair) == 1:

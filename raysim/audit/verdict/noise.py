@@ -1,4 +1,4 @@
-"""How much one run's luck moves a client's share. docs/audit.md gives the method."""
+"""How much one run's sampling noise moves a client's share. docs/audit.md gives the method."""
 
 from dataclasses import dataclass
 

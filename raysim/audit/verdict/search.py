@@ -27,7 +27,7 @@ class Found:
 @dataclass(frozen=True)
 class Searched:
     found: list[Found]
-    is_doubtful: bool  # whether a group could get under half its due, and not have been found
+    is_doubtful: bool  # whether a group could get under half its fair share, and be missed
 
 
 def by_traits(judge: Judge, level: float) -> Searched:

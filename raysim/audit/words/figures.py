@@ -5,7 +5,7 @@ from raysim.audit.verdict.evidence import Evidence
 
 _CAUSES = {
     "gates": "not being eligible (gates and availability)",
-    "selection": "selection, as it had fewer turns",
+    "selection": "selection, as it was invited less often",
     "not invited": "not being invited",
     "interruption": "interrupted work",
     "failures": "failed updates",
@@ -15,7 +15,7 @@ _CAUSES = {
     "weighting": "the weighting",
     "work": "unequal work",
     "upload": "changes to the uploads",
-    "memory": "when it was heard, as later rounds count more",
+    "memory": "the timing of the accepted updates, as later rounds count more",
 }
 # Where a cause is one of several, or gave more than it took.
 _BRIEFLY = {"gates": "eligibility", "selection": "selection", "memory": "the order of the rounds"}
@@ -46,7 +46,7 @@ def blame(account: Account, evidence: Evidence, plural: bool = False) -> str:
     lasting = "" if tenths[account.cause] == min(tenths.values()) else " lasting"
     cause = cause_in_words(account.cause, account, evidence)
     if plural:
-        cause = cause.replace("as it had", "as they had").replace("it was", "they were")
+        cause = cause.replace("it was", "they were")
     said = f"The largest{lasting} cause is {cause}"
     if tenths[account.cause] >= 0:
         return f"{said}. {balance(account, evidence, plural)}"
@@ -90,7 +90,7 @@ def _tenths(account: Account) -> dict[str, int]:
 
 def _clause(cause: str, tenths: int, account: Account, evidence: Evidence, it: str) -> str:
     if cause in account.lucky:
-        cause = f"luck in {_BRIEFLY[cause]}"
+        cause = f"chance variation in {_BRIEFLY[cause]}"
     elif cause == "upload" and tenths > 0:
         cause = _CAUSES[cause]
     elif cause == "memory" and "influence" in evidence.clients:

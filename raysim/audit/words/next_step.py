@@ -14,7 +14,9 @@ def next_step(run: RunTables, in_folder: bool = False) -> tuple[str, str]:
     where = " in the run's folder" if in_folder else ""
     if objects := _objects_of(run):
         arguments = ", ".join([repr(str(file)), *(f"{name}=..." for name in objects)])
-        lead = f"To search for a fix, call this{where} with the objects that the run had:"
+        lead = (
+            f"To search for a fix, call this{where} with the Python objects that the run was given:"
+        )
         return lead, f"raysim.advise({arguments})"
     return f"To search for a fix, type this{where}:", f"raysim advise {as_argument(file)}"
 

@@ -45,5 +45,5 @@ def _of_several(verdicts: dict[str, list[str]]) -> str:
         said.append(f"It finds no gap on any seed in {len(never)}: {'; '.join(never[:6])}")
         said[-1] += " and others." if never[6:] else "."
     if rest := len(verdicts) - len(always) - len(never):
-        said.append(f"In {rest}, the seeds disagree or the audit cannot tell.")
+        said.append(f"In {rest} of the settings, the seeds disagree or the audit cannot tell.")
     return " ".join(said)

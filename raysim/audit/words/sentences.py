@@ -25,24 +25,29 @@ def sentences(findings: Findings, evidence: Evidence) -> list[str]:
     if evidence.unknown:
         said.append(f"Influence is not known, so the audit gives no verdict: {evidence.unknown}.")
         if gaps:
-            return [*said, "It can follow the updates as far as the server.", *gaps]
+            return [*said, "The audit can follow the updates only as far as the server.", *gaps]
         return [*said, f"In the {_REACHED}, no group stands out."]
     if evidence.is_overrun and not gaps:
-        return [*said, "No group of them stands out, but with so little left that is no all-clear."]
+        return [
+            *said,
+            "No group of honest clients stands out, but their total share is too small to rule out "
+            "a gap.",
+        ]
     if not evidence.unmeasured:
         return said + (gaps or _no_gap(findings, evidence)) + _harmless(evidence)
     rules = listed(evidence.unmeasured)
     limit = (
-        f"These figures hold only up to {rules}, which could shift the balance between clients: "
-        "that was not measured here."
+        f"These figures leave out the effect of {rules}, which could shift the balance between "
+        "clients: that was not measured here."
     )
-    return [*said, *(gaps or [f"Before {rules}, no group stands out."]), limit]
+    return [*said, *(gaps or [f"Leaving {rules} aside, no group stands out."]), limit]
 
 
 def _harmless(evidence: Evidence) -> list[str]:
     told = (
-        f"{evidence.harmless}, so these shares go by weight. It is taken to favour nobody, as the "
-        "clients' data is alike and their steps are equal."
+        f"{evidence.harmless}, so these shares are based on the updates' weights. The audit "
+        "assumes that this favours nobody, as the clients' data is alike and their steps are "
+        "equal."
     )
     return [told] if evidence.harmless else []
 
@@ -70,7 +75,7 @@ def _attackers(evidence: Evidence) -> list[str]:
         f"the {_whole(evidence)}"
     )
     if evidence.is_overrun:
-        said += ", which leaves the honest clients under half their due"
+        said += ", which leaves the honest clients under half their fair share"
     return [f"{said}.", "The shares that follow are among the honest clients."]
 
 
@@ -80,7 +85,9 @@ def _gaps(findings: Findings, evidence: Evidence) -> list[str]:
         said += [*_gap(headline, evidence), *_qualifications(headline, evidence)]
     if findings.hidden:
         if not headline.is_real:
-            said.append(f"The segments hide a gap: theirs is only {headline.distance:.1%}.")
+            said.append(
+                f"The segments hide a gap: between segments it is only {headline.distance:.1%}."
+            )
         said += ["Among the clients the gap is wider.", *_gap(findings.hidden, evidence)]
     if said and findings.leading.by != "segment":
         said += _second_trait(findings, evidence)
@@ -122,8 +129,9 @@ def _no_gap(findings: Findings, evidence: Evidence) -> list[str]:
     group = "segment" if finding.by == "segment" else f"fifth of the clients by {finding.by}"
     if findings.verdict == "too short":
         said = (
-            "The run is too short to tell: no gap is beyond its luck, but some group could still "
-            "be getting under half its due. Run more rounds, or more clients a round."
+            "The run is too short to tell: no gap is larger than sampling noise, but some group "
+            "could still be getting under half its fair share. Run more rounds, or more clients a "
+            "round."
         )
     elif len(finding.funnel) == 1:
         said = "The clients are alike in rows, speed and availability: no group is favoured."
@@ -136,9 +144,10 @@ def _no_gap(findings: Findings, evidence: Evidence) -> list[str]:
             f"No {group} stands out: the gap of {distance:.1%} is within what sampling alone would "
             f"give, up to {finding.chance:.1%}."
         )
-    were = "was" if unheard == 1 else "were"
     never = (
-        [f"Even so, {unheard:,} of {len(clients):,} clients {were} never heard."] if unheard else []
+        [f"Even so, {unheard:,} of {len(clients):,} clients never had an update accepted."]
+        if unheard
+        else []
     )
     return [said, *never, *_offsetting([finding, *findings.others], evidence)]
 

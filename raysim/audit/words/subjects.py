@@ -56,7 +56,7 @@ def description(finding: Finding, clients: pd.DataFrame) -> list[str]:
     if finding.by != "segment" and clients["segment"].nunique() > 1:
         segments = clients["segment"][members].value_counts().index.tolist()
         if len(segments) == 1:
-            said.append(f"It lies within segment {segments[0]}.")
+            said.append(f"The group lies within segment {segments[0]}.")
         elif len(segments) <= clients["segment"].nunique() / 2:
-            said.append(f"It lies within segments {listed(segments, 4)}.")
+            said.append(f"The group lies within segments {listed(segments, 4)}.")
     return said

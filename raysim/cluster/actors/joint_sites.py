@@ -11,7 +11,7 @@ from raysim.util.machine import GIB
 _TRAINING = SiteKind(
     JointSiteActor,
     size=GIB // 4,
-    remedy="Train with fewer, or with --actors 0.",
+    remedy="Train with fewer sites, or with --actors 0.",
     # torch imports the last of these when the first optimiser is made.
     modules=("raysim.cluster.actors.joint_site", "raysim.joint.sites.training", "torch._dynamo"),
 )

@@ -30,7 +30,7 @@ class SiteKind:
     modules: tuple[str, ...] = ()  # that a private Ray's workers import beforehand
 
 
-_COMPLETING = SiteKind(SiteActor, GIB // 8, "Complete fewer at a time.")
+_COMPLETING = SiteKind(SiteActor, GIB // 8, "Complete fewer sites at a time.")
 
 
 class SiteActors:

@@ -119,7 +119,7 @@ class WorkerPool:
         attempt.losses += 1
         if attempt.losses >= MOST_LOSSES and not attempt.error:
             attempt.error = MachineError(
-                f"{lost}. That makes {MOST_LOSSES} losses with the run getting no further."
+                f"{lost}. That makes {MOST_LOSSES} lost processes with the run getting no further."
             )
         if attempt.error:
             self._answers.append((attempt.call, Answer(error=attempt.error)))

@@ -65,7 +65,9 @@ def read(data: Data, model: Model) -> Dataset:
     )
     classes, labels = _numbered([place[-1] for place in places])
     if len(classes) < 2:
-        raise InputError(f"data.path: {root} has one class, {classes[0]!r}. It takes two.")
+        raise InputError(
+            f"data.path: {root} has one class, {classes[0]!r}. At least two are needed."
+        )
     source = Images(paths, labels, _shape(data, paths), bool(data.shape))
     (x, y), cut, owners = scanned(source, str(root), model), len(parts[0]), None
     if depth == 2:

@@ -47,10 +47,14 @@ def read(data: Data, model: Model) -> Dataset:
     strangers = sum(shard.name not in numbers for shard in test)
     is_owned = strangers < len(test)
     if strangers and is_owned:
-        notes.append(f"Users whose test rows are left out, as they train on none: {strangers:,}.")
+        notes.append(
+            f"Users whose test rows are left out, as they have no training rows: {strangers:,}."
+        )
         test = [shard for shard in test if shard.name in numbers]
     elif strangers:
-        notes.append("The test set is other users' rows, so it is dealt to the clients by label.")
+        notes.append(
+            "The test set is other users' rows, so it is split among the clients by label."
+        )
     elif test_files and not test:
         raise InputError(f"{test_files[0].parent}: no user has a row. Name the train folder alone.")
 

@@ -20,8 +20,8 @@ def read(data_path: str, model: Model) -> Dataset:
     path, *others = files_of(data_path, [".npz"])
     if others:
         raise InputError(
-            f"data.path: {data_path} stands for {len(others) + 1:,} files. Name one; "
-            "an array named client in it can say whose each row is."
+            f"data.path: {data_path} stands for {len(others) + 1:,} files. Name one; an array "
+            "named client in it can assign each row to a client."
         )
     return from_arrays(_arrays(path), str(path), model)
 

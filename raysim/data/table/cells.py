@@ -57,8 +57,8 @@ def read_cells(parts: Parts, name: str) -> Cells:
         row = np.argmax(unclear)
         raise parts.problem(
             row,
-            f"{name} is {parts.text(name)[row].as_py()}, which may or may not be in thousands. "
-            'Set data.decimal to "." or ",".',
+            f"{name} is {parts.text(name)[row].as_py()}, which may have a decimal mark or a "
+            'thousands separator. Set data.decimal to "." or ",".',
         )
     too_large = np.abs(numbers) > np.finfo(np.float32).max
     if too_large.any():
@@ -118,8 +118,8 @@ def levels_of(parts: Parts, cells: Cells) -> Levels:
         cell = text[row].as_py()
         raise parts.problem(
             row,
-            f"{cells.name} is {cell!r}, which may be a value or a gap. "
-            f"Set data.missing = [{cell!r}] for a gap, or data.missing = [] for a value.",
+            f"{cells.name} is {cell!r}, which may be a real value or a missing one. Set "
+            f"data.missing = [{cell!r}] if it is missing, or data.missing = [] if it is real.",
         )
     text = pc.if_else(_is_among(text, list(_TRUTHS)), pc.utf8_lower(text), text)
     if is_completed:

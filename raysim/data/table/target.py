@@ -89,7 +89,9 @@ def _inferred(name: str, numbers: Floats) -> tuple[str, str]:
 def _classes(levels: Levels, reason: str) -> Target:
     name, names = levels.name, levels.names
     if len(names) == 1:
-        raise InputError(f"data.target: every row has one class, {names[0]!r}. It takes two.")
+        raise InputError(
+            f"data.target: every row has one class, {names[0]!r}. At least two are needed."
+        )
     if len(names) > MAX_CLASSES:
         raise InputError(
             f"data.target: {name} has {len(names):,} classes, past the limit, {MAX_CLASSES:,}. "

@@ -65,7 +65,8 @@ def _speeches(file: Path) -> tuple[list[tuple[str, list[str]]], list[int]]:
         speeches.append((head[1], [head[2], *lines[1:]] if head[2] else lines[1:]))
     if not speeches:
         raise InputError(
-            f'{file}: names no speaker. Part it into blocks by blank lines, each headed "Speaker:".'
+            f"{file}: names no speaker. Split it into blocks by blank lines, each headed "
+            '"Speaker:".'
         )
     return speeches, others
 

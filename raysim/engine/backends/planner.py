@@ -28,8 +28,8 @@ class Planner:
         for each in methods_of(setup.job).all:
             if each.method.reads_losses or overrides(each.method, "rows"):
                 raise InputError(
-                    f"{each.name} needs real losses, so its timeline cannot be planned. "
-                    "Use raysim run."
+                    f"{each.name} needs the clients' training losses, which a plan does not "
+                    "compute, so its timeline cannot be planned. Use raysim run."
                 )
 
     def load(self, setup: Setup, shards: Shards) -> Actors:

@@ -83,8 +83,8 @@ def personal_notes(setup: Setup, heard: Array, found: Personalized | None) -> li
     if keys and found:
         if not keys.method and (absent := (heard[found.own_rows.clients] == 0).sum()):
             notes.append(
-                f"Clients that were never heard have only the shared model: {absent:,}. "
-                'personalization.method = "finetune" gives them their own.'
+                "Clients that never had an update accepted have only the shared model: "
+                f'{absent:,}. personalization.method = "finetune" gives them their own.'
             )
         if keys.save and (unsaved := len(heard) - len(found.own_rows.clients)):
             notes.append(

@@ -35,14 +35,16 @@ def notes_on(
         and task.loss.of_rows(output.detach(), y).requires_grad
     ):
         notes.append(
-            "The loss uses weights that are not the client's model's, so they do not train. For a "
-            "penalty on the model's own, have it return that too, or use local.weight_decay."
+            "The loss uses weights that are not those of the client's model, so they do not train. "
+            "To penalise the model's own weights, have the model return the penalty too, or use "
+            "local.weight_decay."
         )
     mask = x.get("attention_mask") if isinstance(x, dict) else None
     is_by_token = mask is not None and mask.shape == y.shape and not spec.is_multi_label
     if is_by_token and not y.is_floating_point() and (y[mask == 0] != IGNORED).any():
         notes.append(
-            f"Padding has labels, so it is trained on and flatters the scores. Make them {IGNORED}."
+            "Padding has labels, so it is trained on and flatters the scores. Set those labels to "
+            f"{IGNORED}."
         )
     # A rule's term in the loss may reach what the loss does not.
     if unreached and not having(rules_for(job), "loss_term"):

@@ -103,5 +103,6 @@ def _check_classes_come_last(
                 return
         raise InputError(
             f"model: returns {list(output.shape[1:])} for a row, so its classes cannot be told "
-            "from its positions. Have it score one more class than there is."
+            "from its positions. Give the model one extra, unused class, so that the two sizes "
+            "differ."
         )

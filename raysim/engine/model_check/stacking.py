@@ -51,7 +51,7 @@ def with_trainer(
         if spec.has_other_frozen:
             raise Unstackable("its frozen weights have another type than the rest")
         if unreached and having(rules_for(job), "gradient"):
-            raise Unstackable("the optimiser must pass over the weights that get no gradient")
+            raise Unstackable("the optimiser must skip the weights that get no gradient")
         return replace(spec, mapped=_stacked(job, module, task, x, y, frozenset(unreached)))
     except Exception as error:
         reason = str(error) if isinstance(error, Unstackable) else _reason(error)
@@ -73,7 +73,7 @@ def _stacked(
             chain = ChainTrainer(sharing_frozen(module), task.loss, tuple(x.shape[1:]))
     weights = sum(each.numel() for each in module.parameters())
     if not chain and weights > MOST_WEIGHTS and job.local.trainer != "stacked":
-        raise Unstackable("it is too large to gain from a stack")
+        raise Unstackable("it is too large to gain from stacking")
     draws = _draws_from_torch(copied(module), task, x, y)
     if chain and not draws:
         with contextlib.suppress(Exception):
@@ -88,7 +88,7 @@ def _reason(error: Exception) -> str:
         return "its forward reads the values of tensors, as item() or an if on one does"
     if "random operation" in words:
         return "it draws random numbers in a way that has no stacked form"
-    return "a stack failed on a few rows"
+    return "stacking failed in a trial on a few rows"
 
 
 def _check_has_no_hooks(module: nn.Module) -> None:

@@ -57,7 +57,7 @@ class Trial:
 
     def check(self, trainer: Trainer) -> None:
         if not self._result(trainer, slice(_CLIENTS), self.batch).is_close_to(self._expected):
-            raise Unstackable("a stack gave another gradient on a few rows")
+            raise Unstackable("stacking gave a different gradient in a trial on a few rows")
 
     def keeps_rows_apart(self) -> bool:
         """Whether a row of NaNs, or of token 0, changes the loss of no other."""

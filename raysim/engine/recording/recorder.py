@@ -219,7 +219,7 @@ class Recorder:
             if not (is_users(error) or isinstance(error, RunError)):
                 raise
             self._ideal_notes = [
-                "The ideal fleet's shares are not known, as the methods failed on it, where "
-                f"nothing is trained: {parted(described(error))[0]}"
+                "The ideal fleet's shares are not known, as the job's methods failed on that "
+                f"fleet, which is planned with no training: {parted(described(error))[0]}"
             ]
             return None

@@ -22,8 +22,9 @@ class Health:
         self._advice = "Lower local.lr or server.lr."
         if job.privacy and (noise := job.privacy.noise_multiplier):
             self._advice = (
-                f"If the noise did it, at a multiplier of {noise:g}: lower server.lr, privacy.clip "
-                "or privacy.noise_multiplier, or raise privacy.epsilon. Otherwise lower local.lr."
+                f"If the cause is the privacy noise, at a multiplier of {noise:g}, lower "
+                "server.lr, privacy.clip or privacy.noise_multiplier, or raise privacy.epsilon. "
+                "Otherwise lower local.lr."
             )
         self._losses_at_start = losses_at_start
         self._streak, self._clients, self._error = 0, set[int](), ""
@@ -64,7 +65,7 @@ class Health:
             raise self._stop("Every client that trained failed")
 
     def _stop(self, what: str) -> RunError:
-        said = f"{what}. The last: {self._error}"
+        said = f"{what}. The last error: {self._error}"
         if self._error.endswith(NOT_FINITE):
             return DivergedError(f"{said} The model may have diverged. {self._advice}")
         return RunError(said)

@@ -182,7 +182,7 @@ def _checked_credit(credit: Any, clients: int, rule: Rule) -> Floats | None:
 
 
 def _shown_to(rule: Rule, cohort: Cohort) -> Cohort:
-    """A plan has no losses, so a rule sees them only if it has said that it cannot be planned."""
+    """Hide the losses from a rule without `reads_losses`, since a plan does not compute them."""
     if rule.reads_losses or (cohort._start_loss is None and cohort._train_loss is None):
         return cohort
     return replace(cohort, _start_loss=None, _train_loss=None)

@@ -118,7 +118,9 @@ class Tracer:
         if left_out := ", ".join(map(str, self._coverage.on_the_sum)):
             notes.append(f"The tracer leaves out what is not linear: {left_out}.")
         if (measured := ", ".join(self._coverage.measured)) and not self._is_plan:
-            notes.append(f"The ideal fleet's shares leave out what takes real updates: {measured}.")
+            notes.append(
+                f"The ideal fleet's shares leave out the rules that need real updates: {measured}."
+            )
         if not self._coverage.remembers and self.influence().min() < -0.02:
             notes.append(
                 "A segment's influence is negative, so influence is unreliable here: at these "
@@ -127,7 +129,7 @@ class Tracer:
         if self._coverage.remembers:
             notes.append(
                 "This method lets absent clients shape the model. Only influence shows that: the "
-                "effective shares go by weight, and overstate the gap."
+                "effective shares count only the accepted updates, and overstate the gap."
             )
         return notes
 

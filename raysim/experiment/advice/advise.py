@@ -68,7 +68,9 @@ def advise(request: Request, batch: Batch, folder: Path, identity: str) -> Advic
     except OSError as error:
         raise RunError(f"The advice could not be written to {folder}: {error.strerror}.") from error
     except (KeyboardInterrupt, RunError) as stop:
-        stop.__notes__ = [f"The finished runs are in {folder}. The same command goes on."]
+        stop.__notes__ = [
+            f"The finished runs are in {folder}. Run the same command again to continue."
+        ]
         raise
     return Advice(folder)
 

@@ -133,8 +133,8 @@ def _advice(
         before, after = (each["attacker_share"].mean() for each in (own, figures))
         lines.append(f"The attackers' share of the model goes from {before:.1%} to {after:.1%}.")
     method = (
-        f"These are means and 95% intervals on {len(own)} seeds that the search never saw. It "
-        f"screened {count(len(record.screened) - 1, 'setting')} and trained "
+        f"These are means and 95% intervals on {len(own)} seeds that the search never saw. The "
+        f"search screened {count(len(record.screened) - 1, 'setting')} and trained "
     )
     nothing = "none, so what this does to accuracy is not known."
     method += nothing if is_planned else f"{len(record.trained) - 1}."
@@ -196,7 +196,7 @@ def _ways_on(record: Record, group: Group, allow: Collection[str]) -> list[str]:
     if group.cause == "gates" and "gates" not in allow:
         said.append(
             "The largest cause is not being eligible. With --allow gates the search may relax "
-            "gates, which spends people's batteries and data plans."
+            "gates, which uses up people's batteries and data plans."
         )
     return said
 

@@ -81,7 +81,7 @@ def _methods(job: Job) -> Iterator[Changes]:
 
 
 def _dedicated(run: Run, group: Group) -> Iterator[Changes]:
-    """For all the segments that lack their due. Each waits for 95% of its clients."""
+    """For all the segments that lack their fair share. Each waits for 95% of its clients."""
     audit, updates = run.audit.set_index("segment"), run.updates
     if not 0 < len(group.short) < len(audit):
         return

@@ -84,7 +84,7 @@ def error_of(figures: pd.DataFrame) -> pd.Series:
 
 
 def _by_share(figures: pd.DataFrame, who: str) -> pd.Series:
-    """The group does better up to its due, and the whole fleet as its error falls."""
+    """The group does better up to its fair share, and the whole fleet as its error falls."""
     if who == "group":
         return figures["group_share"].clip(upper=figures["group_fair_share"])
     return -error_of(figures) if who == "test" else figures["distance"] * math.nan

@@ -19,15 +19,15 @@ class Group:
     by: str  # "segment", "label", "client", or a trait
     cause: str | None
     segments: list[str] = field(default_factory=list)  # that it is made of
-    short: list[str] = field(default_factory=list)  # all the segments that lack their due
+    short: list[str] = field(default_factory=list)  # all the segments that lack their fair share
     labels: list[int] = field(default_factory=list)
     ranks: tuple[int, int] = (0, 0)
     is_certain: bool = True  # False if the audit can follow the updates only as far as the server.
 
     @property
     def shortfall(self) -> str:
-        due = "" if self.is_certain else " of the work that reaches the server"
-        return f"{self.name} gets less than its due{due}"
+        of_what = "" if self.is_certain else " of the work that reaches the server"
+        return f"{self.name} gets less than its fair share{of_what}"
 
     def members(self, original: Run) -> Bools:
         """[clients] On the seed of this run of the unchanged job. Each seed deals new traits."""
@@ -58,7 +58,7 @@ def _group_in(run: Run) -> Group:
     name = subject(gap, clients)
     if gap.by == "segment":
         segments = gap.short if gap.is_pooled else [gap.worst]
-        name = f"The group of {len(segments):,} short segments" if gap.is_pooled else name
+        name = f"The group of {len(segments):,} under-served segments" if gap.is_pooled else name
         return Group(name, gap.by, cause, segments, gap.short)
     if gap.by == "label":
         labels = run.labels["label"][run.labels["name"].isin(gap.short)].tolist()
@@ -67,7 +67,7 @@ def _group_in(run: Run) -> Group:
     assert gap.members is not None
     if gap.by == "client":
         size = int(gap.members.sum())
-        name = f"The least-heard group ({size:,} of the clients)"
+        name = f"The worst-served group ({size:,} of the clients)"
         return Group(name, gap.by, cause, ranks=(0, size - 1))
     ranks = np.asarray(trait(clients, gap.by).rank(method="first") - 1)[gap.members]
     return Group(name, gap.by, cause, ranks=(int(ranks.min()), int(ranks.max())))

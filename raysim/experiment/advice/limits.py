@@ -30,7 +30,10 @@ def checked_limits(given: Mapping[str, Any] | None) -> dict[str, Limit]:
         raise InputError('limits: must be a dictionary, such as {"seconds": "1.2x"}.')
     for name in given or {}:
         if name not in PRICES:
-            raise InputError(f"--limit {name}: is no limit. {suggest(str(name), PRICES)}")
+            raise InputError(
+                f"--limit {name}: is not something that can be limited. "
+                f"{suggest(str(name), PRICES)}"
+            )
     return {name: _limit(name, plain(given[name])) for name in PRICES if given and name in given}
 
 

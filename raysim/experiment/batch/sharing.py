@@ -41,9 +41,9 @@ def checked_parallel(given: Any) -> Parallel:
 def why_alone(job: Job, resources: Resources, trains: bool) -> str | None:
     """Why this job cannot go on a worker, which is one process on CPUs."""
     if resources.actors == 0:
-        return "0 actors means this process"
+        return "with 0 actors everything runs in this process"
     reasons = {
-        "actors is given": "actors" in resources.model_fields_set,
+        "the number of actors is given": "actors" in resources.model_fields_set,
         "the actors have GPUs": resources.gpus_per_actor,
         "segments are pinned to nodes": resources.pin,
         "the wall clock measures real time": job.clock == "wall",

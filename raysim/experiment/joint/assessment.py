@@ -42,7 +42,7 @@ def assess(
         found.sites[site] = {"loss_without": without.loss, "accuracy_without": without.accuracy}
     for site in job.sites if "absences" in job.compare else ():
         if any(log.outcomes[site] != "complete" for log in logs):
-            say(f"Training again with {printable(site)} heard in every round.")
+            say(f"Training again with {printable(site)} taking part in every round.")
             cost = cost_of_absence(job, sites, logs, site)
             found.sites[site] |= {
                 "cost_loss": cost.loss,

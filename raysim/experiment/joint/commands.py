@@ -116,7 +116,7 @@ def _job_to_resume(folder: JointFolder, overrides: Mapping[str, Any]) -> JointJo
     if job.rounds < (done := round_of(latest(folder.path))):
         raise InputError(f"rounds: must be at least the {done:,} that the run has.")
     if job.duration and job.duration < (before.duration or job.duration + 1):
-        raise InputError("duration: a resumed run may only be given longer than it had.")
+        raise InputError("duration: a resumed run may only be given a longer duration than it had.")
     return None if folder.info["status"] == "finished" and job == before else job
 
 

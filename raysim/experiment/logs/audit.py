@@ -90,8 +90,8 @@ def _notes(
     notes, leading = [], verdict.leading
     if weights.are_counts and (deployment.invitations.counts[:, :2].sum(axis=1) > 1).any():
         notes.append(
-            "The weights are 0 or at least 1, so they are taken as counts, and "
-            "scaled to 1 in each round."
+            "The weights are 0 or at least 1, so they are taken as counts, and scaled to sum to 1 "
+            "in each round."
         )
     shares = fit[fit["figure"] == "effective_share"]
     worst = shares.iloc[np.argmax(abs(shares["fitted"] - shares["log"]))]

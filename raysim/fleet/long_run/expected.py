@@ -1,4 +1,4 @@
-"""How eligible each client is in the long run, and how far one run's luck can move that."""
+"""How eligible each client is in the long run, and how far chance in one run can move that."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -88,7 +88,8 @@ class _Dealer:
         if (file.devices or len(names)) < len(names):
             raise InputError(
                 f"segments.{segment}.trace.devices: is {file.devices:,}, and {file.path} has "
-                f"{len(names):,} devices. Count those too."
+                f"{len(names):,} devices. Give the total number of devices, including those in the "
+                "file."
             )
         own = self._by_name("trace", segment, file.path, names, bool(file.unlisted))
         if own is not None:

@@ -22,7 +22,8 @@ def check_no_rounds(job: Job, schedule: str) -> None:
         if key := segment.instant_speed():
             raise KeyProblem(
                 f"segments.{name}.{key}",
-                f"at 0 a client would take every turn of {schedule}, and time would stand still.",
+                "at 0 a client would finish at once, again and again, and time would stand still "
+                f"under {schedule}.",
             )
     if unused:
         key = unused[0]

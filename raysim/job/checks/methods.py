@@ -157,7 +157,9 @@ def _with_own_selection(keys: Round, methods: Methods) -> Round:
                 hint = suggest(str(own), SELECTORS)
                 raise KeyProblem(each.key, f"{each.name}.own_selection cannot be {own!r}. {hint}")
             if keys.selection not in ("uniform", own):
-                raise KeyProblem("round.selection", f"{each.name} has its own, {own}. Remove it.")
+                raise KeyProblem(
+                    "round.selection", f"{each.name} has its own selection, {own}. Remove it."
+                )
             if keys.clients:  # Otherwise there is nothing to select.
                 keys = keys.model_copy(update={"selection": own})
     return keys

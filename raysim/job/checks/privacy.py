@@ -5,7 +5,7 @@ from raysim.job.schema.method import declares_privacy
 from raysim.job.schema.values import KeyProblem, filled
 from raysim.job.user_code.methods import Named
 
-_SWAYS_OTHERS = "lets one client change which others are heard, which voids privacy's ε"
+_SWAYS_OTHERS = "lets one client change which others are accepted, which voids privacy's ε"
 
 
 def resolve_privacy(job: Job, schedule: Named) -> Job:
@@ -56,9 +56,10 @@ def check_feedback_is_private(job: Job) -> None:
     if job.privacy and is_capped(job) and job.compression and job.compression.error_feedback:
         raise KeyProblem(
             "compression.top_k",
-            "error feedback cannot go with both privacy and round.clients: a client that was "
-            "displaced once would send something else ever after. Use privacy.sampling_rate in "
-            "place of round.clients, or set compression.error_feedback = false.",
+            "error feedback cannot go with both privacy and round.clients: one client can take "
+            "another's place in a round, which changes all of the other's later updates. Use "
+            "privacy.sampling_rate in place of round.clients, or set compression.error_feedback = "
+            "false.",
         )
 
 
@@ -69,8 +70,8 @@ def _check_schedule(schedule: Named) -> None:
     if not declares_privacy(schedule.method):
         raise KeyProblem(
             schedule.key,
-            f"{refused}: a schedule can let one client change which others are heard, which voids "
-            "ε. If you have shown that it does not, set keeps_privacy = True in its class.",
+            f"{refused}: a schedule can let one client change which others are accepted, which "
+            "voids ε. If you have shown that it does not, set keeps_privacy = True in its class.",
         )
 
 
@@ -79,7 +80,8 @@ def _check_round(job: Job) -> None:
     if rules.min_clients > 1:
         raise KeyProblem(
             "round.min_clients",
-            "cannot go with privacy: an unchanged model would give an absence away. Remove it.",
+            "cannot go with privacy: an unchanged model would reveal that a client was absent. "
+            "Remove it.",
         )
     swaying = {
         "round.selection": rules.selection != "uniform",

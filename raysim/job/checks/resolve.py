@@ -154,7 +154,9 @@ def _check_round(job: Job) -> None:
     stages = rules.deadline.from_round if isinstance(rules.deadline, DeadlineRule) else None
     always_limited = rules.deadline and "none" not in (stages or {}).values()
     if rules.slowed and not (rules.slowdown or always_limited):
-        raise KeyProblem("round.slowed", "needs a round.deadline to miss, or a round.slowdown.")
+        raise KeyProblem(
+            "round.slowed", "needs a round.deadline that clients can miss, or a round.slowdown."
+        )
 
 
 def _check_gates(job: Job) -> None:

@@ -1,4 +1,4 @@
-"""Named devices and habits for a segment. docs/fleets.md says where the numbers come from."""
+"""Named devices and availability for a segment. docs/fleets.md says where the numbers come from."""
 
 from typing import Any
 

@@ -52,7 +52,9 @@ class Gate(Table):
     def _is_possible(self) -> Self:
         most = 1 - self.never
         if max(stated_values(self.share)) > most + 1e-12:
-            raise KeyProblem("share", f"must be at most {most:g}, as never is {self.never:g}.")
+            raise KeyProblem(
+                "share", f"must be at most {most:g}, as the gate's key never is {self.never:g}."
+            )
         if self.peak_share is None:
             return self
         if self.peak_hour is None:
@@ -92,7 +94,10 @@ class TraceFile(Table):
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         if self.unlisted and self.devices:
-            raise KeyProblem("devices", "and unlisted both say how many are absent. Keep one.")
+            raise KeyProblem(
+                "devices",
+                "cannot go with unlisted, as both say how many devices are absent. Keep one.",
+            )
         for key in ("columns", "no_client"):
             if getattr(self, key) and self.format != "intervals":
                 raise KeyProblem(key, f"a {self.format} trace is not a table. Remove it.")
@@ -140,7 +145,7 @@ class Dedicated(Table):
 
 
 class Segment(Table):
-    """A named group of clients with its own data, devices and habits."""
+    """A named group of clients with its own data, devices and availability."""
 
     clients: Count = 0  # until data that names its clients has been read
     members: Annotated[list[str], Field(min_length=1), BeforeValidator(listed)] | None = None

@@ -231,7 +231,9 @@ class Distribution(Table):
 def at_least(least: float) -> AfterValidator:
     def check(value: Distribution) -> Distribution:
         if value.distribution == "normal":
-            raise KeyProblem("distribution", "normal can be negative. Use lognormal or uniform.")
+            raise KeyProblem(
+                "distribution", "a normal distribution can be negative. Use lognormal or uniform."
+            )
         if (math.inf if value.low is None else value.low) < least:
             raise KeyProblem("low", f"must be at least {least:g}, not {value.low:g}.")
         return value

@@ -23,12 +23,12 @@ Row = Mapping[str, Any]
 
 def sentences(sites: Sequence[Row], rounds: int, info: Row) -> Iterator[str]:
     if not rounds:
-        yield "No round was played."
+        yield "No round was run."
         return
     label = next(site for site in sites if site["has_labels"])
     absent = sorted((s for s in sites if s["heard"] < rounds), key=lambda site: site["heard"])
     if not absent:
-        yield "Every site was heard in every round."
+        yield "Every site took part in every round."
     for site in absent:
         yield _attendance(site, rounds)
         yield from _cost(site)
@@ -44,8 +44,8 @@ def sentences(sites: Sequence[Row], rounds: int, info: Row) -> Iterator[str]:
             )
     if any(not math.isnan(site["cost_loss"]) for site in absent):
         yield (
-            f"A cost is for this seed, with ± two standard errors over the {info['test']:,} test "
-            "people; another seed can give another."
+            "Each change in loss is for this seed, with ± two standard errors over the "
+            f"{info['test']:,} test people; another seed can give a different result."
         )
     elif absent and not info["trained"]:
         yield "A plan trains nothing, so what the absences cost is not known."
@@ -59,7 +59,7 @@ def _attendance(site: Row, rounds: int) -> str:
     causes = sorted((cause for cause in CAUSES if site[cause]), key=lambda cause: -site[cause])
     *first, last = (f"{_CAUSES[cause]} in {site[cause]:,}" for cause in causes)
     listed = f"{', '.join(first)} and {last}" if first else last
-    return f"Site {site['site']} was heard in {site['heard']:,} of {rounds:,} rounds: it {listed}."
+    return f"Site {site['site']} took part in {site['heard']:,} of {rounds:,} rounds: it {listed}."
 
 
 def _cost(site: Row) -> Iterator[str]:
@@ -67,12 +67,12 @@ def _cost(site: Row) -> Iterator[str]:
     if math.isnan(cost):
         return
     if cost == margin == 0:
-        yield "Hearing it in every round would not have changed the test loss."
+        yield "Having that site in every round would not have changed the test loss."
         return
     verdict = "" if abs(cost) > margin else ", which cannot be told from no change"
     yield (
-        f"Hearing it in every round would have {'lowered' if cost > 0 else 'raised'} the test loss "
-        f"by {_short(abs(cost))} ± {_short(margin)}{verdict}."
+        f"Having that site in every round would have {'lowered' if cost > 0 else 'raised'} the "
+        f"test loss by {_short(abs(cost))} ± {_short(margin)}{verdict}."
     )
 
 

@@ -50,7 +50,7 @@ class JointRun:
 
     @property
     def sites(self) -> pd.DataFrame:
-        """The audit: how often each site was heard, why not, and what that cost."""
+        """The audit: how often each site took part, why it did not, and what that cost."""
         return self._table("sites")
 
     @property

@@ -57,7 +57,7 @@ def presence_of(deployment: Deployment, places: int) -> Presence:
 
 
 def _could_all_be_there(deployment: Deployment, places: int, hours: Ints) -> bool:
-    """Whether the rounds were full, and no client, segment or hour had its turns beyond luck."""
+    """Whether the rounds were full, and no client, segment or hour had its turns beyond chance."""
     invitations, sizes = deployment.invitations, np.bincount(deployment.roster.segment)
     if np.mean(invitations.cohorts >= places) <= _ALWAYS:
         return False
@@ -152,7 +152,7 @@ def availability_of(
         keys = {f"{_GATE}.share": Key(value, source, presence.is_inferred), **rhythm}
         if spread:
             keys[f"{_GATE}.spread"] = Key(
-                rounded(spread, 2), "How much its clients differ in that."
+                rounded(spread, 2), "How much that share differs between the segment's clients."
             )
         keys[f"{_GATE}.spell"] = (
             Key(
@@ -165,7 +165,7 @@ def availability_of(
                 "The log shows no work being interrupted, so spells are long.",
             )
         )
-        keys[f"{_GATE}.burstiness"] = assumed(0, "The spells are of about one length.")
+        keys[f"{_GATE}.burstiness"] = assumed(0, "The spells are all of about the same length.")
     if not presence.rounds_by_hour.any():
         why = "A daily rhythm needs a log with times from all round the clock."
         keys[f"{_GATE}.peak_hour"] = assumed(None, why)

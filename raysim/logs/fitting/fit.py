@@ -34,8 +34,8 @@ def fit(deployment: Deployment, weights: Weights) -> Fitted:
         "rounds": Key(invitations.rounds, "As many as the log has."),
         "data.source": assumed(
             "quadratic",
-            "A log has no data, so every client has the same stand-in. Plans and shares mean "
-            "something, and losses do not.",
+            "A log has no data, so every client has the same stand-in. Plans and shares are "
+            "meaningful, but losses are not.",
         ),
     }
     segments, most = {}, max(5000, _MOST_TIMED // len(roster.segment_names))
@@ -54,7 +54,7 @@ def fit(deployment: Deployment, weights: Weights) -> Fitted:
         segments[name] = {
             "clients": Key(
                 len(members),
-                "From the roster." if roster.is_given else "Those that were seen.",
+                "From the roster." if roster.is_given else "The clients that appear in the log.",
                 not roster.is_given,
             ),
             "rows": own.rows(),
@@ -113,7 +113,10 @@ class _Segment:
             usual = (
                 float(np.nanmedian(self._protocol.timed.closes) / np.median(self._work.steps)) / 2
             )
-            why = "The log has no time for any of its clients, so they take half a round."
+            why = (
+                "The log has no time for any of this segment's clients, so they are taken to need "
+                "half a round."
+            )
             return {"seconds_per_step": assumed(one_or_each(np.array([usual])), why)}
         return speeds_of(timings, len(self._members))
 
@@ -135,7 +138,9 @@ class _Segment:
         hits, trials = np.isin(self._outcome, lost), ~np.isin(self._outcome, left_out)
         rates, deviation = lasting_rates(by_half(hits), by_half(trials))
         if not trials.any():
-            return assumed(None, "None of its invitations shows whether it would drop out.")
+            return assumed(
+                None, "None of this segment's invitations shows whether a client would drop out."
+            )
         # A lognormal's draws above 1 would be cut, so it is kept narrow enough to have few.
         mean = float(rates.mean())
         value = (

@@ -1,4 +1,4 @@
-"""Clients' own rates, without the part of their differences that is luck."""
+"""Clients' own rates, without the part of their differences that is sampling noise."""
 
 import numpy as np
 

@@ -111,14 +111,16 @@ def _cohort(deployment: Deployment, places: int, arrived: Ints, has_times: bool)
         )
         factor = min(1000, places * unit // wanted / unit)
         return {
-            "round.clients": Key(wanted, "So many had arrived when the others became surplus."),
+            "round.clients": Key(
+                wanted, "This many updates had arrived when the others became surplus."
+            ),
             "round.over_select": Key(factor, f"A full round invited {places:,}."),
         }
     if eligibility and eligibility.by_client(np.ones(invitations.rounds)).sum() <= len(
         invitations.round
     ):
         return {"round.clients": Key(None, "Every eligible client was invited.")}
-    return {"round.clients": Key(places, "A full round invited so many.")}
+    return {"round.clients": Key(places, "A full round invited this many clients.")}
 
 
 def _deadline(stopwatch: Stopwatch, closes: Floats) -> tuple[Key, bool]:
@@ -136,10 +138,13 @@ def _deadline(stopwatch: Stopwatch, closes: Floats) -> tuple[Key, bool]:
             why = "The log's rounds had different deadlines. This is their median."
             return assumed(_as_seconds(float(np.median(ended))), why), False
         if np.nanquantile(stopwatch.seconds(is_late), 0.75) < 1.08 * deadline:
-            return Key(_as_seconds(deadline), "When the late clients were stopped."), False
+            return Key(
+                _as_seconds(deadline), "The time at which the late clients were stopped."
+            ), False
         why = (
-            "The late clients' ends are spread out, so they are taken as arrivals. The deadline "
-            f"lay between {longest:,.4g} s, the longest accepted, and {ended.min():,.4g} s."
+            "The late clients' end times are spread out, so they are taken as the times at which "
+            f"their updates arrived. The deadline lay between {longest:,.4g} s, the longest "
+            f"accepted, and {ended.min():,.4g} s."
         )
         return assumed(_as_seconds(float(np.sqrt(longest * ended.min()))), why), True
     if is_partial or is_late.any():

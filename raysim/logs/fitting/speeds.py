@@ -43,13 +43,15 @@ def speeds_of(timings: Timings, clients: int) -> Keys:
         if is_known.mean() < 0.5:
             key = assumed(
                 None,
-                "Most of its clients never finished. Their speeds follow a lognormal that is "
-                "fitted to the others and to their own lower bounds.",
+                "Most of this segment's clients never finished. Their speeds follow a lognormal "
+                "that is fitted to the others and to their own lower bounds.",
             )
     else:
         centre, sigma = float(bounds.max() + np.log(2)), _ASSUMED_SIGMA
         key = assumed(
-            None, "None of its clients ever finished. The median is twice the longest wait for one."
+            None,
+            "None of this segment's clients ever finished. The median is twice the longest "
+            "wait for one.",
         )
 
     value: object = {

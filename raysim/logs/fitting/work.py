@@ -25,7 +25,10 @@ class Work:
 
 def work_of(deployment: Deployment, weights: Weights) -> Work:
     steps, keys = _steps(deployment)
-    keys["local.lr"] = Key(_LR, "With audit.curvature, it says how far a step carries a client.")
+    keys["local.lr"] = Key(
+        _LR,
+        "With audit.curvature, this sets how far a step moves a client towards its own optimum.",
+    )
     keys["audit.curvature"] = _curvature(deployment, int(steps.max()))
     keys["algorithm.weighting"] = _weighting(deployment, weights)
     return Work(steps, keys)
@@ -52,7 +55,10 @@ def _steps(deployment: Deployment) -> tuple[Ints, Keys]:
     best, error = int(errors.argmin()), np.abs(np.log(steps / done)).mean()
     source = "From the steps_done of the complete updates."
     if is_rough := bool(min(error, errors[best]) > 0.1):
-        source = "The log's steps follow neither one number nor the rows. This is the nearest."
+        source = (
+            "The log's steps are neither constant nor proportional to the rows. This is the "
+            "nearest fit."
+        )
     if error <= errors[best] + 1e-9:
         return np.full(len(rows), steps), {"local.steps": Key(steps, source, is_rough)}
     passes, batch = int(epochs[best]), int(_BATCHES[best])
@@ -92,5 +98,5 @@ def _weighting(deployment: Deployment, weights: Weights) -> Key:
     errors = {name: np.abs(within_rounds(each) - given).sum() for name, each in ways.items()}
     best = min(errors, key=lambda name: round(errors[name], 6))
     if errors[best] <= 0.02 * np.abs(given).sum():
-        return Key(best, "The log's weights are these.")
+        return Key(best, "This matches the log's weights.")
     return assumed(best, "The log's weights are neither by rows nor equal. This is the nearer.")

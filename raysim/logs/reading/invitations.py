@@ -122,8 +122,8 @@ def _check_numbers_do_not_repeat(columns: dict[str, Array], names: Array) -> Non
         raise InputError(
             f"Round {names[at]} has accepted updates from both before and after round "
             f"{names[at + apart]}. If round numbers start again, as in a second run or after a "
-            "restart from a checkpoint, keep the rows that counted, or number the rounds on. An "
-            "asynchronous log needs both selected_at and ended_at."
+            "restart from a checkpoint, keep the rows that counted, or renumber the rounds so that "
+            "they keep rising. An asynchronous log needs both selected_at and ended_at."
         )
 
 
@@ -196,8 +196,8 @@ def _one_row_each(
         )
     if landed := int((rank == 1).sum()):
         notes.append(
-            f"Of those, {landed:,} say that an update arrived whose attempt was also late or "
-            "surplus. They do not count as accepted."
+            f"Of those, {landed:,} report the arrival of an update that another row marks as late "
+            "or surplus. They do not count as accepted."
         )
     return np.asarray(order[~is_same])
 
@@ -209,8 +209,8 @@ def _closed(with_open: Array, names: Array, notes: list[str]) -> Bools:
     if len(unclosed) > max(2, len(names) // 10) or not is_closed.any():
         raise InputError(
             f"In {len(unclosed):,} of the log's {len(names):,} rounds some client's outcome is "
-            f"blank or open: {some_of(unclosed)}. A round with one is left out, as it never "
-            "closed. If those clients were lost, give --outcome blank=dropped or open=dropped."
+            f"blank or open: {some_of(unclosed)}. Such a round is left out, as it never closed. If "
+            "those clients were lost, give --outcome blank=dropped or open=dropped."
         )
     if unclosed:
         rounds, they = ("Rounds", "they are") if unclosed[1:] else ("Round", "it is")

@@ -52,7 +52,9 @@ def check_spelt_alike(names: Column, what: str, fix: str = "Spell them alike.") 
     seen: dict[str, Any] = {}
     for key, name in zip(plain.to_pylist(), names.to_pylist(), strict=True):
         if seen.setdefault(key, name) != name:
-            raise InputError(f"The {what} {seen[key]!r} and {name!r} look like one. {fix}")
+            raise InputError(
+                f"The {what} {seen[key]!r} and {name!r} look like two spellings of one name. {fix}"
+            )
 
 
 def likeness(name: str) -> str:

@@ -348,7 +348,10 @@ class _Job:
                 "counts as a round."
             )
         if self.offset:
-            notes.append("The job's round numbers start again, so its later rounds count on.")
+            notes.append(
+                "The job's round numbers start again, so its later rounds are renumbered to follow "
+                "the earlier ones."
+            )
         return notes
 
 

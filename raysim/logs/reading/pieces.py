@@ -152,7 +152,11 @@ class Piece:
         unclear = np.zeros(len(column), bool)
         decimal = decimal_of([filled], self.grid.separator)
         values[~is_blank], unclear[~is_blank] = parse(filled, decimal)
-        self.refuse(name, unclear, "which may or may not be in thousands. Write it plainly.")
+        self.refuse(
+            name,
+            unclear,
+            "which may have a decimal mark or a thousands separator. Write it plainly.",
+        )
         self.refuse(name, ~is_blank & ~np.isfinite(values), "which is not a plain number.")
         return values
 

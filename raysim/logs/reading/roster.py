@@ -1,4 +1,4 @@
-"""The roster: every client, heard or not, with its rows and the columns to group by."""
+"""The roster: every client, invited or not, with its rows and the columns to group by."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -115,7 +115,9 @@ def _filled(rows: Floats) -> tuple[Ints, list[str]]:
             f"to hold the median of the others, {usual:,}."
         )
     if not rows.any():
-        raise InputError("The roster's clients hold no rows at all, so none is due any share.")
+        raise InputError(
+            "The roster's clients hold no rows at all, so fair shares cannot be computed."
+        )
     return rows.astype(np.int64), notes
 
 

@@ -67,7 +67,7 @@ def _bands(
         _draw(axes, each.runs, along, column, segment, colour, style.label(each.name))
     twins = [run.twins["ideal"] for run in settings[0].runs if "ideal" in run.twins]
     if twins:
-        whose = " of the first" if len(settings) > 1 else ""
+        whose = " of the first setting" if len(settings) > 1 else ""
         _draw(axes, twins, along, column, segment, style.INK, f"ideal twin{whose}", "--")
     along.mark(axes)
     axes.set(xlabel=along.title, ylabel=title)

@@ -143,7 +143,7 @@ def _funnels(results: Sequence[Run | LogAudit]) -> tuple[Grouping, list[pd.DataF
 
 
 def _worst_first(groups: pd.DataFrame) -> pd.DataFrame:
-    """Many segments are sorted by how much of their due they got. A few keep their order."""
+    """Many segments are sorted by how much of their fair share they got. A few keep their order."""
     if len(groups) <= 8:
         return groups
     served = groups["after_upload"] / groups["fair_share"]

@@ -106,7 +106,7 @@ def _with_twins(runs: Sequence[Run]) -> Iterator[tuple[Run, dict[str, Any]]]:
     """Each run and the first one's twins, with how to draw them."""
     for index, (name, run) in enumerate(zip(style.run_names(runs), runs, strict=True)):
         yield run, {"color": colour(index), "label": label(name), "zorder": 3}
-    twins, whose = runs[0].twins, " of the first" if len(runs) > 1 else ""
+    twins, whose = runs[0].twins, " of the first run" if len(runs) > 1 else ""
     for name, line in _TWIN_LINES.items():
         if name in twins:
             yield twins[name], {"color": INK, "linestyle": line, "label": f"{name} twin{whose}"}

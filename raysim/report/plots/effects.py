@@ -34,7 +34,7 @@ def epsilon(*runs: Run) -> Figure:
 
 
 def personal(run: Run) -> Figure:
-    """From the shared model's score to the personal ones', on own rows and on everyone else's."""
+    """The shared and the personal models' scores, on a client's own rows and on other clients'."""
     if not has_personal_scores(run):
         raise InputError(f"{run.path}: has no personal scores. Those need a personalized run.")
     score, _ = metric_of(run)

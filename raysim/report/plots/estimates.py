@@ -71,7 +71,7 @@ def costs(settings: Sequence[Setting]) -> Figure:
     _name_rows(axes, [name for name, *_ in rows])
     axes.axvline(0, color=style.INK, linewidth=0.8)
     harm = "points of accuracy lost" if score == "accuracy" else "loss added"
-    axes.set_xlabel(f"{harm}, beside the ideal twin")
+    axes.set_xlabel(f"{harm}, against the ideal twin")
     style.legend(figure, axes)
     return figure
 

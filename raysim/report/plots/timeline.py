@@ -46,7 +46,7 @@ def timeline(run: Run, round: int | None = None) -> Figure:
     axes.set_ylim(len(shown) - 0.5, -0.5)
     axes.grid(axis="y", visible=False)
     some = f" ({len(shown)} of its {len(cohort):,} clients)" if len(shown) < len(cohort) else ""
-    since = "each one's own start, in" if streaming else "the start of"
+    since = "each client's own start, in" if streaming else "the start of"
     axes.set_xlabel(f"seconds from {since} round {round}{some}")
     style.legend(figure, axes)
     return figure

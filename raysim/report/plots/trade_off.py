@@ -37,6 +37,6 @@ def trade_off(advice: Advice, price: str) -> Figure:
         axes.set_xlim(0.8 * multiple.min(), 1.2 * multiple.max())
     axes.xaxis.set_major_formatter("{x:g}×")
     axes.set_ylim(bottom=0)
-    axes.set(xlabel=f"{_TITLES[price]}, over the job's own", ylabel="distance from fair")
+    axes.set(xlabel=f"{_TITLES[price]}, relative to the job as it is", ylabel="distance from fair")
     style.legend(figure, axes)
     return figure

@@ -38,7 +38,7 @@ def print_summary(run: Run) -> None:
             out.print(f"{part.title}: {part.caption}")
             print_table(part.grid.headers, part.grid.rows)
     if len(run.costs):
-        out.print(f"What each cause cost, {unit(score_in(run.costs))}, beside the ideal twin:")
+        out.print(f"What each cause cost, {unit(score_in(run.costs))}, against the ideal twin:")
         costs = words.costs_grid(run)
         print_table(costs.headers, costs.rows)
     print_paragraph(" ".join(sentences_of(run)))
@@ -60,7 +60,7 @@ def print_sweep(sweep: Sweep) -> None:
         measures = {
             "distance": "distance from fair",
             "test_loss": "loss",
-            "never_heard": "never heard",
+            "never_heard": "never accepted",
         }
     measures |= {"personal_accuracy": "personal accuracy", "epsilon": "ε"}
     measures["attacker_share"] = "attackers' share"

@@ -30,11 +30,11 @@ def _privacy(run: Run) -> Part:
     keys, audit, cap = run.job["privacy"], run.audit, run.job["round"].get("clients")
     is_capped, spent = bool(cap and cap < len(run.clients)), run.rounds["epsilon"].iloc[-1]
     if "sampling_rate" not in keys:
-        grounds = "by the most rounds that a client joined"
+        grounds = "for the client that joined the most rounds"
     elif not counts_sampling(keys["noise_multiplier"], is_capped):
-        grounds = "which is too little for sampling to be counted"
+        grounds = "which is too small for amplification by sampling to be counted"
     else:
-        grounds = f"by secret sampling at {keys['sampling_rate']:g}"
+        grounds = f"amplified by secret sampling at {keys['sampling_rate']:g}"
     if is_capped:
         grounds += "; the capped cohort is accounted at half that multiplier"
     fact = (
@@ -50,7 +50,7 @@ def _privacy(run: Run) -> Part:
     }
     caption = "ε covers the models alone: the tables and scores here are not private."
     if "sampling_rate" not in keys and spent < _NEARLY * keys.get("epsilon", 0):
-        caption += " A target for ε allows for a client that joins every round."
+        caption += " The noise for a target ε is chosen for a client that joins every round."
     return Part("Privacy", fact, caption, grid_of(columns))
 
 
@@ -66,7 +66,10 @@ def _compression(run: Run) -> Part:
         "late": each(late.reindex(audit.index), ".1%"),
         "compression error": each(audit["compression_error"], ".1%"),
     }
-    caption = "The error is the distance from what a client meant to send, over that one's length."
+    caption = (
+        "The error is the norm of what compression changed, divided by the norm of what the client "
+        "meant to send."
+    )
     return Part("Compression", fact, caption, grid_of(columns))
 
 
@@ -88,5 +91,8 @@ def _personal(run: Run) -> Part | None:
         "others: personal": each(personal, form),
         "change": each(personal - shared, f"+{form}"),
     }
-    caption = f"The {score} of the shared model and of each client's own, heard or not."
+    caption = (
+        f"The {score} of the shared model and of each client's personal model, including clients "
+        "that never had an update accepted."
+    )
     return Part("Personalization", fact, caption, grid_of(columns))

@@ -46,7 +46,7 @@ def funnel_grid(funnel: pd.DataFrame, names: list[str]) -> Grid:
     shares = [name for name in (*FUNNEL, "influence") if name in funnel]
     shares += [name for name in ("ideal_after_work", "ideal_influence") if name in funnel]
     columns = {name: funnel[name].astype(str) for name in names}
-    columns["never heard"] = (
+    columns["never accepted"] = (
         funnel["never_heard"].astype(str) + " of " + funnel["clients"].astype(str)
     )
     columns |= {name.replace("_", " "): each(funnel[name], ".1%") for name in shares}
@@ -60,7 +60,7 @@ def groups_grid(run: Run, finding: Finding) -> Grid:
     columns = {
         title: groups.index.to_series(),
         "clients": groups["clients"].map("{:,}".format),
-        "never heard": groups["never_heard"].map("{:,}".format),
+        "never accepted": groups["never_heard"].map("{:,}".format),
         "fair share": each(groups["fair_share"], ".1%"),
         "effective share": each(groups["after_upload"], ".1%"),
     }
@@ -85,7 +85,7 @@ def costs_grid(run: Run) -> Grid:
 
 
 def labels_grid(run: Run, most: int) -> Grid:
-    """The classes that got the least of their due, in the classes' own order."""
+    """The classes that got the least of their fair share, in the classes' own order."""
     labels = run.labels[run.labels["fair_share"] > 0]
     served = labels["effective_share"] / labels["fair_share"]
     labels = labels.loc[served.nsmallest(most).index].sort_index()
@@ -109,7 +109,7 @@ def facts(run: Run, parts: Sequence[Part] = ()) -> dict[str, str]:
         "Distance from fair": f"{figures['distance']:.3f} by {figures['grouped_by']}"
         + _aside(figures["hidden_distance"], "; {:.3f} among the clients")
         + _aside(figures["ideal_distance"], "; {:.3f} on an ideal fleet"),
-        "Never heard": f"{figures['never_heard']:,} of {count(honest, who)}, "
+        "Never accepted": f"{figures['never_heard']:,} of {count(honest, who)}, "
         f"with {figures['never_heard_share']:.1%} of the rows",
     }
     if math.isnan(figures["distance"]):
@@ -123,7 +123,7 @@ def facts(run: Run, parts: Sequence[Part] = ()) -> dict[str, str]:
         )
         said["Worst accuracy"] = (
             f"{figures['worst_tenth_accuracy']:.3f} in the worst tenth of clients; "
-            f"{figures['worst_client_accuracy']:.3f} at the worst"
+            f"{figures['worst_client_accuracy']:.3f} for the worst client"
         )
         if len(run.audit) > 1:
             worst = f"{figures['worst_segment_accuracy']:.3f} in {figures['worst_segment']}"

@@ -19,7 +19,7 @@ def facts(audit: LogAudit) -> dict[str, str]:
     clients, seconds = int(audit.audit["clients"].sum()), figures["seconds"]
     said = {
         "Distance from fair": f"{figures['distance']:.3f} by {figures['grouped_by']}",
-        "Never heard": f"{figures['never_heard']:,} of {count(clients, 'client')}, with "
+        "Never accepted": f"{figures['never_heard']:,} of {count(clients, 'client')}, with "
         f"{figures['never_heard_share']:.1%} of the rows",
         "Rounds": f"{figures['rounds']:,}"
         + ("" if math.isnan(seconds) else f" in {describe(seconds)}"),
@@ -73,7 +73,7 @@ def _shares(table: pd.DataFrame, column: str, title: str) -> dict[str, pd.Series
     return {
         title: table[column],
         "clients": table["clients"].map("{:,}".format),
-        "never heard": table["never_heard"].map("{:,}".format),
+        "never accepted": table["never_heard"].map("{:,}".format),
         "fair share": each(table["fair_share"], ".1%"),
         "effective share": each(table["after_upload"], ".1%"),
     }

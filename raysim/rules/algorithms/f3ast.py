@@ -21,7 +21,7 @@ class F3AST(Rule):
     own_weighting = "population"
     own_selection = "f3ast"
     conflicts = {
-        "privacy": "it can weigh an update above the bound that the noise hides",
+        "privacy": "it can weight an update beyond the sensitivity that the noise is calibrated to",
         **dict.fromkeys(("fedbuff", "fedasync"), "it is defined for whole rounds"),
         **dict.fromkeys(("mifa", "ca-fed"), "both would make up for absent clients"),
     }

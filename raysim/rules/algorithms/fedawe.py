@@ -27,7 +27,7 @@ class FedAWE(Rule):
     own_weighting = "equal"
     writes_into_update = False
     conflicts = {
-        "privacy": "it can weigh an update above the bound that the noise hides",
+        "privacy": "it can weight an update beyond the sensitivity that the noise is calibrated to",
         **dict.fromkeys(("fedbuff", "fedasync"), "a client's state assumes one update a round"),
         **dict.fromkeys(
             ("fedprox", "fednova", "scaffold", "feddyn", "mifa", "fedvarp", "fedstale", "fedbss"),
@@ -37,7 +37,8 @@ class FedAWE(Rule):
             ("ditto", "fedper", "heterofl", "fedrolex"), "both set a client's own model"
         ),
         **dict.fromkeys(
-            ("median", "trimmed-mean", "krum", "qfedavg", "afl"), "it needs its own weights, by gap"
+            ("median", "trimmed-mean", "krum", "qfedavg", "afl"),
+            "it weights each client by the rounds since that client last took part",
         ),
     }
 

@@ -24,7 +24,8 @@ class FedPer(Rule):
     client_state = ("own layers",)
     writes_into_update = False
     conflicts = dict.fromkeys(
-        ("fedprox", "scaffold"), "the client's own layers would be steered too"
+        ("fedprox", "scaffold"),
+        "the client's own layers would be pulled by that method's correction too",
     )
 
     def kept_parameters(self, parameters: Parameters) -> list[str]:

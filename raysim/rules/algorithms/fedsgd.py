@@ -6,5 +6,5 @@ from raysim.rules.rule import Rule
 class FedSGD(Rule):
     local_keys = {"steps": 1, "epochs": None, "batch_size": "all"}
     conflicts = dict.fromkeys(
-        ("fedprox", "fedbss", "fednova"), "with a single step the other changes nothing"
+        ("fedprox", "fedbss", "fednova"), "with a single step that method changes nothing"
     )

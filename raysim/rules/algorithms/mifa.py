@@ -1,4 +1,4 @@
-"""MIFA (Gu et al. 2021): step along every client's last update, heard in this round or not."""
+"""MIFA (Gu et al. 2021): step along every client's last update, from this round or before."""
 
 from raysim.rules.algorithms.fedvarp import FedVARP
 

@@ -68,7 +68,8 @@ class Regions(Rule):
         for name in self.region_deadlines or () if self._names else ():
             if name not in self._names:
                 return (
-                    f"has a deadline for {name!r}, which is no region. {suggest(name, self._names)}"
+                    f"has a deadline for {name!r}, which is not a region. "
+                    f"{suggest(name, self._names)}"
                 )
         return None
 

@@ -27,18 +27,18 @@ class Scaffold(Rule):
     client_state = ("own control",)
     extra_uploads = 1
     writes_into_update = False
-    conflicts = {"privacy": "its controls would be sent unclipped"}
+    conflicts = {"privacy": "its control variates would be sent unclipped"}
 
     def check_job(self, job: dict[str, Any]) -> str | None:
         if self.option == 2 and job["local"]["optimizer"] == "adam":
             return (
-                "option 2 cannot go with local Adam: an Adam update is no sum of gradients; "
-                "use option 1."
+                "option 2 cannot go with local Adam: an Adam update is not a sum of gradients; use "
+                "option 1."
             )
         if self.option == 2 and "fedprox" in job["algorithm"]["name"]:
             return (
-                "option 2 cannot go with fedprox: the pull would leak into the controls; "
-                "use option 1."
+                "option 2 cannot go with fedprox: the proximal term would leak into the control "
+                "variates; use option 1."
             )
         return None
 

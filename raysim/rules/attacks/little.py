@@ -22,7 +22,7 @@ class Little(Attack):
 
     name = "little"
     conflicts = {
-        "privacy": "its updates would pass the clip by",
+        "privacy": "its updates would bypass clipping",
         **dict.fromkeys(
             ("mifa", "fedvarp", "fedstale", "scaffold", "feddyn", "fedawe", "regions"),
             "that method's state would not follow the forged updates",

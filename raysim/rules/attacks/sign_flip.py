@@ -17,7 +17,8 @@ class SignFlip(Attack):
     name = "sign-flip"
     writes_into_update = False
     conflicts = {
-        "scaffold": "its controls come from the unflipped update, and would undo the attack",
+        "scaffold": "SCAFFOLD's control variates come from the unflipped update, and would undo "
+        "the attack",
         **dict.fromkeys(("fedawe", "regions"), "its updates are not from the global model"),
     }
 

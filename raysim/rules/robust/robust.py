@@ -23,10 +23,15 @@ class Robust(Rule):
 
     own_weighting = "equal"
     conflicts = {
-        "privacy": "one client can move it by more than the noise hides",
+        "privacy": "one client can move the aggregate by more than the sensitivity that the noise "
+        "is calibrated to",
         **dict.fromkeys(("fednova", "fedbuff", "fedasync", "afl"), "it would ignore those weights"),
-        **dict.fromkeys(("mifa", "fedvarp", "fedstale"), "remembered updates would pass it by"),
-        "scaffold": "its controls are a plain mean, and would bring back what is thrown out",
+        **dict.fromkeys(
+            ("mifa", "fedvarp", "fedstale"),
+            "remembered updates would bypass the robust aggregation",
+        ),
+        "scaffold": "SCAFFOLD's control variates are a plain mean, and would bring back what is "
+        "thrown out",
     }
 
     def centre(self, updates: Tensor, memory: Memory) -> Tensor:

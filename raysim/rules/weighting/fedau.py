@@ -1,4 +1,4 @@
-"""FedAU (Wang and Ji 2024): weigh a client by how long it usually takes to be heard again."""
+"""FedAU (Wang and Ji 2024): weigh a client by how long it usually takes to take part again."""
 
 from dataclasses import dataclass
 
@@ -22,7 +22,9 @@ class FedAU(Rule):
 
     cutoff: Count | None = None
 
-    conflicts = {"privacy": "it can weigh an update above the bound that the noise hides"}
+    conflicts = {
+        "privacy": "it can weight an update beyond the sensitivity that the noise is calibrated to"
+    }
 
     def weigh(self, weights: Floats, cohort: Cohort, memory: Memory) -> Floats:
         if not memory:
@@ -48,13 +50,13 @@ class FedAU(Rule):
         heard, notes = memory["heard"], []
         if (few := float(np.mean(heard < _ENOUGH_RECORDS))) > 0.1:
             notes.append(
-                f"FedAU's weights are rough: {few:.0%} of the clients were heard fewer than "
-                f"{_ENOUGH_RECORDS} times. It needs many more rounds than that."
+                f"FedAU's weights are rough: {few:.0%} of the clients had fewer than "
+                f"{_ENOUGH_RECORDS} updates accepted. FedAU needs many more rounds than that."
             )
         gap = rounds / heard[heard > 0].min()
         if self.cutoff and self.cutoff < 3 * gap:
             notes.append(
                 f"algorithm.cutoff = {self.cutoff} holds rare clients' weights down: the rarest "
-                f"was heard every {gap:,.0f} rounds. Set it far above that."
+                f"had an update accepted every {gap:,.0f} rounds. Set the cutoff far above that."
             )
         return notes

@@ -13,7 +13,7 @@ class Inverse(Rule):
     """wᵢ = pᵢ / πᵢ, where πᵢ is the client's chance of being accepted, or else its rate so far."""
 
     conflicts = {
-        "privacy": "it can weigh an update above the bound that the noise hides",
+        "privacy": "it can weight an update beyond the sensitivity that the noise is calibrated to",
         "fedbuff": "it is defined for whole rounds",
     }
 

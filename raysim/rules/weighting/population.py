@@ -8,7 +8,9 @@ from raysim.util.arrays import Floats
 class Population(Rule):
     """wᵢ = pᵢ, the client's share of all rows."""
 
-    conflicts = {"privacy": "it can weigh an update above the bound that the noise hides"}
+    conflicts = {
+        "privacy": "it can weight an update beyond the sensitivity that the noise is calibrated to"
+    }
 
     def weigh(self, weights: Floats, cohort: Cohort, memory: Memory) -> Floats:
         return weights * cohort.fair_share

@@ -15,13 +15,16 @@ from raysim.util.arrays import Floats
 class BySegment(Rule):
     """By rows within a segment. A segment's weight makes up for its shortfall so far.
 
-    Each round, every segment is owed its fair share of the effective weight that FedAvg would hand
-    out. One that was away is owed more, but never gets over `cap` times its fair share at once.
+    A segment's target in each round is its fair share of the effective weight that FedAvg would
+    hand out. What it misses is added to its next target. Its weight in one round is at most `cap`
+    times its fair share.
     """
 
     cap: Annotated[float, Field(ge=1)] = 4.0
 
-    conflicts = {"privacy": "it can weigh an update above the bound that the noise hides"}
+    conflicts = {
+        "privacy": "it can weight an update beyond the sensitivity that the noise is calibrated to"
+    }
 
     def weigh(self, weights: Floats, cohort: Cohort, memory: Memory) -> Floats:
         segment, count = cohort.segment, len(cohort.segment_shares)
@@ -29,7 +32,7 @@ class BySegment(Rule):
         progress = np.bincount(segment, within * cohort.progress, count)[segment]
         paying = self._owed(cohort, memory)[segment] / np.maximum(progress, 1e-300)
         paid = weights * within * np.clip(paying, 0, self.cap * cohort.segment_shares[segment])
-        # Debts that fall due together must not make the round overshoot.
+        # Several segments that catch up at once must not make the round overshoot.
         return paid / max(1.0, float(paid.sum()) / 2, float(paid @ cohort.progress))
 
     def record(self, weights: Floats, cohort: Cohort, memory: Memory) -> None:

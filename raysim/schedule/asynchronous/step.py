@@ -54,12 +54,12 @@ class AsyncStep:
             known = np.unique(given[(given >= 0) & (given < self.fleet.size)]).astype(np.int64)
             idle = self._in_flight.idle(self._now, known)
         if (chosen := among(given, idle)) is None:
-            raise RunError("step.start takes different clients of step.idle.")
+            raise RunError("step.start takes distinct clients from step.idle.")
         if len(chosen) and self._now < self._in_flight.limit and not self._is_hopeless:
             self._launch(Found(self._now, chosen))
 
     def fill(self, places: int | None = None, until: float | None = None) -> None:
-        """Draw idle clients until so many are at work; by default `round.clients`, or else all.
+        """Draw idle clients until `places` are at work; by default `round.clients`, or else all.
 
         If too few are idle now, others begin as they become eligible, before any work ends and
         before the time `until`.

@@ -56,5 +56,8 @@ class Budget:
             f"to {self.epsilon(1):.4g}, past privacy.epsilon = {most:g}."
         )
         if self._keys.sampling_rate is None:
-            reason += " When it stopped depends on who took part, which ε does not cover."
+            reason += (
+                " The round at which the run stopped depends on who took part, which ε does not "
+                "cover."
+            )
         return End(reason)

@@ -17,7 +17,7 @@ from raysim.util.errors import RunError
 
 @dataclass(frozen=True)
 class Choice:
-    """What a selector is shown. There are never more places than eligible clients."""
+    """What a selector is shown. `places`, the number to invite, is at most the number eligible."""
 
     number: int  # of the round
     eligible: Ints  # rising
@@ -56,7 +56,10 @@ class Choice:
 
 
 class Selector(Method):
-    """One object lasts the run, and its attributes are saved in checkpoints."""
+    """The base of a selector, which chooses which of the eligible clients are invited.
+
+    One object lasts the run, and its attributes are saved in checkpoints.
+    """
 
     #: Whether it is asked even when there is a place for every eligible client. A user's always is.
     may_invite_fewer: ClassVar[bool] = False

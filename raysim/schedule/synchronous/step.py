@@ -56,7 +56,9 @@ class SyncStep:
         """
         chosen = self.eligible if candidates is None else among(candidates, self.eligible)
         if chosen is None:
-            raise RunError("step.run_round: candidates must be different clients of step.eligible.")
+            raise RunError(
+                "step.run_round: candidates must be distinct clients from step.eligible."
+            )
         return self._run([_checked("run_round", chosen, clients, deadline)])
 
     def run_groups(
@@ -76,7 +78,7 @@ class SyncStep:
         """
         chosen = [each for group in groups if (each := among(group, self.eligible)) is not None]
         if not 0 < len(chosen) == len(groups) or among(np.hstack(chosen), self.eligible) is None:
-            raise RunError("step.run_groups: groups must have different clients of step.eligible.")
+            raise RunError("step.run_groups: groups must have distinct clients from step.eligible.")
         deadlines = [None] * len(groups) if deadlines is None else deadlines
         if len(deadlines) != len(groups):
             raise RunError(
