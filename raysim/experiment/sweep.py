@@ -112,7 +112,9 @@ def run_points(
             check_free(folder)
             folder.mkdir(parents=True, exist_ok=True)
             held.enter_context(sole_sweep(folder))
-        folders.record(folder, identity, points)
+        able = sum(not batch.why_alone(point.job) for point in waiting)
+        sizes = folders.record(folder, identity, points, able)
+        began_as = max((sizes[point.folder] for point in waiting), default=0)
         for _ in range(skipped := len(points) - len(waiting)):
             batch.after_each()
         if batch.progress and skipped:
@@ -123,7 +125,7 @@ def run_points(
             for point in waiting
         ]
         try:
-            return batch.run(entries), batch.summaries
+            return batch.run(entries, began_as), batch.summaries
         except KeyboardInterrupt as stop:
             stop.__notes__ = [
                 f"The finished runs are in {folder}. Run the same command again to continue."

@@ -60,8 +60,11 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     return read_info(folder / MANIFEST)
 
 
-def record(folder: Path, identity: str, points: list[Point]) -> None:
-    """List the points in sweep.json, beside those of earlier sweeps of the same job and keys."""
+def record(folder: Path, identity: str, points: list[Point], batch_size: int) -> dict[str, int]:
+    """List the points in sweep.json, beside those of earlier sweeps of the same job and keys.
+
+    Returns, by run folder, the `batch_size` of the command that first listed that run.
+    """
     runs = []
     if (folder / MANIFEST).exists():
         earlier = read_manifest(folder)
@@ -81,9 +84,12 @@ def record(folder: Path, identity: str, points: list[Point]) -> None:
         if now.get(run["values"].get("variant"), run["variant"]) == run["variant"]
     ]
     by_values = {json.dumps(run["values"]): run for run in runs}
+    sizes = {run["folder"]: run["batch_size"] for run in runs if "batch_size" in run}
     for point in points:
-        entry = {"folder": point.folder, "values": point.values, "variant": point.variant_digest}
-        by_values[json.dumps(point.values)] = entry
+        name = point.folder
+        entry = {"folder": name, "values": point.values, "variant": point.variant_digest}
+        size = sizes.setdefault(name, batch_size)
+        by_values[json.dumps(point.values)] = entry | {"batch_size": size}
     manifest = {
         "format_version": FORMAT_VERSION,
         "identity": identity,
@@ -91,6 +97,7 @@ def record(folder: Path, identity: str, points: list[Point]) -> None:
     }
     folder.mkdir(parents=True, exist_ok=True)
     write_atomically(folder / MANIFEST, f"{json.dumps(manifest, indent=2)}\n".encode())
+    return sizes
 
 
 def is_finished(folder: Path) -> bool:

@@ -252,3 +252,16 @@ def test_a_killed_sweep_leaves_no_process_and_goes_on_from_its_checkpoints():
     assert [run.rounds["round"].tolist() for run in sweep.runs] == [
         list(range(1, last + 2)) for last in saved
     ]
+
+
+@on_ray
+@pytest.mark.slow
+def test_the_last_run_of_a_sweep_that_was_cut_short_rounds_as_it_would_have():
+    keys = {"overrides": {"rounds": 20, "audit.twins": []}, "seeds": 3}
+    whole = swept("phones", "whole", **keys)
+    shutil.copytree("whole", "out")
+    shutil.rmtree(Path("out", whole.runs[-1].path.name))
+    assert_same_results(swept("phones", **keys).runs[-1], whole.runs[-1])
+    # A run that is added by itself has all the CPUs, on client actors beside a driver.
+    added = swept("phones", **keys | {"seeds": 4}).runs[-1]
+    assert added.info["actors"][0]["role"] == "driver"

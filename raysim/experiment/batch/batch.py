@@ -3,7 +3,7 @@
 import contextlib
 import importlib
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -79,33 +79,39 @@ class Batch:
         for job in jobs:
             prepared = prepare(job, self.data, self.backend.survey)
             self.backend.check(prepared.setup(out), prepared.shards)
-            if not self._why_alone(job):
+            if not self.why_alone(job):
                 needed = sharing.worker_bytes(prepared, self.backend.trains)
                 self._bytes["worker"] = max(self._bytes["worker"], needed)
                 self._bytes["held"] = max(self._bytes["held"], sharing.held_bytes(prepared))
 
-    def run(self, entries: Sequence[Entry]) -> Failures:
-        """Returns the runs that failed, in order, and why. None of them stops the others."""
+    def run(self, entries: Sequence[Entry], began_as: int = 0) -> Failures:
+        """Returns the runs that failed, in order, and why. None of them stops the others.
+
+        If the entries are what is left of a batch of `began_as` runs, each gets the CPUs that it
+        would have had in that batch. Other hosting would round its weights differently.
+        """
         self._places = {entry: f"{at}/{len(entries)}" for at, entry in enumerate(entries, 1)}
         self._failures: Failures = {}
-        together = self._run_together([each for each in entries if not self._why_alone(each.job)])
+        able = [each for each in entries if not self.why_alone(each.job)]
+        count = max(len(able), began_as) if able and self.backend.trains else len(able)
+        together = self._run_together(able, count)
         alone = [entry for entry in entries if entry not in together]
-        reasons = [*dict.fromkeys(filter(None, (self._why_alone(entry.job) for entry in alone)))]
+        reasons = [*dict.fromkeys(filter(None, (self.why_alone(entry.job) for entry in alone)))]
         if reasons and len(alone) > 1 and self.parallel not in (1, "auto"):
             self._say(f"{len(alone):,} runs go one at a time, as {' and '.join(reasons)}.")
         for entry in alone:
             run_alone(self.backend, self._stages(entry, is_alone=True), self.progress)
         return {entry: self._failures[entry] for entry in entries if entry in self._failures}
 
-    def _why_alone(self, job: Job) -> str | None:
+    def why_alone(self, job: Job) -> str | None:
         return sharing.why_alone(job, self._resources, self.backend.trains)
 
-    def _run_together(self, able: list[Entry]) -> set[Entry]:
-        """Returns those that it ran."""
+    def _run_together(self, able: list[Entry], count: int) -> set[Entry]:
+        """Size the workers for `count` runs. Returns the entries that they ran."""
         trains, is_auto = self.backend.trains, self.parallel == "auto"
         # These have a worker even when they go one at a time, so that they always round alike.
         sensitive = [entry for entry in able if trains and sharing.follows_rounding(entry.job)]
-        most = len(able) if self.parallel == "auto" else min(len(able), self.parallel)
+        most = count if self.parallel == "auto" else min(count, self.parallel)
         if is_auto and not trains:
             has_objects = any(entry.job.given for entry in able)  # A plan's need not be picklable.
             most = 1 if has_objects or most < sharing.FEWEST_PLANS else most
@@ -122,6 +128,7 @@ class Batch:
             # A few runs on a large machine are quicker one at a time, on all of it.
             if size.workers < 2 or (is_auto and trains and size.part < 0.5):
                 able, size = sensitive, self._size(room, min(most, len(sensitive)))
+            size = replace(size, workers=min(size.workers, len(able)))
             if not size.workers:
                 return set()
             if size.workers > 1:
