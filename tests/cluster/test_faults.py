@@ -1,5 +1,6 @@
 """Real actors are killed, frozen and made to hang in the middle of a run."""
 
+import functools
 import json
 import re
 import signal
@@ -13,6 +14,7 @@ from raysim import RunError
 from raysim.cluster.backend import RayBackend
 from raysim.job.schema.cluster import Resources
 from tests.cluster import faults
+from tests.cluster.fault_targets import Target
 from tests.experiment.test_resume import CASES, JOB
 from tests.support import assert_same_results, quadratic, resume_on, run_on, w
 
@@ -127,17 +129,22 @@ def test_on_the_wall_clock_lost_clients_fail_and_come_back(
 
 @pytest.mark.slow
 def test_code_that_always_kills_its_actor_ends_the_run(watchful, sabotaged):
-    with pytest.raises(RunError, match="5 losses with the run getting no further"):
+    with pytest.raises(RunError, match="5 lost processes with the run getting no further"):
         run_on(watchful, JOB, sabotaged({}, {3: (None, "always")}), Path("out"))
     assert raysim.load("out").rounds["round"].tolist() == [1, 2]
 
 
 @pytest.mark.slow
-def test_faults_at_random_moments_of_the_real_command_change_nothing(tmp_path, monkeypatch):
-    monkeypatch.setattr(faults, "ROUNDS", 600)
-    monkeypatch.setitem(faults.JOB, "rounds", 600)
-    struck, survived = faults.campaign(
-        lambda *run: faults.Victim(tmp_path, *run), faults.KINDS, 4, seed=0, most_a_run=2
-    )
-    assert {method for method, _ in struck} == {"scaffold", "fedbuff"}
-    assert survived == struck
+@pytest.mark.parametrize(
+    ("names", "kinds", "rounds"),
+    [
+        (["scaffold", "carried"], faults.RUN_FAULTS, 600),
+        (["schedules"], faults.SWEEP_FAULTS, 3000),
+    ],
+    ids=["runs", "a sweep"],
+)
+def test_faults_at_random_moments_of_the_command_change_nothing(tmp_path, names, kinds, rounds):
+    here = functools.partial(Target, tmp_path)
+    injected, matched = faults.campaign(here, names, kinds, 4, rounds, seed=0)
+    assert {name for name, _ in injected} == {*names}
+    assert matched == injected
