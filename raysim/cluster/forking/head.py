@@ -15,10 +15,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 from unittest import mock
 
-import ray
-from ray._private import services
-from ray._private.node import Node
-from ray._private.parameter import RayParams
+from raysim.cluster.runtime.private_names import core, nodes, parameters, services
 
 _PYTHON = [sys.executable, "-I", "-S"]
 _HERE = Path(__file__).parent
@@ -40,7 +37,6 @@ _VARIABLES = {
     # On one machine, a model of this size is sooner copied into a call than put in the store.
     "RAY_max_direct_call_object_size": str(2**20),
 }
-_core: Any = ray._raylet
 
 
 def main(channel: int, scratch: str, forks: str, cpus: int, gpus: int | None) -> NoReturn:
@@ -58,7 +54,7 @@ def main(channel: int, scratch: str, forks: str, cpus: int, gpus: int | None) ->
         os._exit(0)
 
 
-def _started(scratch: str, forks: str, cpus: int, gpus: int | None) -> Node:
+def _started(scratch: str, forks: str, cpus: int, gpus: int | None) -> Any:
     os.environ.update(_VARIABLES)
     start = services.start_ray_process
     get_node: Callable[[str, str], Any] = services.get_node
@@ -78,12 +74,12 @@ def _started(scratch: str, forks: str, cpus: int, gpus: int | None) -> Node:
     }
     with (
         # Even with no dashboard, this server asks cloud metadata addresses where it is running.
-        mock.patch.object(Node, "start_api_server"),
+        mock.patch.object(nodes.Node, "start_api_server"),
         mock.patch.object(services, "start_ray_process", start_changed),
         mock.patch.object(services, "get_node", get_node_soon),
     ):
-        wanted = RayParams(num_cpus=cpus, num_gpus=gpus, temp_dir=scratch, **settings)
-        return Node(wanted, head=True, shutdown_at_exit=False, ray_init_cluster=True)
+        wanted = parameters.RayParams(num_cpus=cpus, num_gpus=gpus, temp_dir=scratch, **settings)
+        return nodes.Node(wanted, head=True, shutdown_at_exit=False, ray_init_cluster=True)
 
 
 def _raylet(command: list[str], forks: str) -> list[str]:
@@ -94,12 +90,12 @@ def _raylet(command: list[str], forks: str) -> list[str]:
     given = dict(word.split("=", 1) for word in command if "=" in word)
     folder, node_id = given["--session_dir"], given["--node_id"]
     for port in (
-        _core.METRICS_AGENT_PORT_NAME,
-        _core.METRICS_EXPORT_PORT_NAME,
-        _core.DASHBOARD_AGENT_LISTEN_PORT_NAME,
+        core.METRICS_AGENT_PORT_NAME,
+        core.METRICS_EXPORT_PORT_NAME,
+        core.DASHBOARD_AGENT_LISTEN_PORT_NAME,
     ):
-        _core.persist_port(folder, node_id, port, _NO_PORT)
-    port_file = Path(folder, _core.get_port_filename(node_id, _core.RUNTIME_ENV_AGENT_PORT_NAME))
+        core.persist_port(folder, node_id, port, _NO_PORT)
+    port_file = Path(folder, core.get_port_filename(node_id, core.RUNTIME_ENV_AGENT_PORT_NAME))
     changed = {"--dashboard_agent_command": _python("-c", "import sys; sys.stdin.read()")}
     for key, first in (
         ("--python_worker_command", _python(_HERE / "launcher.py", forks)),
@@ -119,6 +115,6 @@ def _python(*words: str | Path) -> str:
 
 def _await_node(address: str) -> None:
     """Ray looks for its new node only once a second. It still reports one that never comes."""
-    client, until = _core.GcsClient(address=address), time.monotonic() + _NODE_SECONDS
+    client, until = core.GcsClient(address=address), time.monotonic() + _NODE_SECONDS
     while not client.get_all_node_info() and time.monotonic() < until:
         time.sleep(0.02)

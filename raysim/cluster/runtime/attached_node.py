@@ -17,12 +17,10 @@ from typing import Any, NoReturn
 from unittest import mock
 
 import psutil
-from ray._private import services
-from ray._private.node import Node
-from ray._private.parameter import RayParams
 
 from raysim.cluster.runtime.admission import admitted_nodes
 from raysim.cluster.runtime.local import bare_agent
+from raysim.cluster.runtime.private_names import nodes, parameters, services
 from raysim.cluster.runtime.processes import end, with_descendants
 from raysim.util.errors import InputError
 
@@ -73,20 +71,20 @@ def _is_resident(node: Any) -> bool:
 def _empty_node(head: str, here: str, scratch: str) -> Iterator[None]:
     """A node with no CPUs and no GPUs: it hosts the driver actor and attracts no client actor."""
     os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "1"
-    settings = RayParams(
+    settings = parameters.RayParams(
         gcs_address=head,
         node_ip_address=here,
         num_cpus=0,
         num_gpus=0,
         labels={LABEL: "true"},
         temp_dir=scratch,
-        include_log_monitor=False,  # type: ignore[arg-type]
+        include_log_monitor=False,
     )
     family: set[psutil.Process] = set()
     try:
         # Ray would guess the address from the route to a public name server.
         with bare_agent(), mock.patch.object(services, "get_node_ip_address", return_value=here):
-            node = Node(settings, head=False, shutdown_at_exit=False)
+            node = nodes.Node(settings, head=False, shutdown_at_exit=False)
         yield
         family = set(psutil.Process().children(recursive=True))
         node.kill_all_processes(check_alive=False, allow_graceful=True)

@@ -26,15 +26,27 @@ def _module(name: str, *needed: str) -> Any:
 
 authentication = _module("_private.authentication.authentication_utils", "is_token_auth_enabled")
 constants = _module("_private.ray_constants", "ENABLE_RAY_CLUSTER")
-core = _module("_raylet", "AuthenticationTokenLoader", "GcsClient")
+core = _module(
+    "_raylet",
+    "AuthenticationTokenLoader",
+    "DASHBOARD_AGENT_LISTEN_PORT_NAME",
+    "GcsClient",
+    "METRICS_AGENT_PORT_NAME",
+    "METRICS_EXPORT_PORT_NAME",
+    "RUNTIME_ENV_AGENT_PORT_NAME",
+    "get_port_filename",
+    "persist_port",
+)
 nodes = _module("_private.node", "Node.start_api_server")
 parameters = _module("_private.parameter", "RayParams")
 services = _module(
     "_private.services",
     "ConsolePopen",
     "find_node_ids",
+    "get_node",
     "get_node_ip_address",
     "resolve_ip_for_localhost",
+    "start_ray_process",
 )
 state = _module("_private.state", "available_resources_per_node")
 usage = _module("_common.usage.usage_lib", "get_cluster_metadata")
