@@ -120,7 +120,7 @@ def _fitting(nodes: list[Node], cpus: float, share: float, gpus: float) -> int:
 
 
 def nodes_to_ask_for(resources: Resources, count: int) -> list[Node]:
-    """So many nodes that each hold one actor, for each set of pinned labels and for the rest."""
+    """This many nodes that each hold one actor, for each set of pinned labels and for the rest."""
     cpus, gpus = resources.cpus_per_actor or 1, math.ceil(resources.gpus_per_actor)
     kinds = {tuple(sorted(labels.items())) for labels in ({}, *resources.pin.values())}
     return [Node(cpus, gpus, _ANY_MEMORY, dict(labels)) for labels in sorted(kinds)] * count

@@ -17,7 +17,7 @@ class ComputeTime:
     upload: Floats
 
     def ticks_for(self, steps: Ints) -> Ints:
-        """From the round's start to the arrival of an update of so many steps."""
+        """From the round's start to the arrival of an update of this many steps."""
         return ticks_each(self.download + steps * self.step + self.upload)
 
     def steps_arriving_by(self, time: int, most: Ints) -> Ints:

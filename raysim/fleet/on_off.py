@@ -67,7 +67,7 @@ class OnOffProcess(Process):
         return self._is_below(members, threshold, day), change
 
     def chance(self, members: Ints | slice, time: Ints) -> Floats:
-        """Of being open, over all the luck of the pieces. `time` broadcasts with the members."""
+        """Of being open, over all draws of the pieces. `time` broadcasts with the members."""
         odds_against = self._odds_against[members]
         if np.any(amplitude := _of(self._amplitude, members)):
             day = self._day(members, time // MILLISECOND)

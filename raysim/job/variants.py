@@ -28,7 +28,7 @@ def _leaves(key: str, value: Any) -> Iterator[tuple[str, Any]]:
 
 
 def ideal_twin(job: Job, rounds: int) -> Job:
-    """The job for so many rounds on a fleet where everyone is eligible, and nobody late or lost."""
+    """The job for this many rounds on a fleet where all are eligible, and none late or lost."""
     present = {"availability": 1.0, "dropout": 0.0, "gates": {}, "trace": None, "require": None}
     present |= {"relax": None, "dedicated": None}
     rules, schedule = job.round, methods_of(job).schedule

@@ -72,7 +72,7 @@ def eligibility_of(
 
 
 def _covered(first: Ints, last: Ints, times: int) -> tuple[Ints, Ints]:
-    """Rising and apart: the spans that at least so many of these cover."""
+    """Rising and apart: the spans that at least this many of these cover."""
     first, last = np.sort(first), np.sort(last)
     # From the k-th start to the (k − times + 1)-th end, so many are open.
     first, last = first[times - 1 :], last[: max(0, len(last) - times + 1)]

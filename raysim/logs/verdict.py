@@ -1,7 +1,7 @@
 """Which groups a log shows to be left out, beyond sampling noise. docs/logs.md gives the method.
 
-A run's verdict takes out the luck that its job describes. A log has no job, so its luck is measured
-from how much a group's share moves between stretches of the log.
+A run's verdict takes out the noise that its job describes. A log has no job, so its noise is
+measured from how much a group's share moves between stretches of the log.
 """
 
 from collections.abc import Iterator
@@ -37,7 +37,7 @@ class Shortfall:
     names: list[str]  # [groups]
     is_binned: bool
     order: Ints  # the groups, from the worst served
-    short: int  # how many of the first are short beyond luck
+    short: int  # how many of the first are short beyond chance
     loss: float
     is_doubtful: bool  # whether some group could be getting under half its fair share
     share: float  # of the worst group, in the rounds that it was judged on

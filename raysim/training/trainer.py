@@ -56,7 +56,7 @@ class Trainer(Protocol):
         """
 
     def for_clients(self, count: int) -> "Trainer":
-        """The trainer for a group of so many."""
+        """The trainer for a group of this many."""
 
     def at(self, models: Tensor, buffers: Vectors, draws: ClientDraws) -> Differentiate:
         """Gradients at [clients, parameters] models, as they are at the time of each call.

@@ -32,7 +32,7 @@ def account_of(
     """`stages` and `sums` are the group's. `members` is [clients], or `None` for all."""
     parts, judged = by_cause(stages.to_frame().T).iloc[0], judge.of(sums, measure)
     lasting = parts
-    # If only its share as it stands shows a gap, then nothing can be put down to luck.
+    # If only its share as it stands shows a gap, then nothing can be put down to chance.
     if judged.lasting[0] < (1 + judged.part[0]) / 2 or judged.p_of_share[0] > 0.01:
         gates = float(sums["expected"].iloc[0] / sums["fair"].iloc[0])
         lasting = by_cause(_without_luck(judge, stages, gates).to_frame().T).iloc[0]
@@ -63,7 +63,7 @@ def last_straw(funnel: pd.DataFrame) -> str:
 
 
 def _without_luck(judge: Judge, stages: pd.Series, gates: float) -> pd.Series:
-    """The funnel with the expected gates, and with no luck in selection or in when it was heard."""
+    """The funnel with the expected gates, and with no chance in selection or in the timing."""
     shares = stages[[name for name in (*FUNNEL, "influence") if name in stages]]
     factors = (shares / shares.shift().replace(0, np.nan)).fillna(1)
     factors[["fair_share", "after_gates"]] = shares["fair_share"], gates

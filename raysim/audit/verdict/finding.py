@@ -18,7 +18,7 @@ from raysim.util.arrays import Bools, Ints
 # The chance of a false alarm that each of five searches may take: segments, fifths, traits,
 # clients and classes. Together they make 1 run in 100.
 _LEVEL = 0.002
-# A segment is named if it lacks this part of its due, or else this share of the whole.
+# A segment is named if it lacks this part of its fair share, or else this share of the whole.
 _NOTABLE_PART, _NOTABLE_SHARE = 0.05, 0.02
 _STARVED = 0.8  # of a class's due
 _FEW_SEGMENTS = 8
@@ -30,7 +30,7 @@ class Grouping:
 
     by: str  # "segment", "client", "label", one of FIFTHS, or a column of a roster
     funnel: pd.DataFrame  # indexed by the groups' names
-    worst: str  # the first of the short groups, or else that which got the least of its due
+    worst: str  # the first of the short groups, or else that which got the least of its fair share
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Finding(Grouping):
     measure: str  # the column that is set against the fair share
     distance: float
     chance: float  # the distance that chance alone could give
-    short: list[str]  # the groups that lastingly got less than their due, the worst first
+    short: list[str]  # the groups that lastingly got less than their fair share, the worst first
     account: Account  # of the worst group; or of all the short ones, if they are told of as one
     is_doubtful: bool  # whether some group could lastingly get under half its fair share
     members: Bools | None  # [clients] whom the account is of; `None` for classes

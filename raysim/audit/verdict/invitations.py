@@ -1,7 +1,7 @@
 """Each invitation as a trial. It has a *due*, and its *yield* is what it got over that due.
 
 Among equal clients the mean yield is 1. There are several ways to read it, as a narrower one is
-spared the luck of the stages that it leaves out.
+spared the noise of the stages that it leaves out.
 """
 
 from dataclasses import dataclass

@@ -27,11 +27,11 @@ class Judged:
     """Arrays are [groups]."""
 
     fair: Floats
-    part: Floats  # of its due that it got in this run
-    lasting: Floats  # the same, with the luck of the gates and of uniform selection taken out
+    part: Floats  # of its fair share that it got in this run
+    lasting: Floats  # the same, with the noise of the gates and of uniform selection taken out
     at_most: Floats  # the part that `p_value` is for: no less than either, unless uploads say so
     p_value: Floats  # the chance that sampling noise alone leaves a group so short
-    p_of_share: Floats  # the same for its share as it stands, against all the luck that there is
+    p_of_share: Floats  # the same for its share as it stands, against all the noise that there is
     may_be_halved: Bools
     uploads_may_be_halved: Bools
 
@@ -61,7 +61,7 @@ class _Count:
 
     part: Floats
     trials: Floats
-    chance: Floats  # of each trial, for a group that gets its due
+    chance: Floats  # of each trial, for a group that gets its fair share
     is_certain: bool
 
     def p_value(self, part: Floats) -> Floats:
@@ -114,7 +114,7 @@ class Judge:
         reporting = ratio(sums["reporting"], fair)
         whole, level = self._count(sums, "funnel", gates), self._count(sums, "levelled", reporting)
         lasting = gates * whole.part
-        # A rule may make up for gates, and then what is taken out as luck is already gone.
+        # A rule may make up for gates, and then what is taken out as noise is already gone.
         most = np.maximum(part, lasting)
         p_value = whole.p_value(most)
         stages = [name for name in ("arrivals", "failures", "accepted") if name in self.readings]
@@ -179,7 +179,7 @@ class Judge:
         return _Count(turns * yields, rounds * (1 - chance) / (chance * each), chance, False)
 
     def _variances(self, sums: Sums, measure: str) -> tuple[Floats, Floats]:
-        """Of the part of its due that an ordinary group of that size gets: by gates, and later."""
+        """Of a typical such group's share over its fair share: from gates, and later stages."""
         noise = self.noise
         scale = noise.unevenness(measure) * ratio(sums["fair²"], sums["fair"] ** 2)
         luck = np.maximum(noise.of_gates, ratio(sums["luck²"], sums["fair²"], otherwise=0))
@@ -215,7 +215,7 @@ def at_most(part: Floats, trials: Floats, chance: Floats) -> Floats:
     """The chance that a binomial count comes to this part of its mean, or less.
 
     Of all the trials with that mean and variance that are never negative, those that give all or
-    nothing are the likeliest to fall far short. So this errs toward luck.
+    nothing are the likeliest to fall far short. So this errs toward chance.
     """
     return np.where(part < 1, _binomial_tail(part.clip(min=0) * trials * chance, trials, chance), 1)
 

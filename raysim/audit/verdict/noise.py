@@ -9,13 +9,13 @@ from raysim.audit.verdict.evidence import Evidence
 from raysim.audit.verdict.invitations import Invitations
 from raysim.util.arrays import Floats, Ints
 
-_STRETCHES = 6  # of a run. Luck that lasts several rounds shows as differences between them.
+_STRETCHES = 6  # of a run. Noise that lasts several rounds shows as differences between them.
 
 
 @dataclass(frozen=True)
 class Noise:
     of_yield: float  # the variance of an invitation's yield
-    persistence: float  # how many invitations in a row count as one, as their luck is shared
+    persistence: float  # how many invitations in a row count as one, as their noise is shared
     chance: float  # that an eligible client is invited
     of_selection: float  # the variance of a client's invitations, over their number
     of_gates: float  # the variance of an average client's eligible share of the rounds
@@ -29,7 +29,7 @@ class Noise:
         clients, rounds = evidence.clients, len(evidence.rounds)
         size, fair = len(clients), clients["fair_share"].to_numpy()
         chance = min(1.0, len(invited.client) / max(1, clients["eligible"].sum()))
-        # A weak round takes from all its clients. That is luck only if others were not in it.
+        # A weak round takes from all its clients. That is noise only if others were not in it.
         attendance = min(1.0, len(invited.client) / max(1, size * rounds))
         expected = invited.due * (1 + attendance * (invited.usual - 1))
         own = ratio(*(np.bincount(invited.client, each, size) for each in (invited.got, expected)))
@@ -37,7 +37,7 @@ class Noise:
         luck = clients["availability_luck"].to_numpy()
         is_random = evidence.has_random_times or luck.any() or clients["dropout"].any()
         is_fixed = chance == 1 and not (is_random or evidence.rounds["surplus"].any())
-        # Where luck is known to play a part, differences between clients may be luck too.
+        # Where noise is known to play a part, differences between clients may be noise too.
         errors = within if is_fixed else invited.got - expected
         variance = float(errors @ errors / ((invited.due @ invited.due) or 1))
         may_draw = evidence.cutting or evidence.can_single_out or evidence.is_on_wall_clock

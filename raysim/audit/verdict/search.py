@@ -9,7 +9,7 @@ from raysim.audit.groups import FIFTHS, trait
 from raysim.audit.verdict.judge import WATCHED, Judge, Reading, at_most
 from raysim.util.arrays import Bools, Floats
 
-# A group that was searched for is named only if it got less than this part of its due.
+# A group that was searched for is named only if it got less than this part of its fair share.
 BY_TRAIT, BY_OUTCOME = 0.9, 0.8
 # Invitations of clients that came back, in all or each, from which a low yield is seen to repeat.
 _ENOUGH_IN_ALL, _ENOUGH_EACH = 100, 5
@@ -49,7 +49,7 @@ def by_traits(judge: Judge, level: float) -> Searched:
 
 
 def by_outcomes(judge: Judge, level: float) -> Searched:
-    """The clients that are each too short for luck, or fared badly in both halves of the run."""
+    """The clients that are each too short for chance, or fared badly in both halves of the run."""
     evidence, judged = judge.evidence, judge.of(judge.sums)
     is_doubtful = (
         _is_untested(judge)
@@ -70,7 +70,7 @@ def by_outcomes(judge: Judge, level: float) -> Searched:
     # Clients that are each too small to be watched can together be a group that is not.
     suspects = _standing_out(np.where(is_short, judged.p_value, 1), _SUSPICIOUS)
     is_doubtful |= bool(judged.fair[suspects & (judged.at_most < 0.5)].sum() >= WATCHED / 2)
-    # A weight that makes up for a client's early luck stays low in both halves of the run.
+    # A weight that makes up for a client's early noise stays low in both halves of the run.
     repeats_luck = evidence.weighs_by_history and not evidence.can_single_out
     for name, reading in judge.readings.items():
         is_telling = name == "levelled" and not (evidence.remembers or repeats_luck)
@@ -82,7 +82,7 @@ def by_outcomes(judge: Judge, level: float) -> Searched:
         return Searched([], is_doubtful)
     together = judge.of(judge.sums[members].sum().to_frame().T)
     is_made_up_for = min(together.part[0], together.lasting[0]) > BY_TRAIT or together.part[0] >= 1
-    if not (evidence.traces_differ or _varying_traits(judge)):  # Interruptions are then mere luck.
+    if not (evidence.traces_differ or _varying_traits(judge)):  # Interruptions are then chance.
         stages = evidence.clients.loc[members, ["after_interruption", "after_selection"]].sum()
         is_made_up_for |= together.at_most[0] > BY_OUTCOME * ratio(*stages)
     found = Found("client", "left out", members, float(together.loss[0]))

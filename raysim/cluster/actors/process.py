@@ -13,7 +13,7 @@ _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # mallopt's parameters
 
 
 def set_up_process(threads: int) -> None:
-    """Load torch, keep it to so many threads, and have freed memory kept for the next step.
+    """Load torch, keep it to this many threads, and have freed memory kept for the next step.
 
     By default glibc hands large blocks back to the system, and the page faults of getting them
     again take a third of a small model's round.

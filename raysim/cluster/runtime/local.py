@@ -33,7 +33,7 @@ _NO_STATISTICS = {"RAY_USAGE_STATS_ENABLED": "0"}
 
 @contextlib.contextmanager
 def local_ray(cpus: int, gpus: int | None = None) -> Iterator[None]:
-    """Run a Ray with so many CPUs. `gpus=None` leaves Ray to find them."""
+    """Run a Ray with this many CPUs. `gpus=None` leaves Ray to find them."""
     with PrivateRay(cpus, gpus) as private:
         private.begin()
         private.connect()
@@ -44,7 +44,7 @@ class PrivateRay(contextlib.ExitStack):
     """Call `begin` early and `connect` when Ray is needed. Ray ends when this is closed."""
 
     def __init__(self, cpus: int, gpus: int | None, cores: int | None = None) -> None:
-        """Under Linux, Ray's processes keep to so many `cores`."""
+        """Under Linux, Ray's processes keep to this many `cores`."""
         super().__init__()
         self._cpus, self._gpus, self._cores = cpus, gpus, cores
         self._address: Callable[[], str] | None = None

@@ -44,7 +44,7 @@ def rays_nodes(only_free: bool) -> list[Node]:
 
 @contextlib.contextmanager
 def kept_to(cpus: int | None) -> Iterator[None]:
-    """Processes that start in this block stay on so many of our CPUs: the least busy."""
+    """Processes that start in this block stay on this many of our CPUs: the least busy."""
     allowed = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
     if not cpus or cpus >= len(allowed):
         yield

@@ -22,7 +22,7 @@ class Size:
 def size_for(
     nodes: list[Node], resources: Resources, most: int, each_bytes: int, may_share_cpus: bool
 ) -> Size:
-    """At most so many workers, each with a whole CPU or more unless they may share them."""
+    """At most this many workers, each with a whole CPU or more unless they may share them."""
     cpus = min(sum(node.cpus for node in nodes), resources.cpus or math.inf)
 
     def fitting(share: float) -> int:

@@ -108,7 +108,7 @@ def _train_and_test(root: Path) -> tuple[list[Path], tuple[str, ...]]:
 
 
 def _images_in(folder: Path, depth: int) -> dict[Path, tuple[str, ...]]:
-    """Each image, with the names of the first so many folders on the way to it."""
+    """Each image, with the names of this many leading folders on the way to it."""
     found = {}
     for path in folder.glob("*/**/*"):
         way = path.relative_to(folder).parts

@@ -50,7 +50,7 @@ class InProcess:
         hosts: int = 1,
         stop: threading.Event | None = None,
     ) -> None:
-        """With several `hosts`, clients are dealt to them as they would be to so many actors.
+        """With several `hosts`, clients are assigned to them as they would be to this many actors.
 
         Setting `stop` ends a run at its next step, with the rounds that it has finished saved.
         """

@@ -38,7 +38,7 @@ def update_bytes(setup: Setup) -> int:
 
 
 def check_state_fits(job: Job, update_bytes: int, free: float, copies: int = 1) -> int:
-    """The bytes of per-client state that the job can come to, held so many times in RAM."""
+    """The bytes of per-client state that the job can come to, held this many times in RAM."""
     vectors = copies * sum(len(rule.client_state) for rule in rules_for(job))
     accepted = job.round.clients or job.clients
     clients = min(job.clients, accepted * (job.rounds or job.clients))

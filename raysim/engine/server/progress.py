@@ -21,7 +21,7 @@ def curvature_of(job: Job, fleet: Fleet) -> float:
 
 
 def progress(steps: Ints, lr: float, curvature: float, momentum: float) -> Floats:
-    """How much of the way to its own optimum so many SGD steps carry a client."""
+    """How much of the way to its own optimum this many SGD steps carry a client."""
     rate = min(1.0, lr * curvature)
     if not momentum:
         covered: Floats = 1 - (1 - rate) ** steps.astype(np.float64)

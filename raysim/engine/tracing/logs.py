@@ -12,7 +12,7 @@ from raysim.schedule.log import Outcome, RoundLog
 def accepted_logs(
     folder: Path, rounds: int, server_scale: Callable[[int], float]
 ) -> Iterator[RoundLog]:
-    """The accepted updates of each of the first so many rounds."""
+    """The accepted updates of each round, for this many rounds from the start."""
     table = pq.read_table(
         folder / "updates.parquet", filters=[("outcome", "in", ["complete", "partial"])]
     )

@@ -1,7 +1,7 @@
 """The tracer: the same rules on the same timeline, over a quadratic model.
 
 The model has one coordinate per segment. It starts at 0, and each client pulls it toward the
-one-hot target of its segment. A coordinate is then the part of the model that is owed to that
+one-hot target of its segment. A coordinate is then the part of the model that comes from that
 segment.
 """
 
@@ -82,7 +82,7 @@ class Tracer:
         """[clients] Each one's influence, where weights do not give it. It reads all the logs.
 
         `effective` is [clients]. In a large fleet, clients of one segment whose effective weights
-        are about the same part of their due have one coordinate, and share it by their rows.
+        are about the same part of their fair share have one coordinate, and share it by their rows.
         """
         heard, rows = np.flatnonzero(effective), self._settings.rows
         if not (self._coverage.by_client and len(heard)) or self._unknown_in_the_end:

@@ -38,7 +38,7 @@ class Proposals:
         self.tell(original, 1.0)
 
     def batches(self, trials: int) -> Iterator[list[Candidate]]:
-        """So many settings in all. Each must be told its score before the next batch is taken."""
+        """This many settings in all. Each must be told its score before the next batch is taken."""
         stages = itertools.chain(
             [(self._singles(), trials), (self._pairs(), _AT_ONCE)],
             ((self._suggested(), _AT_ONCE) for _ in range(trials)),

@@ -1,1 +1,1 @@
-"""How eligible each client is over reruns with other luck."""
+"""How eligible each client is over reruns with other random draws."""

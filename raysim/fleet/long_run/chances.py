@@ -1,4 +1,4 @@
-"""The chance that a segment's gates are open, over all the luck of its on/off gates."""
+"""The chance that a segment's gates are open, over all the random draws of its on/off gates."""
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from raysim.util.draws import Draws
 
 
 class Chances:
-    """One segment's required gates. A trace has no luck, so its chance is 0 or 1."""
+    """One segment's required gates. A trace is not random, so its chance is 0 or 1."""
 
     def __init__(self, segment: SegmentGates) -> None:
         self.span = slice(segment.first, segment.first + segment.size)

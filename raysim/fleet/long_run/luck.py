@@ -1,4 +1,4 @@
-"""How much of a gate's luck is left in a mean over a run's rounds, found by simulating reruns.
+"""How much of a gate's noise is left in a mean over a run's rounds, found by simulating reruns.
 
 The variance of that mean is the mean covariance over all pairs of rounds. So each rerun reads a
 client at one pair of the run's real starts, and no start is thinned out. The pairs are drawn at
@@ -43,7 +43,7 @@ def variance_left(segments: list[Chances], open_share: Floats, starts: Ints, see
 
 
 def _pools(open_share: Floats) -> list[Ints]:
-    """A segment's members, in groups with similar chances. Those with no luck are in none."""
+    """A segment's members, in groups with similar chances. Those with no randomness are in none."""
     pool = np.where((open_share > 0) & (open_share < 1), _POOL_EDGES.searchsorted(open_share), -1)
     return [np.flatnonzero(pool == each) for each in np.flatnonzero(np.bincount(pool + 1)[1:])]
 

@@ -4,7 +4,7 @@ from raysim.job.schema.job import Job, Personalization
 from raysim.job.schema.rates import peak_of
 from raysim.job.schema.values import KeyProblem, filled
 
-# By default a client does so many rounds' work on its own model.
+# By default a client does this many rounds' work on its own model.
 _ROUNDS_WORTH = {"finetune": 1, "local": 10}
 
 

@@ -14,7 +14,7 @@ from raysim.util.arrays import Array, Floats, Ints
 
 HOURS = np.arange(24)
 _DAY, _LONGEST_SPELL = 86400, 12 * 3600
-_SPELL_OVER_WORK = 200  # Longer spells would interrupt even less, but leave more to luck.
+_SPELL_OVER_WORK = 200  # Longer spells would interrupt even less, but leave more to chance.
 _STANDARD = ndtri((np.arange(32) + 0.5) / 32)
 _SWINGS = np.geomspace(0.05, 12, 40)  # in log-odds
 _ALWAYS = 0.98  # of the rounds

@@ -46,7 +46,7 @@ class Timed:
 
 @dataclass(frozen=True)
 class Protocol:
-    places: int  # clients that a round invites, if so many are eligible
+    places: int  # clients that a round invites, if this many are eligible
     timed: Timed | None  # if the log says how long its updates took
     keys: Keys
 
@@ -105,7 +105,7 @@ def _cohort(deployment: Deployment, places: int, arrived: Ints, has_times: bool)
     is_filled = invitations.counts[:, Outcome.SURPLUS] > 0
     if is_filled.any() and has_times:
         wanted = int(np.clip(np.median(arrived[is_filled]), 1, places))
-        # The shortest decimal that gives so many places, when it is multiplied and rounded up.
+        # The shortest decimal that gives this many places, when it is multiplied and rounded up.
         unit = next(
             10**n for n in range(12) if places * 10**n // wanted * wanted > (places - 1) * 10**n
         )

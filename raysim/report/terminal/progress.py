@@ -80,7 +80,7 @@ def progress_bars(shown: bool, redraws: bool = True) -> Iterator[Bars]:
 
 @contextlib.contextmanager
 def counting(title: str, total: int, shown: bool) -> Iterator[Callable[[], None]]:
-    """A bar for so many runs. It gives the function to call as each one ends."""
+    """A bar for this many runs. It gives the function to call as each one ends."""
     console = plain_console(stderr=True)
     console.quiet, is_live = not shown, console.is_terminal or console.is_jupyter
     console.print(f"{title}.")

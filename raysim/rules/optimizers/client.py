@@ -52,6 +52,6 @@ def idle_in(gradient: Tensor, local: Local) -> Tensor | None:
 
 
 def steps_worth(steps: Steps, momentum: float) -> Steps:
-    """How many gradients so many steps add up, once momentum has repeated them."""
+    """How many gradients this many steps add up, once momentum has repeated them."""
     worth: Steps = (steps - momentum * (1 - momentum**steps) / (1 - momentum)) / (1 - momentum)
     return worth

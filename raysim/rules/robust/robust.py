@@ -49,7 +49,7 @@ class Robust(Rule):
 
 
 def trimmed(updates: Tensor, count: int) -> Tensor:
-    """The mean of each coordinate, without so many of its largest and of its smallest values."""
+    """The mean of each coordinate, without this many of its largest and of its smallest values."""
     return updates.sort(dim=0, stable=True).values[count : len(updates) - count].mean(0)
 
 

@@ -28,7 +28,7 @@ class Candidates:
         self._is_open = np.zeros(_BLOCK, bool)
 
     def draw(self, count: int, now: int) -> tuple[Ints, Ints] | None:
-        """So many idle clients, rising, and a time before which no gate closes on each.
+        """This many idle clients, rising, and a time before which no gate closes on each.
 
         Returns `None` if they are too rare to be found this way.
         """

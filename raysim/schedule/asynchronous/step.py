@@ -15,7 +15,7 @@ from raysim.schedule.waiting import End, Opening
 from raysim.util.arrays import Ints
 from raysim.util.errors import RunError
 
-# A step gives up once so many attempts in a row have brought nothing, if none under way will.
+# A step gives up once this many attempts in a row have brought nothing, if none under way will.
 _PATIENCE = 2000
 
 

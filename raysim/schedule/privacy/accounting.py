@@ -1,4 +1,4 @@
-"""The ε of so many private rounds, from dp-accounting."""
+"""The ε of this many private rounds, from dp-accounting."""
 
 import functools
 import math

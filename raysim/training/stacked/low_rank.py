@@ -33,7 +33,7 @@ def is_faster(shape: tuple[int, ...], rows: int) -> bool:
 
 @functools.lru_cache(16)
 def responses(optimizer: Optimizer, steps: int) -> Floats:
-    """[steps] How much of a descent is in the model, when so many more steps have followed it."""
+    """[steps] How much of a descent is in the model, when this many more steps have followed it."""
     moved, velocity = np.ones(steps), 1.0
     for step in range(1, steps):
         velocity = (
@@ -62,7 +62,7 @@ class LowRank(Trained):
         self._descents = start.new_empty(len(steps), most * rows, outputs)
         self._foreseen: Tensor | None = None
         response = responses(optimizer, most)
-        # After so many steps, the multiple of what is added at every step: the offset, and decay.
+        # After this many steps, the multiple of what is added at every step: the offset, and decay.
         self._multiples: list[float] = [0.0, *(-optimizer.lr * response.cumsum()).tolist()]
         self._factors = (
             start.new_tensor(response[::-1].repeat(rows)) if (response != 1).any() else None
@@ -144,13 +144,13 @@ class LowRank(Trained):
         return self._inputs[some, :seen], self._descents[some, :seen]
 
     def _scaled(self, by_row: Tensor, steps: int) -> Tensor:
-        """[..., rows seen] In place, each by its factor after so many steps."""
+        """[..., rows seen] In place, each by its factor after this many steps."""
         if self._factors is None:
             return by_row
         return by_row.mul_(self._factors[-steps * self._rows :])
 
     def _decayed(self, steps: int) -> float:
-        """The multiple of the global weights that is in the update after so many steps."""
+        """The multiple of the global weights that is in the update after this many steps."""
         return self._optimizer.decay * self._multiples[steps]
 
     def _runs(self) -> list[tuple[slice, int]]:

@@ -59,7 +59,7 @@ class Donors:
         return Answer(pa.table(columns), distances[copies])
 
     def usual(self, name: str, count: int) -> Column:
-        """The mean or the commonest category, so many times."""
+        """The mean or the commonest category, this many times."""
         return self._columns[name].column(np.full(count, self._columns[name].usual))
 
     def _nearest_with(

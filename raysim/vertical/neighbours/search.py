@@ -110,7 +110,7 @@ class _Scorer:
         self._room = np.frombuffer(room, self._type).reshape(2, -1)
 
     def shortlists(self, people: Floats) -> Iterator[tuple[int, Ints, Ints]]:
-        """For so many more of the people: pairs of one and a donor, which include their nearest.
+        """For this many more of the people: pairs of one and a donor, which include their nearest.
 
         Keeping every score would take longer than scoring the few tiles that matter again.
         """

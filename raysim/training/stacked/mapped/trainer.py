@@ -22,7 +22,7 @@ from raysim.training.trainer import Trainer, Unstackable
 from raysim.training.worker import Worker
 from raysim.util.arrays import Ints
 
-_LOOPS_PER_PASS = 2  # A pass of a stack, however narrow, costs about so many of the loop's.
+_LOOPS_PER_PASS = 2  # A pass of a stack, however narrow, costs about this many of the loop's.
 
 
 class MappedTrainer(StackedTrainer):
