@@ -104,7 +104,7 @@ def _aligned(values: pd.Series, clients: pd.DataFrame) -> pd.Series:
     series = values if isinstance(values, pd.Series) else pd.Series(values)
     if len(series) != len(clients) or not series.index.sort_values().equals(clients.index):
         raise InputError(
-            f"Give one value for each of the {len(clients):,} clients, in order of client number."
+            f"Give one value for each of the {len(clients):,} clients, indexed by client number."
         )
     return series.sort_index()
 

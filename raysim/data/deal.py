@@ -161,7 +161,7 @@ def _refuse_partition(job: Job) -> None:
     if keys:
         raise InputError(
             f"{keys[0]}: this data already assigns each row to a client, so it is not partitioned. "
-            "Remove it."
+            "Remove the key."
         )
 
 

@@ -16,7 +16,7 @@ def long_tailed(dataset: Dataset, ratio: float, seed: int) -> Dataset:
     if dataset.owners:
         raise InputError(
             "data.long_tail: this data already assigns each row to a client, so it is not "
-            "partitioned. Remove it."
+            "partitioned. Remove the key."
         )
     if not dataset.has_labels:
         raise InputError("data.long_tail: needs one label a row, and y is not that. Remove it.")

@@ -85,7 +85,7 @@ def as_it_began(folder: RunFolder, prepared: Prepared) -> Prepared:
         if had.get(name, has[name]) != has[name]:
             raise InputError(
                 f"{folder.path}: the {name} that its job names has changed since the run began, so "
-                "it cannot go on. Put the files back, or start a new run."
+                "it cannot continue. Put the files back, or start a new run."
             )
     if had.get("state", has.get("state")) != has.get("state"):
         raise InputError(

@@ -151,7 +151,7 @@ def _twin_stages(
 
 def _as_told(error: Exception) -> Exception:
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-        return RunError("The disk is full. Make room, and the run can go on.")
+        return RunError("The disk is full. Make room, and the run can continue.")
     if isinstance(error, MemoryError):
         return MachineError(OUT_OF_MEMORY)
     if is_users(error) and not isinstance(error, InputError | RunError):
@@ -164,4 +164,4 @@ def _as_told(error: Exception) -> Exception:
 def _say_where(error: BaseException, path: Path, backend: Backend) -> None:
     error.__notes__ = [f"The rounds that were finished are in {path}"]
     if backend.trains and checkpoint.latest(path) and not isinstance(error, DivergedError):
-        error.__notes__.append(f"To go on from there: raysim resume {shlex.quote(str(path))}")
+        error.__notes__.append(f"To continue from there: raysim resume {shlex.quote(str(path))}")

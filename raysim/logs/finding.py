@@ -140,7 +140,7 @@ def _subject(gap: Shortfall, clients: pd.DataFrame) -> str:
         return f"Segment {name}"
     if gap.by == "client":
         named = listed(clients["name"][gap.members].head(1000).tolist(), 4)
-        return f"The worst-served clients ({named if size <= 1000 else f'{size:,} of them'})"
+        return f"Some under-served clients ({named if size <= 1000 else f'{size:,} of them'})"
     who = f"with {name} rows" if gap.by == "rows" else f"whose {gap.by} is {name}"
     return f"The clients {who} ({size:,} of them)"
 
@@ -160,8 +160,8 @@ def _no_gap(verdict: Verdict, distance: float) -> list[str]:
         said.append(f"The segments are {distance:.1%} from their fair shares.")
     if verdict.is_sparse:
         said.append(
-            "Each client had too few updates accepted to reveal a group that no column of a roster "
-            "identifies."
+            "The average client had too few updates accepted to reveal a group that no column of a "
+            "roster identifies."
         )
     return said
 
@@ -172,7 +172,7 @@ def _never_heard(deployment: Deployment, unheard: pd.DataFrame, clients: int) ->
 
     said = f"Of {clients:,} clients, {len(unheard):,} never had an update accepted"
     if deployment.roster.is_given:
-        said += f"; they hold {unheard['fair_share'].sum():.1%} of the rows"
+        said += f", which leaves out {unheard['fair_share'].sum():.1%} of the rows"
     never = {"invited": unheard["selected"] == 0, "eligible": unheard["eligible"] == 0}
     parts = [f"{were(int(each.sum()))} never {word}" for word, each in never.items() if each.any()]
     return f"{said}. Of those, {listed(parts)}." if parts else f"{said}."

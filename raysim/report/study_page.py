@@ -26,7 +26,7 @@ from raysim.results.folder import JOB
 _MOST_SEGMENTS = 6
 _BANDS = (
     "A line is a setting's mean over its seeds, and a band is the 95% interval of that mean. Seeds "
-    "that go on well past the shortest are drawn singly from there, as thin lines."
+    "that continue well past the shortest are drawn singly from there, as thin lines."
 )
 
 

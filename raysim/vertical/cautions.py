@@ -27,8 +27,8 @@ def warnings_of(job: CompletionJob, findings: Findings) -> Iterator[str]:
             yield f"{pair.site} from {pair.donor}: {sentence}"
         if (people := findings.descriptions[pair.donor].people) < job.neighbours and tally.filled:
             yield (
-                f"{pair.donor} has only {people:,} people, fewer than the job's neighbours, so all "
-                "of them are used as neighbours."
+                f"{pair.donor} has fewer people ({people:,}) than the job's neighbours, so all of "
+                "them are used as neighbours."
             )
 
 
@@ -66,8 +66,8 @@ def _columns(
     binary = [names[score.column] for score in check.scores if score.binary]
     if binary and tally.filled and job.neighbours > 1:
         yield (
-            f"0 and 1 were averaged in {some_of(binary)}. For a majority vote, list the column in "
-            "categories."
+            f"0 and 1 were averaged in {some_of(binary)}. For a majority vote, list each such "
+            "column in categories."
         )
     judged = {score.column: score for score in check.scores if score.hidden >= FEWEST_HIDDEN}
     if unjudged := [names[key] for key in pair.estimated if key not in judged]:

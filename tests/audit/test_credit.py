@@ -157,7 +157,7 @@ def test_adam_favours_nobody_only_where_data_and_steps_are_alike(simulate, chang
     run = simulate(TWO_SIDES, ADAM | changes)
     assert run.summary["verdict"] == expected
     assert np.isnan(run.summary["distance"]) == (expected == "not known")
-    assert ("assumes that this favours nobody" in run.finding) == (expected != "not known")
+    assert ("assumes that the rule favours nobody" in run.finding) == (expected != "not known")
 
 
 def test_an_iid_partition_is_alike_unless_a_key_or_the_data_sets_clients_apart(simulate):

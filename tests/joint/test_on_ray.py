@@ -87,6 +87,6 @@ def test_ctrl_c_at_the_terminal_leaves_a_run_that_resumes():
         os.killpg(child.pid, signal.SIGINT)
         said = child.communicate()[1]
     assert (child.returncode, raysim.load("out").status) == (130, "interrupted"), said
-    assert "To go on: raysim resume" in said
+    assert "To continue: raysim resume" in said
     longer = {"rounds": len(raysim.load("out").rounds) + 3}
     assert_identical(raysim.resume("out", longer, actors=0), train(keys, longer))

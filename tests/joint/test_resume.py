@@ -50,7 +50,7 @@ def test_ctrl_c_saves_a_run_that_resumes_to_the_same_bits(steps, is_cut_short):
     ):
         raysim.train_jointly(job(), "my run", CHANGES, actors=0, progress=False)
     stopped = raysim.load("my run")
-    assert stop.value.__notes__ == [f"To go on: raysim resume '{stopped.path}'"]
+    assert stop.value.__notes__ == [f"To continue: raysim resume '{stopped.path}'"]
     assert (stopped.status, len(stopped.rounds) < 12) == ("interrupted", is_cut_short)
     assert stopped.finding.endswith("measured when the run finishes.")
     assert_identical(resume("my run"), train(job(), CHANGES))

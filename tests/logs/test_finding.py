@@ -36,7 +36,8 @@ def test_clients_that_were_never_invited_are_the_finding():
     assert audit.finding.startswith(
         "Segment out holds 33.3% of the rows and got 0.0% of the work that reached the server. The "
         "largest cause is not being invited, which cost it 33.3 points of share. Of 60 clients, 20 "
-        "never had an update accepted; they hold 33.3% of the rows. Of those, 20 were never "
+        "never had an update accepted, which leaves out 33.3% of the rows. Of those, "
+        "20 were never "
         "invited."
     )
     assert audit.finding.endswith(f"raysim advise {audit.name}/fitted.toml")
@@ -86,7 +87,7 @@ def test_a_group_that_no_column_names_is_picked_on_one_half_and_judged_on_the_ot
 def test_one_site_that_joins_late_or_never_is_named(sites, joins):
     log = drawn([1] * sites, rounds=100, cohort=sites)
     audit = audited(log[(log["client"] != 3) | (log["round"] >= joins)], roster(sites))
-    assert audit.finding.startswith("The worst-served clients (3) hold")
+    assert audit.finding.startswith("Some under-served clients (3) hold")
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -191,7 +191,7 @@ def test_an_upload_that_lands_after_its_attempt_was_late_is_not_accepted():
         outcome="complete", ended_at=lambda t: t["ended_at"] + 50
     )
     log = pd.concat([landed, CLEAN])
-    assert "4 report the arrival of an update" in assert_clean(log).notes[1]
+    assert "In 4 of those, an update arrives" in assert_clean(log).notes[1]
     assert funnel(log.drop(columns=TIMES))["accepted"].tolist() == [4, 4, 0]
     retried = pd.concat([CLEAN, landed.assign(selected_at=landed["ended_at"] - 20)])
     assert funnel(retried)["accepted"].tolist() == [4, 4, 4]

@@ -32,7 +32,7 @@ def test_more_neighbours_than_donors_blends_them_all_by_inverse_distance():
     near, far = 1 / np.hypot(0.1, 0.1), 1 / np.hypot(2.9, 2.9)
     assert by_id(done, "a").far["P2"] == pytest.approx((10 * near + 30 * far) / (near + far))
     assert (
-        "b has only 2 people, fewer than the job's neighbours, so all of them are used as "
+        "b has fewer people (2) than the job's neighbours, so all of them are used as "
         "neighbours." in done.warnings
     )
 

@@ -46,7 +46,7 @@ def sentences(findings: Findings, evidence: Evidence) -> list[str]:
 def _harmless(evidence: Evidence) -> list[str]:
     told = (
         f"{evidence.harmless}, so these shares are based on the updates' weights. The audit "
-        "assumes that this favours nobody, as the clients' data is alike and their steps are "
+        "assumes that the rule favours nobody, as the clients' data is alike and their steps are "
         "equal."
     )
     return [told] if evidence.harmless else []

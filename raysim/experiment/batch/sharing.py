@@ -41,7 +41,7 @@ def checked_parallel(given: Any) -> Parallel:
 def why_alone(job: Job, resources: Resources, trains: bool) -> str | None:
     """Why this job cannot go on a worker, which is one process on CPUs."""
     if resources.actors == 0:
-        return "with 0 actors everything runs in this process"
+        return "0 actors means that everything runs in this process"
     reasons = {
         "the number of actors is given": "actors" in resources.model_fields_set,
         "the actors have GPUs": resources.gpus_per_actor,

@@ -54,7 +54,7 @@ class Rounds:
         except KeyboardInterrupt as stop:
             self.folder.update(status="interrupted", notes=self.clock.notes())
             if self.sites:
-                stop.add_note(f"To go on: raysim resume {shlex.quote(str(self.folder.path))}")
+                stop.add_note(f"To continue: raysim resume {shlex.quote(str(self.folder.path))}")
             raise
         except (RunError, InputError, OSError) as error:
             said = f"{self.folder.path}: {error}" if isinstance(error, OSError) else str(error)

@@ -92,7 +92,8 @@ def _algorithm(job: Job, methods: Methods) -> Any:
                 raise KeyProblem(each.key, f"{each.name}.own_weighting cannot be {own!r}. {hint}")
             if keys.weighting not in ("samples", own):
                 raise KeyProblem(
-                    "algorithm.weighting", f"{each.name} has its own weights, {own}. Remove it."
+                    "algorithm.weighting",
+                    f"{each.name} has its own weights, {own}. Remove the key.",
                 )
             keys = keys.model_copy(update={"weighting": own})
     if keys.args is not None and not any(map(is_reference, keys.name)):
@@ -158,7 +159,7 @@ def _with_own_selection(keys: Round, methods: Methods) -> Round:
                 raise KeyProblem(each.key, f"{each.name}.own_selection cannot be {own!r}. {hint}")
             if keys.selection not in ("uniform", own):
                 raise KeyProblem(
-                    "round.selection", f"{each.name} has its own selection, {own}. Remove it."
+                    "round.selection", f"{each.name} has its own selection, {own}. Remove the key."
                 )
             if keys.clients:  # Otherwise there is nothing to select.
                 keys = keys.model_copy(update={"selection": own})

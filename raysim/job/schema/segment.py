@@ -52,9 +52,7 @@ class Gate(Table):
     def _is_possible(self) -> Self:
         most = 1 - self.never
         if max(stated_values(self.share)) > most + 1e-12:
-            raise KeyProblem(
-                "share", f"must be at most {most:g}, as the gate's key never is {self.never:g}."
-            )
+            raise KeyProblem("share", f"must be at most {most:g}, since never = {self.never:g}.")
         if self.peak_share is None:
             return self
         if self.peak_hour is None:

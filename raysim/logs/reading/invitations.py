@@ -196,8 +196,8 @@ def _one_row_each(
         )
     if landed := int((rank == 1).sum()):
         notes.append(
-            f"Of those, {landed:,} report the arrival of an update that another row marks as late "
-            "or surplus. They do not count as accepted."
+            f"In {landed:,} of those, an update arrives that another row marks as late or surplus. "
+            "Such an update does not count as accepted."
         )
     return np.asarray(order[~is_same])
 

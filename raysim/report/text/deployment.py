@@ -34,7 +34,7 @@ def _privacy(run: Run) -> Part:
     elif not counts_sampling(keys["noise_multiplier"], is_capped):
         grounds = "which is too small for amplification by sampling to be counted"
     else:
-        grounds = f"amplified by secret sampling at {keys['sampling_rate']:g}"
+        grounds = f"with amplification by secret sampling at {keys['sampling_rate']:g}"
     if is_capped:
         grounds += "; the capped cohort is accounted at half that multiplier"
     fact = (
