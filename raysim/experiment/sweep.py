@@ -1,6 +1,7 @@
 """A job over its variants, varied keys and seeds."""
 
 import contextlib
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -112,9 +113,7 @@ def run_points(
             check_free(folder)
             folder.mkdir(parents=True, exist_ok=True)
             held.enter_context(sole_sweep(folder))
-        able = sum(not batch.why_alone(point.job) for point in waiting)
-        sizes = folders.record(folder, identity, points, able)
-        began_as = max((sizes[point.folder] for point in waiting), default=0)
+        folders.record(folder, identity, points)
         for _ in range(skipped := len(points) - len(waiting)):
             batch.after_each()
         if batch.progress and skipped:
@@ -124,8 +123,12 @@ def run_points(
             Entry(point.job, folder / point.folder, point.label, as_one(callbacks, point.values))
             for point in waiting
         ]
+        names = [point.folder for point in points]
+        command = folders.digest(names, batch.parallel, batch.backend.resources.model_dump())
+        batch.worker_cpus = folders.worker_cpus(folder, command)
+        batch.on_sized = functools.partial(folders.record_worker_cpus, folder, command)
         try:
-            return batch.run(entries, began_as), batch.summaries
+            return batch.run(entries), batch.summaries
         except KeyboardInterrupt as stop:
             stop.__notes__ = [
                 f"The finished runs are in {folder}. Run the same command again to continue."

@@ -60,12 +60,9 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     return read_info(folder / MANIFEST)
 
 
-def record(folder: Path, identity: str, points: list[Point], batch_size: int) -> dict[str, int]:
-    """List the points in sweep.json, beside those of earlier sweeps of the same job and keys.
-
-    Returns, by run folder, the `batch_size` of the command that first listed that run.
-    """
-    runs = []
+def record(folder: Path, identity: str, points: list[Point]) -> None:
+    """List the points in sweep.json, beside those of earlier sweeps of the same job and keys."""
+    runs, earlier = [], {}
     if (folder / MANIFEST).exists():
         earlier = read_manifest(folder)
         if earlier.get("identity") != identity:
@@ -84,20 +81,30 @@ def record(folder: Path, identity: str, points: list[Point], batch_size: int) ->
         if now.get(run["values"].get("variant"), run["variant"]) == run["variant"]
     ]
     by_values = {json.dumps(run["values"]): run for run in runs}
-    sizes = {run["folder"]: run["batch_size"] for run in runs if "batch_size" in run}
     for point in points:
-        name = point.folder
-        entry = {"folder": name, "values": point.values, "variant": point.variant_digest}
-        size = sizes.setdefault(name, batch_size)
-        by_values[json.dumps(point.values)] = entry | {"batch_size": size}
-    manifest = {
+        entry = {"folder": point.folder, "values": point.values, "variant": point.variant_digest}
+        by_values[json.dumps(point.values)] = entry
+    manifest = earlier | {
         "format_version": FORMAT_VERSION,
         "identity": identity,
         "runs": [*by_values.values()],
     }
     folder.mkdir(parents=True, exist_ok=True)
+    _write(folder, manifest)
+
+
+def worker_cpus(folder: Path, command: str) -> float | None:
+    """What `record_worker_cpus` was last given, if that was for this command."""
+    found: float | None = read_manifest(folder).get("worker_cpus", {}).get(command)
+    return found
+
+
+def record_worker_cpus(folder: Path, command: str, cpus: float) -> None:
+    _write(folder, read_manifest(folder) | {"worker_cpus": {command: cpus}})
+
+
+def _write(folder: Path, manifest: dict[str, Any]) -> None:
     write_atomically(folder / MANIFEST, f"{json.dumps(manifest, indent=2)}\n".encode())
-    return sizes
 
 
 def is_finished(folder: Path) -> bool:

@@ -16,6 +16,7 @@ import pytest
 import torch
 
 import raysim
+from raysim.experiment.batch import sharing
 from raysim.results import checkpoint
 from raysim.util.machine import GIB
 from tests.cluster.nodes import until
@@ -265,3 +266,14 @@ def test_the_last_run_of_a_sweep_that_was_cut_short_rounds_as_it_would_have():
     # A run that is added by itself has all the CPUs, on client actors beside a driver.
     added = swept("phones", **keys | {"seeds": 4}).runs[-1]
     assert added.info["actors"][0]["role"] == "driver"
+
+
+@on_ray
+@pytest.mark.slow
+def test_runs_that_went_one_at_a_time_for_want_of_memory_continue_so(monkeypatch):
+    with monkeypatch.context() as scarce:
+        scarce.setattr(sharing, "worker_bytes", lambda *_: 10_000 * GIB)
+        first = swept(seeds=2)
+    for run in first.runs:
+        shutil.rmtree(run.path)
+    assert [run.info["actors"][0]["role"] for run in swept(seeds=2).runs] == ["driver"] * 2

@@ -27,10 +27,12 @@ class Room(contextlib.ExitStack):
                 self._startup.open([WorkerActor.__module__, *modules])
                 self.push(undo.pop_all())
 
-    def size(self, most: int, each_bytes: int, may_share_cpus: bool) -> Size:
+    def size(self, most: int, each_bytes: int, may_share_cpus: bool, cpus: float | None) -> Size:
+        """`cpus`, if given, is each worker's."""
         self._startup.shut_down()  # The backend's actors give up what they hold.
         nodes = self._startup.nodes(only_free=True)
-        return size_for(nodes, self._resources, most, each_bytes, may_share_cpus)
+        resources = self._resources.model_copy(update={"cpus_per_actor": cpus} if cpus else {})
+        return size_for(nodes, resources, most, each_bytes, may_share_cpus)
 
     @contextlib.contextmanager
     def workers(self, size: Size) -> Iterator[WorkerPool]:

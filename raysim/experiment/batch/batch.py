@@ -3,7 +3,7 @@
 import contextlib
 import importlib
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -66,6 +66,10 @@ class Batch:
     after_each: Callable[[], None] = lambda: None  # run, whether it finished or failed
     beside: Backend | None = None  # A backend that is open, whose Ray the workers of plans use.
     summarises: bool = True
+    #: Each worker's CPUs when this batch first began, or 0 if its runs went one at a time. The
+    #: runs that are left get the same, as other hosting would round their weights differently.
+    worker_cpus: float | None = None
+    on_sized: Callable[[float], None] = lambda _: None  # given that figure, when it is chosen
     #: What `check` found that a worker needs, and that this node holds for one. Copies share it.
     _bytes: dict[str, int] = field(default_factory=lambda: {"worker": 1, "held": 1})
 
@@ -79,43 +83,41 @@ class Batch:
         for job in jobs:
             prepared = prepare(job, self.data, self.backend.survey)
             self.backend.check(prepared.setup(out), prepared.shards)
-            if not self.why_alone(job):
+            if not self._why_alone(job):
                 needed = sharing.worker_bytes(prepared, self.backend.trains)
                 self._bytes["worker"] = max(self._bytes["worker"], needed)
                 self._bytes["held"] = max(self._bytes["held"], sharing.held_bytes(prepared))
 
-    def run(self, entries: Sequence[Entry], began_as: int = 0) -> Failures:
-        """Returns the runs that failed, in order, and why. None of them stops the others.
-
-        If the entries are what is left of a batch of `began_as` runs, each gets the CPUs that it
-        would have had in that batch. Other hosting would round its weights differently.
-        """
+    def run(self, entries: Sequence[Entry]) -> Failures:
+        """Returns the runs that failed, in order, and why. None of them stops the others."""
         self._places = {entry: f"{at}/{len(entries)}" for at, entry in enumerate(entries, 1)}
         self._failures: Failures = {}
-        able = [each for each in entries if not self.why_alone(each.job)]
-        count = max(len(able), began_as) if able and self.backend.trains else len(able)
-        together = self._run_together(able, count)
+        together = self._run_together([each for each in entries if not self._why_alone(each.job)])
         alone = [entry for entry in entries if entry not in together]
-        reasons = [*dict.fromkeys(filter(None, (self.why_alone(entry.job) for entry in alone)))]
+        reasons = [*dict.fromkeys(filter(None, (self._why_alone(entry.job) for entry in alone)))]
         if reasons and len(alone) > 1 and self.parallel not in (1, "auto"):
             self._say(f"{len(alone):,} runs go one at a time, as {' and '.join(reasons)}.")
         for entry in alone:
             run_alone(self.backend, self._stages(entry, is_alone=True), self.progress)
         return {entry: self._failures[entry] for entry in entries if entry in self._failures}
 
-    def why_alone(self, job: Job) -> str | None:
+    def _why_alone(self, job: Job) -> str | None:
         return sharing.why_alone(job, self._resources, self.backend.trains)
 
-    def _run_together(self, able: list[Entry], count: int) -> set[Entry]:
-        """Size the workers for `count` runs. Returns the entries that they ran."""
+    def _run_together(self, able: list[Entry]) -> set[Entry]:
+        """Returns those that it ran."""
         trains, is_auto = self.backend.trains, self.parallel == "auto"
         # These have a worker even when they go one at a time, so that they always round alike.
         sensitive = [entry for entry in able if trains and sharing.follows_rounding(entry.job)]
-        most = count if self.parallel == "auto" else min(count, self.parallel)
+        able = sensitive if self.worker_cpus == 0 else able
+        most = len(able) if self.parallel == "auto" else min(len(able), self.parallel)
         if is_auto and not trains:
             has_objects = any(entry.job.given for entry in able)  # A plan's need not be picklable.
             most = 1 if has_objects or most < sharing.FEWEST_PLANS else most
-        if most < 2 and not sensitive:
+        if not able:
+            return set()
+        if most < 2 and not sensitive and not self.worker_cpus:
+            self._sized(0)
             return set()
 
         from raysim.cluster.workers.room import Room
@@ -124,11 +126,11 @@ class Batch:
         with Room(self.beside or self.backend, self._resources, modules, trains) as room:
             for module in ("raysim.audit.run", "scipy.special"):
                 importlib.import_module(module)  # for the results, while Ray starts
-            size = self._size(room, most)
-            # A few runs on a large machine are quicker one at a time, on all of it.
-            if size.workers < 2 or (is_auto and trains and size.part < 0.5):
+            if size := self._size_for_all(room, most):
+                self._sized(size.cpus)
+            else:
+                self._sized(0)
                 able, size = sensitive, self._size(room, min(most, len(sensitive)))
-            size = replace(size, workers=min(size.workers, len(able)))
             if not size.workers:
                 return set()
             if size.workers > 1:
@@ -138,9 +140,22 @@ class Batch:
                 Together(pool, self.backend, bars).run(runs)
         return set(able)
 
-    def _size(self, room: "Room", most: int) -> "Size":
+    def _size_for_all(self, room: "Room", most: int) -> "Size | None":
+        """None if the runs had better go one at a time."""
+        if self.worker_cpus and (size := self._size(room, most, self.worker_cpus)).workers:
+            return size
+        size = self._size(room, most)
+        # A few runs on a large machine are quicker one at a time, on all of it.
+        is_few = self.parallel == "auto" and self.backend.trains and size.part < 0.5
+        return None if size.workers < 2 or is_few else size
+
+    def _sized(self, cpus: float) -> None:
+        if self.backend.trains and self.worker_cpus is None:
+            self.on_sized(cpus)
+
+    def _size(self, room: "Room", most: int, cpus: float | None = None) -> "Size":
         most = min(most, machine.free_memory() // self._bytes["held"])
-        return room.size(most, self._bytes["worker"], may_share_cpus=self.parallel != "auto")
+        return room.size(most, self._bytes["worker"], self.parallel != "auto", cpus)
 
     def _stages(self, entry: Entry, is_alone: bool) -> Stages:
         backend, label = self.backend, printable(f"{self._places[entry]} {entry.name}")
