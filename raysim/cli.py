@@ -27,7 +27,7 @@ from raysim.report.terminal.console import console, printable
 from raysim.report.terminal.fleet import print_fleet
 from raysim.results.folder import REPORT
 from raysim.util.errors import OUT_OF_MEMORY, InputError, RunError, suggest
-from raysim.util.stores import is_url
+from raysim.util.stores import is_mangled_url, is_url
 
 app = typer.Typer(
     help="Simulate federated learning on Ray, and see who was left out.",
@@ -309,6 +309,8 @@ def report(
     with _exit_status():
         if table and out:
             raise InputError("--table: is printed, and takes no --out. Add > FILE to save it.")
+        if is_mangled_url(out):
+            raise InputError("--out: the report is written to this machine, and not to an address.")
         load_matplotlib()
         from raysim.report.writing import report_on, table_of
 

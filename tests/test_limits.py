@@ -117,6 +117,8 @@ def test_a_folder_is_free_after_a_kill_between_its_first_two_files():
     )
     assert result.returncode == -signal.SIGKILL
     assert [path.name for path in Path("out").glob("[!.]*")] == ["job.toml"]
+    with pytest.raises(raysim.InputError, match="Repeat that command"):
+        raysim.resume("out")
     assert raysim.plan(job, "out").status == "finished"
 
 

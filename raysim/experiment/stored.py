@@ -18,7 +18,7 @@ from raysim.results.folder import CHECKPOINT
 from raysim.results.locks import sole_caller
 from raysim.results.mirror import Mirror, TakenOver, download
 from raysim.util.errors import InputError, MachineError
-from raysim.util.stores import Store, is_url, last_name, reading
+from raysim.util.stores import Store, is_mangled_url, is_url, last_name, reading
 
 SEND_SECONDS = 5.0  # between one look for changed files and the next
 PATIENCE_SECONDS = 60.0  # for a store that is down when the work has ended
@@ -39,6 +39,11 @@ def takes_address(argument: str, opener: Opener) -> Callable[[Callable[P, R]], C
             except TypeError:
                 return function(*args, **kwargs)  # Python's own message names the function.
             url: Any = bound.arguments.get(argument)
+            if is_mangled_url(url):
+                raise InputError(
+                    f"{url}: looks like an address. Write it with ://, and from Python give it as "
+                    "text, since a Path drops one of the slashes."
+                )
             if not is_url(url):
                 return function(*args, **kwargs)
             with opener(url) as folder:

@@ -59,7 +59,8 @@ def _problem(details: ErrorDetails, path: list[str], root: type[BaseModel]) -> s
         return f"{shown} is not a choice. {suggest(str(given), choices)}"
     if kind in _BOUNDS:
         bound = next(iter(context.values()))
-        return f"must be {_BOUNDS[kind]} {bound:,.15g}, not {shown}."
+        written = f"{bound:,}" if isinstance(bound, int) else f"{bound:,.15g}"
+        return f"must be {_BOUNDS[kind]} {written}, not {shown}."
     if kind == "model_type":
         return f"must be a table with keys such as {next(iter(_fields(path, root)))}, not {shown}."
     if kind in _EXPECTED:

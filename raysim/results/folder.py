@@ -120,6 +120,10 @@ def read_info(file: Path, newest: int = FORMAT_VERSION) -> dict[str, Any]:
             raise InputError(
                 f"{file.parent}: holds the audit of a log, not a run. Its job is {FITTED}."
             ) from None
+        if (file.parent / BEGINNING).exists():
+            raise InputError(
+                f"{file.parent}: its command was stopped before the run began. Repeat that command."
+            ) from None
         raise InputError(f"{file.parent}: is not a run's folder: no {file.name}.") from None
     except (OSError, ValueError) as error:
         raise InputError(f"{file}: cannot be read: {error}.") from None

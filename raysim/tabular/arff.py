@@ -18,6 +18,7 @@ _START = re.compile(r"(?:\s*+%.*+)*+\s*+@relation\s", re.IGNORECASE)
 _ATTRIBUTE = re.compile(rf"@attribute\s+({_QUOTED}|[^\s{{]+)\s*(\S.*)", re.IGNORECASE)
 _UNCOMMENTED = re.compile(rf"(?:{_QUOTED}|[^%])*+")
 _CELL = re.compile(rf",\s*+({_QUOTED}(?=\s*+(?:,|$))|[^,]*)")
+_WORD = re.compile(rf"{_QUOTED}|\S+")
 
 
 def is_arff(text: str) -> bool:
@@ -67,6 +68,8 @@ def _cells(where: str, line: str, width: int) -> list[str]:
     if line.startswith("{"):
         raise InputError(f"{where}: is a sparse row. Save the file as dense ARFF or as CSV.")
     cells = _split(line)
+    if len(cells) == 1 < width:  # Weka also takes tabs and spaces.
+        cells = _WORD.findall(line)
     if len(cells) != width:
         raise InputError(f"{where}: has {len(cells)} cells, and the file has {width} attributes.")
     return ["" if cell == "?" else _unquoted(cell) for cell in cells]

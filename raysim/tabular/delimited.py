@@ -7,7 +7,7 @@ import itertools
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,7 +17,7 @@ import pyarrow.csv
 
 from raysim.tabular import arff
 from raysim.tabular.grid import MAX_BYTES, Column, Grid, check_size, stripped, tidied
-from raysim.tabular.header import WITHIN, Layout, Start, start_of
+from raysim.tabular.header import WITHIN, Layout, Start, Top, start_of
 from raysim.tabular.text import read_text
 from raysim.util.arrays import Ints
 from raysim.util.errors import InputError, NoRows
@@ -58,12 +58,45 @@ def _start_and_body(path: Path, text: str, layout: Layout) -> tuple[Start, str]:
         check_size(str(path), 1, max(map(line.count, _SEPARATORS)) + 1)
     present = [each for each in _SEPARATORS if any(each in line for line in top)] or [","]
     tops = {each: _top(top, each) for each in present}
-    if not any(map(layout.fits, tops.values())) and _is_spaced(top):
-        tops = {" ": _top([line.rstrip() for line in top], " ")}
+    tops = _by_spaces(top, tops, layout) or tops
     start = start_of(str(path), tops, layout)
+    if start.header_row:
+        below = zip(top[start.skipped :], tops[start.way][start.skipped :], strict=True)
+        start = replace(start, header=_aligned(start.header, top[start.skipped - 1], [*below]))
     if len(start.header) == 1 and layout.known(start.header[0]):
         start = replace(start, way=_NO_SEPARATOR)
     return start, "\n".join([*top[start.skipped :], rest])
+
+
+def _by_spaces(
+    top: list[str], others: Mapping[str, Top], layout: Layout
+) -> dict[str, list[list[str]]]:
+    """The first rows, if spaces separate their cells. A tab among those counts as a space."""
+
+    def fit(rows: Top) -> int:
+        if layout.names is not None:
+            return layout.fits(rows)
+        return max((sum(map(layout.known, row)) for row in rows), default=0)
+
+    lines = [_spaced(line) for line in top]
+    rows, best = _top(lines, " "), max(map(fit, others.values()))
+    is_header = any(len(row) > 1 and all(map(layout.known, row)) for row in rows)
+    is_better = fit(rows) > best and (is_header or _is_spaced(lines))
+    return {" ": rows} if is_better or (not best and _is_spaced(top)) else {}
+
+
+def _spaced(line: str) -> str:
+    return line.replace("\t", " ").rstrip()
+
+
+def _aligned(header: list[str], written: str, below: list[tuple[str, Sequence[str]]]) -> list[str]:
+    """The header, which R writes with one cell fewer than the rows, and NumPy with one more."""
+    body = [(line, row) for line, row in below if any(row)]
+    surplus = {len(row) - len(header) for _, row in body}
+    labels = {row[0] for line, row in body if line.startswith('"') and row[-1]}
+    if surplus == {1} and written.startswith('"') and len(labels) == len(body):
+        return ["", *header]
+    return header[1:] if surplus == {-1} and header[0] == "#" else header
 
 
 def _is_spaced(lines: list[str]) -> bool:
@@ -79,7 +112,7 @@ def _grid(path: Path, start: Start, body: str) -> Grid:
     check_size(str(path), lines, width)
     rows, widths = np.arange(lines) + 1, None
     if start.way == " ":  # Arrow would find an empty cell between two spaces.
-        body, columns = "\n".join(line.rstrip() for line in body.split("\n")), None
+        body, columns = "\n".join(map(_spaced, body.split("\n"))), None
     else:
         columns = _regular(body, start.way, width, lines)
     if columns is None:

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from raysim.tabular.grid import TOTALS, Grid, as_text, is_empty, unpunctuated
+from raysim.tabular.grid import TOTALS, Column, Grid, as_text, is_empty, unpunctuated
 from raysim.tabular.header import Layout
 from raysim.tabular.numbers import NUMBER, decimal_of, parse
 from raysim.tabular.read import read_grid
@@ -24,8 +24,7 @@ class Cells:
     rows: list[int]  # each row's number in the file
     columns: dict[str, list[str]]
     separator: str
-    #: For an optional column that is missing: the header and cells of one that may be meant.
-    near_misses: dict[str, tuple[str, list[str]]] = field(default_factory=dict)
+    others: dict[str, Column] = field(default_factory=dict)  # the rest of the table, by header
     dropped: int = 0  # rows
 
     def problem(self, index: int, cause: str) -> InputError:
@@ -42,12 +41,20 @@ class Cells:
                 )
         return self.columns[column]
 
-    def ignored(self, key: str) -> list[str]:
-        """A note on each near miss. `key` is the job's key that names the file."""
+    def other(self, header: str) -> list[str]:
+        cells: list[str] = as_text(self.others[header]).to_pylist()
+        return cells
+
+    def near(self, name: str) -> list[str]:
+        """The headers that may be meant for an optional column, if the table lacks it."""
+        return [] if name in self.columns else [h for h in self.others if _is_near(h, name)]
+
+    def ignored(self, key: str, name: str) -> list[str]:
+        """A note on each near miss of a column. `key` is the job's key that names the file."""
         return [
             f"{self.path}: the column {header} is ignored. If it holds the {name}, set "
             f'{key}.columns.{name} = "{header}".'
-            for name, (header, _) in self.near_misses.items()
+            for header in self.near(name)
         ]
 
     def is_number(self, column: str, index: int) -> bool:
@@ -55,11 +62,11 @@ class Cells:
 
     def numbers(self, *names: str) -> list[list[float]]:
         """These columns as numbers. `1,234` needs other cells to show what the mark means."""
-        columns = [pa.array(self.columns[name], pa.large_string()) for name in names]
-        decimal = decimal_of(columns, self.separator)
-        numbers = []
-        for name, column in zip(names, columns, strict=True):
-            values, unclear = parse(column, decimal)
+        columns = {name: pa.array(self.columns[name], pa.large_string()) for name in names}
+        decimal = decimal_of([*columns.values()], self.separator)
+
+        def parsed(name: str) -> list[float]:
+            values, unclear = parse(columns[name], decimal)
             bad = ~np.isfinite(values)
             if bad.any():
                 index = int(np.argmax(bad))
@@ -71,8 +78,9 @@ class Cells:
                     if unclear[index]
                     else f"{name} is {cell!r}, which is not a plain number.",
                 )
-            numbers.append(values.tolist())
-        return numbers
+            return [*values.tolist()]
+
+        return each_or_all_errors(parsed, names)
 
 
 @dataclass(frozen=True)
@@ -84,12 +92,15 @@ class Known:
     optional: Mapping[str, str]
     may_drop: str | None = None  # A job can drop the rows that have no value in this column.
     may_be_blank: str | None = None
+    headers: Mapping[str, str | None] = field(default_factory=dict)  # those that the job gives
 
     def renamed(self, headers: Mapping[str, str | None]) -> "Known":
         """With the file's own headers. A column that is given one is required."""
         given = {name: re.escape(own.strip()) for name, own in headers.items() if own}
         optional = {name: each for name, each in self.optional.items() if name not in given}
-        return replace(self, required={**self.required, **given}, optional=optional)
+        return replace(
+            self, required={**self.required, **given}, optional=optional, headers=headers
+        )
 
 
 def read_table(path: Path, known: Known, drops: bool = False) -> Cells:
@@ -115,21 +126,17 @@ def read_table(path: Path, known: Known, drops: bool = False) -> Cells:
         return texts(places[name])
 
     columns = dict(zip(places, each_or_all_errors(filled, places), strict=True))
-    near = {
-        name: (header, texts(at))
-        for name in known.optional.keys() - places.keys()
-        for at, header in enumerate(grid.header)
-        if at not in places.values() and _is_near(header, name)
-    }
+    others = {h: grid.columns[at] for at, h in enumerate(grid.header) if at not in places.values()}
     dropped = written - len(grid.rows)
-    return Cells(path, grid.rows.tolist(), columns, grid.separator, near, dropped)
+    return Cells(path, grid.rows.tolist(), columns, grid.separator, others, dropped)
 
 
 def _located(grid: Grid, known: Known) -> dict[str, int]:
     places = _places(grid.header, {**known.required, **known.optional})
     if missing := [name for name in known.required if name not in places]:
+        wanted = " or ".join(known.headers.get(name) or name for name in missing)
         raise InputError(
-            f"{grid.origin}: has no column {' or '.join(missing)}. Its columns are "
+            f"{grid.origin}: has no column {wanted}. Its columns are "
             f"{some_of([name[:40] for name in grid.header])}. Say which is meant, as in "
             f'{known.key}.columns.{missing[0]} = "NAME".'
         )

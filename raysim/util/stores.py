@@ -4,6 +4,7 @@ import contextlib
 import glob
 import hashlib
 import os
+import re
 import secrets
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -29,7 +30,15 @@ def check_url(url: str) -> str:
             "An address with a password in it would be printed and saved. Put the credentials in "
             "environment variables, such as AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
         )
+    if "?" in url and "=" not in url.partition("?")[2]:
+        raise InputError(f"{url}: in an address, ? begins the options. For a pattern, use *.")
     return url
+
+
+def is_mangled_url(path: Any) -> bool:
+    """Whether it is an address that lost a slash, as by a slip or by `pathlib`."""
+    is_path = isinstance(path, str | os.PathLike) and not is_url(path)
+    return is_path and bool(re.match(r"(s3|gs|gcs|abfss?|hdfs|viewfs|file):[/\\]", str(path)))
 
 
 def cache_for(kind: str, url: str) -> Path:

@@ -1,5 +1,6 @@
 """The `table` source, against values worked out by hand or by pandas and scikit-learn."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -86,6 +87,13 @@ SAVED = {
     "joined files": CLEAN.replace("NA,", ",".join(COLUMNS) + "\nNA,"),
     "row labels": frame().to_csv(),
     "separated by spaces": CLEAN.replace(",", " "),
+    "spaces and a tab": re.sub(r" (\S+\n)", r"\t\1", CLEAN.replace(",", " ")),
+    "numpy's savetxt": "# " + CLEAN.replace(",", " "),
+    "R's write.table": "".join(
+        f'"{row}" {line}' if row else re.sub(r"(\w+)", r'"\1"', line)
+        for row, line in enumerate(CLEAN.replace(",", " ").splitlines(keepends=True))
+    ),
+    "arff with tabs": ARFF + BODY.replace(",", "\t"),
     "aligned by spaces": frame().to_string(index=False).replace("\n", "  \n"),
     "spaces and decimal commas": CLEAN.replace(",", " ")
     .replace(".", ",")

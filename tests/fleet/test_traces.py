@@ -1,6 +1,7 @@
 import collections
 import json
 import pickle
+import re
 from pathlib import Path
 
 import numpy as np
@@ -432,7 +433,7 @@ def test_a_capacity_table_with_doubtful_names_says_so():
         milliseconds(with_capacity(SPEEDS, 5))
     with pytest.raises(InputError, match="more than one row for a-0"):
         milliseconds(with_capacity(f"{SPEEDS}a-0,5,9", 4))
-    (note,) = notes_of({"a": with_capacity(SPEEDS.replace("client", "client_id"), 4)})
+    (note,) = notes_of({"b": with_capacity(SPEEDS.replace("client", "client_id"), 4)})
     assert 'capacity.columns.client = "client_id"' in note
 
 
@@ -442,3 +443,56 @@ def test_a_device_in_both_files_keeps_its_own_speed(seed):
     gates = fleet_of({"a": segment}, seed=seed).gates
     device = np.argmax([gates.open_at(n * SECOND) for n in range(3)], axis=0)
     assert milliseconds(segment, seed=seed) == (device + 1).tolist()
+
+
+@pytest.mark.parametrize("header", ["id", "client_id", "phone", ""])
+def test_any_column_that_holds_the_clients_names_matches_the_rows(header):
+    segment = with_capacity(SPEEDS.replace("client", header), 4)
+    assert [milliseconds(segment, seed=seed) for seed in range(3)] == [[1, 2, 3, 4]] * 3
+    (note,) = notes_of({"a": segment})
+    assert f"matched to clients by the column {header or 'with no name'}." in note
+
+
+@pytest.mark.parametrize("start", ["A-", "a_", "a-0", "a"])
+def test_another_spelling_of_the_clients_names_is_noted(start):
+    for segment in (
+        with_capacity(SPEEDS.replace("a-", start), 4),
+        traced(THREE.replace("\nd", f"\n{start}"), 3),
+    ):
+        (note,) = notes_of({"a": segment})
+        assert re.search(rf"has {start}(\d) where the job has a-\1, so .* shuffle", note)
+
+
+def test_unlisted_says_when_it_may_not_do_what_was_meant():
+    misspelt = traced("client,start,end\na-0,0,1\na_1,1,2", 2, unlisted="absent")
+    assert "also names a_1, which the job does not have" in notes_of({"a": misspelt})[1]
+    (note,) = notes_of({"a": traced(THREE, 2, unlisted="absent")})
+    assert "makes no client absent" in note
+
+
+@pytest.mark.parametrize("headers", ["state,note", "gates,gate_id"])
+def test_a_column_of_gates_is_found_under_any_header(headers):
+    text = f"client,start,end,{headers}\na,0,2,Charging,1\na,1,3,idle,1"
+    with pytest.raises(InputError, match=f"column {headers.split(',')[0]} seems to name gates"):
+        fleet_of({"a": traced(text)})
+
+
+@pytest.mark.parametrize(
+    ("text", "keys", "said"),
+    [
+        ('{"9": {"messages": ""}}', {}, 'Set trace.format to "flash"'),
+        (THREE, {"columns": {"start": "form"}}, "has no column form"),
+        (THREE, {"period": 2}, "row 4: .* Make trace.period as long as the recording"),
+        ("client,start,end\na,0,x\na,y,2", {}, "(?s)row 3: start is 'y'.*row 2: end is 'x'"),
+        ("client,start,end\na,5,1\na,-1,2", {}, "(?s)row 2: end 1 is before.*row 3: times must"),
+        ("client start end\na 2024-03-05 22:00 2024-03-05 23:00", {}, "row 2: .* Put quotes"),
+        (
+            json.dumps({"a-0": {"messages": LOG}, "a-1": {}}),
+            {"format": "flash"},
+            "but not a-1.* Left out 1 of 2 phones as malformed",
+        ),
+    ],
+)
+def test_a_refusal_names_every_cause(text, keys, said):
+    with pytest.raises(InputError, match=said):
+        fleet_of({"a": traced(text, 2, **keys)})

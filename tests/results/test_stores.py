@@ -202,3 +202,18 @@ def test_a_wrong_address_is_named(arguments, expected):
     assert expected in " ".join(result.stderr.split())
     assert "secret" not in result.stderr
     assert Path("mine/notes.txt").read_text() == "kept"
+
+
+def test_an_address_is_never_taken_for_a_local_folder():
+    for out in ("s3:/bucket/run", Path(address("run"))):
+        with pytest.raises(InputError, match="looks like an address"):
+            raysim.plan(JOB, out)
+    raysim.plan(JOB, "run")
+    assert "not to an address" in command("report", "run", "--out", address("page.html")).output
+    assert "must be on this machine" in command("audit", address("log.csv")).output
+    assert not [*Path().glob("*:")]
+
+
+def test_a_question_mark_is_no_pattern_in_an_address():
+    with pytest.raises(InputError, match="For a pattern, use"):
+        local_copy(f"{address('data')}/?.csv")

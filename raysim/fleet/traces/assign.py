@@ -1,9 +1,10 @@
 """Read a job's traces and capacity tables, and give each client one of their devices."""
 
 import functools
+import re
 from collections import Counter
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Literal
 
@@ -21,6 +22,7 @@ from raysim.util.errors import InputError, some_of, suggest
 from raysim.util.stores import local_copy
 
 Kind = Literal["trace", "capacity"]
+_NAMES_COMPARED = 10_000  # on each side, in looking for another spelling
 _NO_ROWS = (
     " A device that was never available has no row in such a file. If there were any, set "
     "trace.unlisted or trace.devices."
@@ -44,7 +46,7 @@ def read_recorded(job: Job, named: list[str] | None = None) -> Recorded:
         replayed = None
         if file := segment.trace:
             trace = trace_in(file)
-            devices = dealer.trace_devices(name, file, trace.names)
+            devices = dealer.trace_devices(name, file, trace)
             notes += trace.notes
             if absent := int((devices == len(trace.names)).sum()):
                 trace = trace.with_absent_device()
@@ -62,7 +64,6 @@ def read_recorded(job: Job, named: list[str] | None = None) -> Recorded:
             recorded.capacities[name] = table.capacities.of(
                 dealer.capacity_devices(name, segment.capacity.path, table, replayed)
             )
-            notes += table.notes
     _check_gates(job, recorded)
     recorded.notes.extend(dict.fromkeys([*notes, *dealer.notes]))
     return recorded
@@ -83,15 +84,19 @@ class _Dealer:
         self._dealt: Counter[tuple[str, str]] = Counter()
         self.notes: list[str] = []
 
-    def trace_devices(self, segment: str, file: TraceFile, names: list[str]) -> Ints:
-        """[clients] `len(names)` stands for a device that is never there."""
+    def trace_devices(self, segment: str, file: TraceFile, trace: Trace) -> Ints:
+        """[clients] `len(trace.names)` stands for a device that is never there."""
+        names = trace.names
         if (file.devices or len(names)) < len(names):
             raise InputError(
                 f"segments.{segment}.trace.devices: is {file.devices:,}, and {file.path} has "
                 f"{len(names):,} devices. Give the total number of devices, including those in the "
                 "file."
             )
-        own = self._by_name("trace", segment, file.path, names, bool(file.unlisted))
+        try:
+            own = self._by_name("trace", segment, file.path, names, bool(file.unlisted))
+        except InputError as error:  # The notes may say why a device is missing.
+            raise InputError(" ".join([str(error), *trace.notes])) from None
         if own is not None:
             return own
         users = self._users("trace", file.path)
@@ -103,6 +108,12 @@ class _Dealer:
                 f"{clients:,} clients share the {size:,} devices of {file.path}, so devices are "
                 f"reused.{_NO_ROWS if has_none else ''}"
             )
+        elif file.unlisted and clients <= len(names):
+            self.notes.append(
+                f"trace.unlisted makes no client absent, as {file.path} names none of the "
+                f"{clients:,} clients and has a device for each. To give the fleet its share of "
+                "absent devices, set trace.devices to the number that were recorded."
+            )
         return np.minimum(self._deal("trace", segment, file.path, size), len(names))
 
     def capacity_devices(
@@ -113,6 +124,9 @@ class _Dealer:
         replayed: tuple[list[str], Ints] | None,
     ) -> Ints:
         """[clients] `replayed` is the names in the segment's trace, and each client's device."""
+        clients = (name for each in self._users("capacity", path) for name in self._names[each])
+        table = table.named_by_any(chain(clients, replayed[0] if replayed else []))
+        self.notes += table.notes
         own = self._by_name("capacity", segment, path, table.names, False)
         if own is not None:
             return own
@@ -129,8 +143,17 @@ class _Dealer:
     ) -> Ints | None:
         """Each client's own device, if the file names any of the clients that use it."""
         listed = set(devices)
-        if not listed or all(listed.isdisjoint(self._names[s]) for s in self._users(kind, path)):
+        if not listed:
             return None
+        clients = [*chain(*(self._names[each] for each in self._users(kind, path)))]
+        if listed.isdisjoint(clients):
+            self.notes += _spelt_otherwise(path, devices, clients)
+            return None
+        if may_lack and (strays := sorted(listed.difference(clients))):
+            self.notes.append(
+                f"{path} also names {some_of(strays)}, which the job does not have. If that is a "
+                "misspelling, a client is wrongly taken to be absent."
+            )
         places = _places(path, devices)
         missing = [name for name in self._names[segment] if name not in places]
         if missing and not may_lack:
@@ -157,6 +180,21 @@ class _Dealer:
         segments = self._job.segments
         everyone = iter(self._named or client_names(segments))
         return {name: [*islice(everyone, each.clients)] for name, each in segments.items()}
+
+
+def _spelt_otherwise(path: str, devices: list[str], clients: list[str]) -> list[str]:
+    """A note if the file seems to mean the clients, as `A-0`, `a_0` and `a-00` do `a-0`."""
+
+    def bare(name: str) -> str:
+        return re.sub(r"[\W_]+|(?<!\d)0+(?=\d)", "", name.casefold())
+
+    meant = {bare(name): name for name in clients[:_NAMES_COMPARED]}
+    pairs = ((name, meant[bare(name)]) for name in devices[:_NAMES_COMPARED] if bare(name) in meant)
+    return [
+        f"{path} has {written} where the job has {own}, so its devices are assigned by a shuffle. "
+        "Spell the names alike to match them."
+        for written, own in islice(pairs, 1)
+    ]
 
 
 def _places(path: str, names: list[str]) -> dict[str, int]:

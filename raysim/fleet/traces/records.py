@@ -30,6 +30,11 @@ def is_pickle(path: Path) -> bool:
     return start.startswith((b"\x80", b"(dp", b"}q", b"ccollections\n")) or path.suffix == ".pkl"
 
 
+def is_dictionary(path: Path) -> bool:
+    """Whether a file is JSON or a pickle, and not a table."""
+    return is_pickle(path) or read_start(path).lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n")[:1] == b"{"
+
+
 def read_start(path: Path) -> bytes:
     try:
         with path.open("rb") as file:

@@ -9,6 +9,7 @@ import pyarrow as pa
 from raysim.tabular.known_columns import Cells
 from raysim.tabular.times import UNIX, are_serial_dates, as_iso, in_seconds
 from raysim.util.arrays import Floats
+from raysim.util.errors import each_or_all_errors
 
 _DAY = 86_400
 _SIDES = ("start", "end")
@@ -23,7 +24,8 @@ def spell_times(cells: Cells, period: float | None) -> Floats:
         return _from_numbers(cells)
     if _TIME_OF_DAY.fullmatch(cells.columns["start"][0]):
         return _from_times_of_day(cells, period)
-    return _from_midnight([_moments(cells, side, cells.columns[side]) for side in _SIDES], cells)
+    sides = each_or_all_errors(lambda side: _moments(cells, side, cells.columns[side]), _SIDES)
+    return _from_midnight(sides, cells)
 
 
 def _from_numbers(cells: Cells) -> Floats:
@@ -61,7 +63,7 @@ def _from_times_of_day(cells: Cells, period: float | None) -> Floats:
                 raise _unreadable(cells, side, row)
         return [(at - datetime(2000, 1, 1)).total_seconds() for at in _moments(cells, side, dated)]
 
-    starts, ends = np.array([seconds(side) for side in _SIDES])
+    starts, ends = np.array(each_or_all_errors(seconds, _SIDES))
     if (starts == ends).any():
         row = int(np.argmax(starts == ends))
         raise cells.problem(row, "may mean no time or all day. For all day, write 0:00 and 24:00.")

@@ -23,6 +23,7 @@ from raysim.tabular.read import read_pieces
 from raysim.tabular.typed import read_frame
 from raysim.util.arrays import Bools, Floats
 from raysim.util.errors import InputError, NoRows, some_of, suggest
+from raysim.util.stores import is_mangled_url, is_url
 
 Source = Path | pd.DataFrame
 _BLANKS = pa.array(["na", "n/a", "nan", "nat", "null", "none", "\\n", "-"], pa.large_string())
@@ -177,6 +178,8 @@ def sources_of(given: Any, besides: Collection[Source] = ()) -> list[Source]:
         return [source for each in given for source in sources_of(each, besides)]
     if not isinstance(given, str | os.PathLike):
         raise InputError(f"Give a path or a DataFrame, not {type(given).__name__}.")
+    if is_url(given) or is_mangled_url(given):
+        raise InputError(f"{given}: the tables of a log must be on this machine. Download them.")
     path = Path(os.path.expanduser(given))  # noqa: PTH111 (no error where there is no such user)
     if os.path.isfile(path):  # noqa: PTH113 (no error for a name that is too long)
         return [path]

@@ -4,6 +4,8 @@ import functools
 import math
 from typing import Any
 
+import numpy as np
+
 from raysim.job.checks.privacy import is_capped
 from raysim.job.schema.job import Job
 from raysim.util.errors import InputError, how_to_install
@@ -42,7 +44,8 @@ class Accountant:
             return math.inf if rounds else 0.0
         if self._rate < 1:
             return float(self._losses(rounds).get_epsilon_for_delta(self._delta))
-        return float(self._library.get_epsilon_gaussian(self._noise / rounds**0.5, self._delta))
+        with np.errstate(all="ignore"):  # The library's search passes through infinities.
+            return float(self._library.get_epsilon_gaussian(self._noise / rounds**0.5, self._delta))
 
     def _composed(self, rounds: int) -> Any:
         """By the binary digits: a round costs one convolution, and a resumed run gets the same."""
