@@ -8,3 +8,4 @@ html_show_copyright = False
 myst_heading_anchors = 3
 autodoc_member_order = "bysource"
 autodoc_typehints = "none"
+default_role = "literal"  # Docstrings put code in single backticks, as Markdown does.
