@@ -134,7 +134,7 @@ def test_a_run_that_keeps_losing_its_worker_fails_alone(fault, said, monkeypatch
         "        return update\n"
     )
     Path("cluster.toml").write_text("hang_timeout = 4")
-    with pytest.raises(raysim.RunError, match=f"1 of 2 runs(?s:.*){said}.*2 losses"):
+    with pytest.raises(raysim.RunError, match=f"1 of 2 runs(?s:.*){said}.*2 lost processes"):
         swept(vary={"algorithm.name": ["bad.py:Bad", "fedavg"]}, cluster="cluster.toml")
     assert [w(run) for run in raysim.load("out").runs] == ENDS[:1]
 
