@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 import venv
 from pathlib import Path
 
@@ -45,10 +46,11 @@ def install(folder, *requirements):
         home = Path("home").resolve()
         home.mkdir()
         path = f"{python.parent}{os.pathsep}{os.defpath}"
-        with Path("output.txt").open("w") as output:
+        # Sockets go in the temporary folder, and a socket's path may have only 107 bytes.
+        with Path("output.txt").open("w") as output, tempfile.TemporaryDirectory() as short:
             status = subprocess.run(
                 [*unshare, python, "-c", INSIDE, HERE / script, kind, "out"],
-                env={"PATH": path, "HOME": home, "TMPDIR": home, "LANG": "C.UTF-8", **QUIET},
+                env={"PATH": path, "HOME": home, "TMPDIR": short, "LANG": "C.UTF-8", **QUIET},
                 stdout=output,
                 stderr=output,
                 timeout=400,
